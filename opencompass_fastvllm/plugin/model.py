@@ -4,7 +4,6 @@ import copy
 import inspect
 import itertools
 import json
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
@@ -19,14 +18,21 @@ from opencompass.models.vllm_with_tf_above_v4_33 import VLLMwithChatTemplate
 from opencompass.registry import MODELS
 from opencompass.utils import get_logger
 
-from opencompass_fastvllm import checkpoints, hubs
+from opencompass_fastvllm import hubs
 from opencompass_fastvllm.core.outcome import Outcome
 from opencompass_fastvllm.errors import ConfigError, reject_unknown
 from opencompass_fastvllm.plugin import generation, hooks, origin_settings, scoring, support
 from opencompass_fastvllm.plugin.dataset_run import DatasetRun
 from opencompass_fastvllm.plugin.engines import engines_for
 from opencompass_fastvllm.plugin.generator import Call, Generator
-from opencompass_fastvllm.plugin.options import Positive, engine_spec, fitted_to, plain, require
+from opencompass_fastvllm.plugin.options import (
+    Positive,
+    engine_spec,
+    find_model,
+    fitted_to,
+    plain,
+    require,
+)
 from opencompass_fastvllm.plugin.placement import work_to_infer
 from opencompass_fastvllm.plugin.predictions import Prediction
 from opencompass_fastvllm.plugin.prompts import Prompt, PromptEncoder, to_messages
@@ -96,20 +102,15 @@ class VLLMFastChat(VLLMwithChatTemplate, hooks.Hooked):
         if not (urls or layout.ray_address):
             installed.require_vllm()
         installed.check_engine_kwargs(model_kwargs)
-        if isinstance(token := model_kwargs.get("hf_token"), str):
-            os.environ["HF_TOKEN"] = token  # the tokenizer and the config are fetched here
         name, revision = str(path), model_kwargs.get("revision")
-        self.path = path = hubs.resolve(name, revision, weights=not (urls or tokenizer_only))
-        vision = checkpoints.sees_images(hubs.locate(path, revision))
-        if tokenizer := model_kwargs.get("tokenizer"):
-            model_kwargs["tokenizer"] = hubs.resolve(tokenizer, weights=False)
+        path, vision = find_model(name, model_kwargs, weights=not (urls or tokenizer_only))
+        self.path = path
         if urls:  # a server knows the model by its name
             spec = EngineSpec(name, model_kwargs, self.lora_path)
         else:
-            adapter = self.lora_path and hubs.resolve(self.lora_path)
-            spec = fitted_to(layout, engine_spec(path, model_kwargs, adapter, vision))
+            spec = fitted_to(layout, engine_spec(path, model_kwargs, self.lora_path, vision))
         model_config, datasets = work_to_infer()
-        will_score = support.check_datasets(datasets)
+        support.check_datasets(datasets)
         given = generation.translate(_mapping("generation_kwargs", generation_kwargs))
         max_tokens = generation.parse(given).max_tokens
         if max_out_len_override and max_tokens not in (None, max_out_len_override):
@@ -150,7 +151,7 @@ class VLLMFastChat(VLLMwithChatTemplate, hooks.Hooked):
         if (tuner := engines.tuner) and datasets:
             # Only our partitioner promises that no later task brings this engine more.
             tuner.expect(model_config, datasets, only_these=_layout is not None)
-        if will_score:
+        if support.any_scores(datasets):
             engines.prepare_for_scoring()
         self._scorer = scoring.Scorer(encoder)
         self._announce: Callable[[], None] = lambda: None

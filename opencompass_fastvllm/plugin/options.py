@@ -1,6 +1,7 @@
 """Checks on a model's arguments, and the engine spec that they describe."""
 
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
@@ -60,9 +61,22 @@ def require(name: str, value: T, expected: Any) -> T:
     return value
 
 
+def find_model(name: str, model_kwargs: dict[str, Any], weights: bool) -> tuple[str, bool]:
+    """Its path, and whether it sees images. A `tokenizer` in `model_kwargs` becomes a path too."""
+    if isinstance(token := model_kwargs.get("hf_token"), str):
+        os.environ["HF_TOKEN"] = token  # the tokenizer and the config are fetched here
+    revision = model_kwargs.get("revision")
+    path = hubs.resolve(name, revision, weights=weights)
+    vision = checkpoints.sees_images(hubs.locate(path, revision))
+    if tokenizer := model_kwargs.get("tokenizer"):
+        model_kwargs["tokenizer"] = hubs.resolve(tokenizer, weights=False)
+    return path, vision
+
+
 def engine_spec(
     path: str, model_kwargs: Mapping[str, Any], lora_path: str | None, vision: bool
 ) -> EngineSpec:
+    lora_path = lora_path and hubs.resolve(str(lora_path))
     kwargs = {"trust_remote_code": True, **model_kwargs}
     if kwargs.get("tensor_parallel_size") == "auto":
         raise ConfigError(

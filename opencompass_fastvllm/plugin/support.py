@@ -28,13 +28,17 @@ def refuse(kind: type, where: str = "") -> NoReturn:
     )
 
 
-def check_datasets(datasets: Iterable[Any]) -> bool:
-    """Refuse what cannot run, and say whether any of the rest scores its prompts."""
-    scores = False
+def check_datasets(datasets: Iterable[Any]) -> None:
     for dataset in datasets:
-        inferencer = dataset.get("infer_cfg", {}).get("inferencer", {})
         for kind in NEEDS:
-            if is_a(inferencer, ICL_INFERENCERS, kind):
+            if _is_run_by(dataset, kind):
                 refuse(kind, f" on {dataset.get('abbr', 'this dataset')}")
-        scores |= is_a(inferencer, ICL_INFERENCERS, SCORING)
-    return scores
+
+
+def any_scores(datasets: Iterable[Any]) -> bool:
+    """Whether any of them scores its prompts, and does not generate."""
+    return any(_is_run_by(dataset, SCORING) for dataset in datasets)
+
+
+def _is_run_by(dataset: Any, kinds: type | tuple[type, ...]) -> bool:
+    return is_a(dataset.get("infer_cfg", {}).get("inferencer", {}), ICL_INFERENCERS, kinds)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
-from opencompass.registry import TASKS
+from opencompass.registry import MODELS, TASKS
 from opencompass.tasks import OpenICLInferTask
 from opencompass.utils import (
     build_model_from_cfg,
@@ -20,9 +20,10 @@ from opencompass.utils import (
 from opencompass_fastvllm.core.ordering import hinted_length
 from opencompass_fastvllm.errors import FastVLLMError, StorageError
 from opencompass_fastvllm.files import allow_open_files, lock
-from opencompass_fastvllm.plugin import inferencers, launcher, leftovers, staleness
+from opencompass_fastvllm.plugin import inferencers, launcher, leftovers, staleness, support
 from opencompass_fastvllm.plugin.model import VLLMFastChat
 from opencompass_fastvllm.plugin.placement import place
+from opencompass_fastvllm.plugin.task_main import START_AT_ONCE
 from opencompass_fastvllm.plugin.work import Work, is_ours, predictions_path
 from opencompass_fastvllm.replicas.devices import Layout
 from opencompass_fastvllm.reporting.monitor import Monitor
@@ -44,7 +45,25 @@ class FastInferTask(OpenICLInferTask):
             command += (
                 f" {layout.replicas} {layout.gpus_each} {layout.per_gpu} {layout.beside_others:d}"
             )
+            if self._can_start_from_its_config():
+                command += f" {START_AT_ONCE}"
         return template.format(task_cmd=command)
+
+    def _can_start_from_its_config(self) -> bool:
+        if len(self.model_cfgs) > 1:
+            return False
+        self.model_cfg, datasets = self.model_cfgs[0], self.dataset_cfgs[0]
+        kind = self.model_cfg["type"]
+        # A subclass may change the engine's arguments, and scoring does.
+        exactly_ours = (MODELS.get(kind) if isinstance(kind, str) else kind) is VLLMFastChat
+        return exactly_ours and not support.any_scores(datasets) and self._starts_early(datasets)
+
+    def _starts_early(self, datasets: list[Any]) -> bool:
+        """A single dataset is waited for, so that its prompts can size the engine."""
+        left = [self._output(it) for it in datasets if not self._output(it).exists()]
+        if len(left) < 2 or self.dump_only_message_path:
+            return False
+        return leftovers.nothing_to_resume(place(left[0], self))
 
     def run(self, cur_model: Any = None, cur_model_abbr: str | None = None) -> None:
         if not self._is_ours():
@@ -87,9 +106,7 @@ class FastInferTask(OpenICLInferTask):
                 if tally := leftovers.finished_by_stock(self._output(dataset)):
                     monitor.note(tally)
             try:
-                # A single dataset is waited for, so that its prompts can size the engine.
-                sure = not self.dump_only_message_path and leftovers.nothing_to_resume(placement)
-                if sure and len(left) > 1:
+                if self._starts_early(datasets):
                     model._generator.engines.pool.warm_up()
                 for dataset in sorted(left, key=_longest_first):
                     threads.append(self._begin(model, dataset, monitor, failures))

@@ -5,9 +5,9 @@ import math
 import os
 import subprocess
 from dataclasses import dataclass
-from pathlib import Path
 
 from opencompass_fastvllm.errors import ConfigError
+from opencompass_fastvllm.replicas import caches
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 PORTS_PER_REPLICA = 100
@@ -89,8 +89,7 @@ def environments(layout: Layout) -> list[dict[str, str]]:
 def apart_from_others(number: int) -> dict[str, str]:
     env = {}
     if number:
-        # Every replica is rank 0, and would write the same compiled files at the same time.
-        env["VLLM_CACHE_ROOT"] = str(_cache_root() / f"replica-{number}")
+        env[caches.ROOT] = str(caches.own_root(number))
     if os.environ.get("VLLM_PORT", "").isdecimal():
         env["VLLM_PORT"] = str(int(os.environ["VLLM_PORT"]) + number * PORTS_PER_REPLICA)
     return env
@@ -101,8 +100,3 @@ def _cores(number: int, replicas: int) -> str:
     each = max(1, len(cores) // replicas)
     first = number * each % len(cores)
     return ",".join(map(str, cores[first : first + each]))
-
-
-def _cache_root() -> Path:
-    caches = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"))
-    return Path(os.environ.get("VLLM_CACHE_ROOT", caches / "vllm")).expanduser()

@@ -8,6 +8,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NamedTuple
 
+from opencompass_fastvllm.replicas import caches
 from opencompass_fastvllm.replicas.process import GuardedProcess
 
 # Left by torchrun. An engine that saw them would try to join the launcher's process group.
@@ -54,6 +55,8 @@ def _key(own: Mapping[str, str]) -> object:
 
 
 def _launch(own: Mapping[str, str]) -> Launched:
+    if caches.ROOT in own:
+        caches.link_shared_parts(Path(own[caches.ROOT]))
     ours, theirs = socket.socketpair()
     ours.setblocking(True)  # in spite of any socket.setdefaulttimeout
     connection, env = Connection(ours.detach()), worker_environment(own)
