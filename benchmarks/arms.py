@@ -17,7 +17,7 @@ STOCK, FAST = "opencompass.models.VLLMwithChatTemplate", "opencompass_fastvllm.V
 
 def config_for(arm: Arm, workload: Workload, folder: Path) -> dict[str, Any]:
     engine = dict(tokenizer=str(folder / "tokenizer"), load_format="dummy")
-    if not workload.image_tokens:
+    if workload.window_is_given:
         engine["max_model_len"] = workload.cap + workload.prompt_tokens
     model = dict(
         type=STOCK if arm.kind == "stock" else FAST,
@@ -82,7 +82,7 @@ def run_arm(name: str, workload: Workload, folder: Path) -> dict[str, Any]:
         startup_seconds=round(generating_from - started, 2),
         command_seconds=round(ended - started, 2),
         tokens=sum(checked_tokens(arm, workload, file) for file in files),
-        **probes.counts(home),
+        **probes.summary(home),
     )
     prompts = sum(map(len, workload.datasets.values())) * workload.image_tokens
     if result["computed_tokens"] < prompts:

@@ -8,7 +8,11 @@ from pathlib import Path
 import numpy as np
 
 FOLDER = "BENCHMARK_PROBES"
-COUNTS = ("steps", "computed_tokens", "preemptions")
+STEP = np.dtype(
+    [("time", "f8"), ("idle", "f4"), ("sequences", "i4"), ("tokens", "i4"), ("preempted", "i4")]
+)
+MOST_STEPS = 1_000_000
+STALL_SECONDS = 1.0
 
 
 def start_clock() -> None:
@@ -20,9 +24,39 @@ def started_at(folder: Path) -> float:
     return min(map(float, (folder / "started").read_text().split()))
 
 
-def counts(folder: Path) -> dict[str, int]:
-    total = sum(np.fromfile(file, np.int64) for file in folder.glob("*.counts"))
-    return dict(zip(COUNTS, total.tolist(), strict=True))
+def summary(folder: Path) -> dict[str, float]:
+    """`idle` is while an engine had no request. A stall is a step that compiled a kernel."""
+    logs = [np.fromfile(file, STEP) for file in folder.glob("*.steps")]
+    logs = [log[log["tokens"] > 0] for log in logs]
+    steps = np.concatenate(logs)
+    durations = np.concatenate([np.diff(log["time"]) - log["idle"][1:] for log in logs])
+    return dict(
+        steps=len(steps),
+        computed_tokens=int(steps["tokens"].sum()),
+        preemptions=int(steps["preempted"].sum()),
+        mean_sequences=round(float(steps["sequences"].mean()), 1),
+        median_step_ms=round(1000 * float(np.median(durations)), 3),
+        idle_seconds=round(float(steps["idle"].sum()), 2),
+        stalled_seconds=round(float(durations[durations > STALL_SECONDS].sum()), 2),
+        kv_tokens=int((folder / "kv_tokens").read_text()),
+    )
+
+
+class StepLog:
+    """Mapped to a file, since the engine's process may be killed."""
+
+    def __init__(self, scheduler) -> None:
+        folder, cache = Path(os.environ[FOLDER]), scheduler.cache_config
+        (folder / "kv_tokens").write_text(str(cache.num_gpu_blocks * cache.block_size))
+        mapped = np.memmap(folder / f"{os.getpid()}.steps", STEP, "w+", shape=MOST_STEPS)
+        self.rows, self.steps, self.idle, self.seen_at = np.asarray(mapped), 0, 0.0, 0.0
+
+    def note_step(self, output) -> None:
+        self.seen_at = time.time()
+        if tokens := output.total_num_scheduled_tokens:
+            counts = len(output.num_scheduled_tokens), tokens, len(output.preempted_req_ids or ())
+            self.rows[self.steps] = self.seen_at, self.idle, *counts
+            self.steps, self.idle = self.steps + 1, 0.0
 
 
 def register() -> None:
@@ -32,19 +66,21 @@ def register() -> None:
     _start_clock_at_first(LLMEngine, "add_request")
     if ours := sys.modules.get("opencompass_fastvllm.replicas.engine"):
         _start_clock_at_first(ours.Engine, "prepare")  # which loads a request's images
-    schedule = Scheduler.schedule
+    schedule, add_request = Scheduler.schedule, Scheduler.add_request
 
-    def counted_schedule(scheduler, *args, **kwargs):
+    def logged_schedule(scheduler, *args, **kwargs):
         output = schedule(scheduler, *args, **kwargs)
-        if not hasattr(scheduler, "probe"):  # mapped, since the engine's process may be killed
-            file = Path(os.environ[FOLDER], f"{os.getpid()}.counts")
-            scheduler.probe = memoryview(np.memmap(file, np.int64, "w+", shape=len(COUNTS)))
-        scheduler.probe[0] += bool(output.total_num_scheduled_tokens)
-        scheduler.probe[1] += output.total_num_scheduled_tokens
-        scheduler.probe[2] += len(output.preempted_req_ids or ())
+        if not hasattr(scheduler, "probe"):
+            scheduler.probe = StepLog(scheduler)
+        scheduler.probe.note_step(output)
         return output
 
-    Scheduler.schedule = counted_schedule
+    def logged_add_request(scheduler, request):
+        if hasattr(scheduler, "probe") and not scheduler.has_unfinished_requests():
+            scheduler.probe.idle += time.time() - scheduler.probe.seen_at
+        return add_request(scheduler, request)
+
+    Scheduler.schedule, Scheduler.add_request = logged_schedule, logged_add_request
 
 
 def _start_clock_at_first(owner: type, name: str) -> None:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, Literal
 
 from benchmarks.outputs import Output, Traces, jittered, made_up_outputs, recorded_lengths
+from opencompass_fastvllm.planning.drafts import MOST_SEQUENCES, NGRAMS
 
 SHAPES = {  # Qwen2: hidden, intermediate, layers, heads, KV heads
     "tiny": (128, 256, 2, 2, 2),
@@ -19,7 +20,6 @@ BLOCK_TOKENS = 16
 # KV tokens of QwQ-32B on two L20s. All but the first are the planner's kind of estimate.
 L20_KV = dict(stock=70_000, ours=88_000, fp8=195_000, fp8_kv=390_000)
 L20_DIVISOR = 16
-NGRAMS = dict(num_speculative_tokens=4, prompt_lookup_min=2, prompt_lookup_max=4)
 FP8 = dict(quantization="fp8")
 
 
@@ -41,7 +41,7 @@ class Arm:
         return self.with_kv(L20_KV[memory] // L20_DIVISOR)
 
     def drafting(self, method: str) -> "Arm":
-        return self.on(speculative_config=dict(method=method, **NGRAMS))
+        return self.on(speculative_config=NGRAMS | dict(method=method), max_num_seqs=MOST_SEQUENCES)
 
 
 STOCK, BARE, OURS = Arm("stock"), Arm("bare"), Arm("fastvllm", partitioner=dict(num_worker=1))
@@ -59,6 +59,7 @@ class Workload:
     runaway: frozenset[tuple[str, int]] = frozenset()
     # If set, each prompt also has an image, and the outputs give only their length.
     image_tokens: int = 0
+    window_is_given: bool = True
 
     def for_a_cpu(self, cap: int) -> "Workload":
         """Checks the harness without a GPU. Its times mean nothing."""
@@ -122,26 +123,27 @@ def fp8(_: Traces) -> Workload:
     return _as_on_l20s("32B", datasets, ours)
 
 
-def _with_and_without_drafts(arm: Arm) -> dict[str, Arm]:
-    drafting = {
-        f"fastvllm-{it.replace('_', '-')}": arm.drafting(it) for it in ("ngram", "ngram_gpu")
-    }
-    return {"fastvllm": arm, **drafting}
-
-
 def speculation(traces: Traces) -> Workload:
     """`kv-starved` on real text, which decides how many drafts are accepted."""
     datasets = {
         name: traces.excerpts("qwq_math", lengths, seed)
         for seed, (name, lengths) in enumerate(l20_lengths(8).items())
     }
-    return _as_on_l20s("1.5B", datasets, _with_and_without_drafts(OURS.as_on_l20s("ours")))
+    plain = OURS.as_on_l20s("ours")
+    ours = {
+        "fastvllm": plain,
+        "fastvllm-ngram": plain.drafting("ngram"),
+        "fastvllm-ngram-gpu": plain.drafting("ngram_gpu"),
+    }
+    return _as_on_l20s("1.5B", datasets, ours)
 
 
-def speculation_tail(traces: Traces) -> Workload:
-    """Whole real traces and ample KV, so that the longest output is the limit."""
-    datasets = {"math": [output for output, _ in traces.read("qwq_math")]}
-    return Workload("7B", datasets, CAP, _with_and_without_drafts(OURS))
+def automatic(traces: Traces) -> Workload:
+    """Nothing is set or scaled: on an 80 GB card, KV is the limit and the planner picks drafts."""
+    outputs = [output[:3000] for output, _ in traces.read("qwq_math")]
+    datasets = {"math-0": outputs[::2], "math-1": outputs[1::2]}
+    arms = {"fastvllm": OURS, "fastvllm-no-drafts": OURS.on(speculative_config=None)}
+    return Workload("32B", datasets, CAP, arms, window_is_given=False)
 
 
 def loops(traces: Traces) -> Workload:
@@ -156,7 +158,16 @@ def vision(_: Traces) -> Workload:
     users = dict(max_num_seqs=62, block_size=64, max_model_len=10240, enable_prefix_caching=False)
     arms = {"bare-vllm": BARE.on(**users), "fastvllm": OURS}
     datasets = {"images": made_up_outputs([12] * 2000, 1)}
-    return Workload("VL-4B", datasets, 12, arms, 68, dict(ignore_eos=True), image_tokens=760)
+    return Workload(
+        "VL-4B",
+        datasets,
+        12,
+        arms,
+        68,
+        dict(ignore_eos=True),
+        image_tokens=760,
+        window_is_given=False,
+    )
 
 
 def shared_gpu(_: Traces) -> Workload:
@@ -174,7 +185,7 @@ WORKLOADS: dict[str, Callable[[Traces], Workload]] = {
     "loops": loops,
     "vision": vision,
     "speculation": speculation,
-    "speculation-tail": speculation_tail,
+    "automatic": automatic,
     "fp8": fp8,
     "drop-in": drop_in,
     "drop-in-sampled": partial(drop_in, **SAMPLED),

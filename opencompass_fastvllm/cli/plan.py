@@ -12,7 +12,7 @@ import click
 from opencompass_fastvllm.cli.plan_output import as_json, show
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.planning import gpus, workloads
-from opencompass_fastvllm.planning.from_config import workload_of
+from opencompass_fastvllm.planning.from_config import allows_drafts, workload_of
 from opencompass_fastvllm.planning.plan import Question, require_plan
 from opencompass_fastvllm.planning.shapes import read_config
 from opencompass_fastvllm.plugin import conversion
@@ -59,7 +59,9 @@ def plan(model: str, cards: str | None, json_wanted: bool, **flags: Any) -> None
         workload = _workload(entry, datasets, flags)
         # Prompts vary about their mean, and a window that is too small costs answers.
         window = workloads.longest_sequence(workload) + PROMPT_SLACK
-        question = Question(config, card, count, workload, engine, window)
+        question = Question(
+            config, card, count, workload, engine, window, allows_drafts(entry, datasets)
+        )
         if flags["max_out_len"]:
             entry = {**entry, "max_out_len": flags["max_out_len"]}
         answers.append((entry, question, require_plan(question)))

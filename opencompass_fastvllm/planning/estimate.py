@@ -1,8 +1,10 @@
 """Memory and time for one way of running a model. docs/plan.md explains the constants."""
 
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Literal
 
+from opencompass_fastvllm.planning import drafts
 from opencompass_fastvllm.planning.gpus import MIB, Card
 from opencompass_fastvllm.planning.shapes import Shape
 from opencompass_fastvllm.planning.workloads import Workload
@@ -15,6 +17,8 @@ LAYER_SECONDS, STEP_SECONDS = 48e-6, 0.4e-3
 # While decoding, the rest of the arithmetic hides behind reading the weights.
 UNHIDDEN_ARITHMETIC = 0.6
 PACKING, TAIL = 1.05, 0.35
+# With drafts, the CPU's work no longer overlaps the GPU's, and each step searches all the text.
+DRAFT_STEP_SECONDS, DRAFT_SEQUENCE_SECONDS, DRAFT_SEARCH_SECONDS = 2.5e-3, 30e-6, 2e-9
 
 Bottleneck = Literal["kv", "bandwidth", "prefill", "longest_output"]
 
@@ -28,9 +32,13 @@ class Setup:
     share: float
     max_sequences: int
     batched_tokens: int
+    drafting: bool = False
+    fixed_kv_tokens: int = 0
 
     @property
     def kv_tokens(self) -> int:
+        if self.fixed_kv_tokens:
+            return self.fixed_kv_tokens
         shape, cards = self.shape, self.tensor_parallel
         widest = 3 * shape.active_width / cards + 4 * shape.hidden
         sampling = 6 * self.max_sequences * shape.vocabulary
@@ -56,10 +64,9 @@ def default_limits(card: Card) -> tuple[int, int]:
 def estimate(setup: Setup, workload: Workload) -> Estimate:
     shape, card, cards = setup.shape, setup.card, setup.tensor_parallel
     replicas = setup.data_parallel
-    area = sum(part.area for part in workload) / replicas
-    tokens = sum(part.output_tokens for part in workload) / replicas
-    longest = max(max(part.lengths) for part in workload)
-    kv_steps, slot_steps = area / max(1, setup.kv_tokens), tokens / setup.max_sequences
+    area, turns, longest = _decoding(setup, workload)
+    tokens = turns * (1 + drafts.DRAFTED_A_STEP * setup.drafting)
+    kv_steps, slot_steps = area / max(1, setup.kv_tokens), turns / setup.max_sequences
     steps = max(longest, PACKING * max(kv_steps, slot_steps) + TAIL * longest)
 
     bandwidth = card.gigabytes_per_second * 1e9
@@ -73,6 +80,9 @@ def estimate(setup: Setup, workload: Workload) -> Estimate:
     stepping = steps * (weights + shape.layers * LAYER_SECONDS + STEP_SECONDS + exchanges * latency)
     reading = area * shape.kv_bytes(cards) / (bandwidth * KV_BANDWIDTH)
     decoding = tokens * (UNHIDDEN_ARITHMETIC * arithmetic + exchange)
+    if setup.drafting:
+        stepping += steps * DRAFT_STEP_SECONDS
+        decoding += turns * DRAFT_SEQUENCE_SECONDS + area * DRAFT_SEARCH_SECONDS
     seeing = 2 * shape.vision_parameters * shape.patches_per_token / flops
     prefill = sum(
         part.samples * (part.prompt_tokens * (arithmetic + exchange) + part.image_tokens * seeing)
@@ -88,5 +98,17 @@ def estimate(setup: Setup, workload: Workload) -> Estimate:
         bottleneck = "kv"
     elif steps == longest and stepping > reading + decoding:
         bottleneck = "longest_output"
-    at_once = min(setup.max_sequences, int(setup.kv_tokens * tokens / area))
+    at_once = min(setup.max_sequences, int(setup.kv_tokens * turns / area))
     return Estimate(seconds, bottleneck, at_once)
+
+
+def _decoding(setup: Setup, workload: Workload) -> tuple[float, float, float]:
+    """A replica's KV tokens and its sequences, each summed over steps; and one's most steps."""
+    area = turns = longest = 0.0
+    for part in workload:
+        steps = [n / drafts.tokens_a_step(n) if setup.drafting else n for n in part.lengths]
+        held = (part.prompt_tokens + n / 2 for n in part.lengths)
+        area += part.samples * fmean(a * b for a, b in zip(steps, held, strict=True))
+        turns += part.samples * fmean(steps)
+        longest = max(longest, *steps)
+    return area / setup.data_parallel, turns / setup.data_parallel, longest

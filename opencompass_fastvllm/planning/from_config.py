@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from opencompass_fastvllm.planning import drafts
 from opencompass_fastvllm.planning.workloads import PRESETS, USUAL_CAP, Part, guess
 from opencompass_fastvllm.plugin.caps import configured_cap
 
 ROW_RANGE = re.compile(r"\[(\d*):(\d+)\]$")
+GENERATES = re.compile(r"(Gen|Chat)Inferencer")
 
 
 def workload_of(model: Mapping[str, Any], datasets: Sequence[Mapping[str, Any]]) -> list[Part]:
@@ -24,3 +26,13 @@ def workload_of(model: Mapping[str, Any], datasets: Sequence[Mapping[str, Any]])
             part = replace(PRESETS["images"], name=part.name, samples=part.samples, cap=cap)
         parts.append(part)
     return parts
+
+
+def allows_drafts(model: Mapping[str, Any], datasets: Sequence[Mapping[str, Any]]) -> bool:
+    inferencers = [it.get("infer_cfg", {}).get("inferencer", {}) for it in datasets]
+    samplings = (it.get("generation_kwargs") or {} for it in [model, *inferencers])
+    return (
+        not model.get("lora_path")
+        and all(GENERATES.search(str(it["type"])) for it in inferencers if "type" in it)
+        and all(map(drafts.allows_sampling, samplings))
+    )

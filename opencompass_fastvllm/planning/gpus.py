@@ -21,6 +21,7 @@ class Card:
     teraflops: float  # dense bfloat16
     nvlink: bool = False
     fp8: bool = False
+    hopper: bool = False  # so vLLM uses FlashAttention 3
     used_mib: float = 0  # by other processes
 
     @property
@@ -35,14 +36,14 @@ class Card:
 CARDS = (  # of two with one name, the first is meant unless a size is given
     Card("L20", 46_068, 864, 119.5, fp8=True),
     Card("L40S", 46_068, 864, 362, fp8=True),
-    Card("H20 96GB", 97_871, 4000, 148, nvlink=True, fp8=True),
-    Card("H20 141GB", 143_771, 4800, 148, nvlink=True, fp8=True),
+    Card("H20 96GB", 97_871, 4000, 148, nvlink=True, fp8=True, hopper=True),
+    Card("H20 141GB", 143_771, 4800, 148, nvlink=True, fp8=True, hopper=True),
     Card("A100 80GB", 81_920, 2039, 312, nvlink=True),
     Card("A100 40GB", 40_960, 1555, 312, nvlink=True),
     Card("A800 80GB", 81_920, 2039, 312, nvlink=True),
-    Card("H100 80GB", 81_559, 3350, 989, nvlink=True, fp8=True),
-    Card("H800 80GB", 81_559, 3350, 989, nvlink=True, fp8=True),
-    Card("H200 141GB", 143_771, 4800, 989, nvlink=True, fp8=True),
+    Card("H100 80GB", 81_559, 3350, 989, nvlink=True, fp8=True, hopper=True),
+    Card("H800 80GB", 81_559, 3350, 989, nvlink=True, fp8=True, hopper=True),
+    Card("H200 141GB", 143_771, 4800, 989, nvlink=True, fp8=True, hopper=True),
     Card("4090 24GB", 24_564, 1008, 165, fp8=True),
 )
 COUNT_FIRST = re.compile(r"(\d{1,3})(?:\s*[x×*]\s*|\s+)(.+)", re.IGNORECASE)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from opencompass_fastvllm.errors import ConfigError
-from opencompass_fastvllm.planning import settings
+from opencompass_fastvllm.planning import drafts, settings
 from opencompass_fastvllm.planning.estimate import Estimate, Setup, estimate
 from opencompass_fastvllm.planning.gpus import Card
 from opencompass_fastvllm.planning.shapes import Shape, shape_of
@@ -28,6 +28,8 @@ class Question:
     engine: Mapping[str, Any]  # what the user has set, which stays
     # The longest prompt and its cap, if all prompts are known.
     window_needed: int | None = None
+    # Whether every request to come is known, and works with speculation.
+    may_draft: bool = False
 
     @property
     def shape(self) -> Shape:
@@ -51,7 +53,9 @@ class Lever(NamedTuple):
 def plan_layout(question: Question, tensor_parallel: int) -> Plan:
     shape, card, given = question.shape, question.card, question.engine
     layout = tensor_parallel, max(1, question.cards // tensor_parallel)
-    choices = settings.choose(shape, card, layout, given, question.workload, question.window_needed)
+    choices = settings.choose(
+        shape, card, layout, given, question.workload, question.window_needed, question.may_draft
+    )
     engine = {**given, **{name: choice.value for name, choice in choices.items()}}
     setup = settings.setup_for(shape, card, layout, engine)
     return Plan(setup, choices, estimate(setup, question.workload))
@@ -125,6 +129,13 @@ def _variations(question: Question) -> Iterator[tuple[str, str, bool, Question]]
             yield f"let us choose {name}", how, False, _without(question, name)
     twice = replace(_without(question, "tensor_parallel_size"), cards=2 * question.cards)
     yield "twice the cards", f"{twice.cards}×{twice.card.name}", False, twice
+
+    suits = question.may_draft and drafts.suits_the_job(question.shape, question.workload)
+    if suits and not (question.card.hopper or drafts.SETTING in question.engine):
+        # FlashAttention 2 checks drafts so slowly at long contexts that they would lose.
+        drafting = {drafts.SETTING: drafts.NGRAMS, "max_num_seqs": drafts.MOST_SEQUENCES}
+        how = "with FlashInfer only, and not measured: see docs/plan.md"
+        yield "n-gram speculation", how, False, _with(question, drafting)
 
     weights = {} if question.shape.quantised else FP8_WEIGHTS
     if weights:

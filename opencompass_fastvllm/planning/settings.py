@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+from opencompass_fastvllm.planning import drafts
 from opencompass_fastvllm.planning.estimate import DEFAULT_SHARE, Setup, default_limits, estimate
 from opencompass_fastvllm.planning.gpus import MIB, Card
 from opencompass_fastvllm.planning.shapes import Shape
@@ -15,7 +17,9 @@ MOST_SHARE = 0.97
 KV_BOUND_LIMITS = {"max_num_seqs": 256, "max_num_batched_tokens": 4096}
 PREFILL_BOUND_LIMITS = {"max_num_seqs": 1024, "max_num_batched_tokens": 16384}
 WINDOW_STEP = 256
-KV_MARGIN = 0.95
+KV_MARGIN = 0.85
+WORTH_DRAFTING = 1.10
+BLOCK_TOKENS = 16
 
 
 class Choice(NamedTuple):
@@ -27,6 +31,8 @@ def setup_for(
     shape: Shape, card: Card, layout: tuple[int, int], engine: Mapping[str, Any]
 ) -> Setup:
     sequences, batched = default_limits(card)
+    blocks, kv_bytes = engine.get("num_gpu_blocks_override"), engine.get("kv_cache_memory_bytes")
+    fixed_kv = (blocks or 0) * (engine.get("block_size") or BLOCK_TOKENS)
     return Setup(
         shape,
         card,
@@ -34,6 +40,8 @@ def setup_for(
         share=engine.get("gpu_memory_utilization") or DEFAULT_SHARE,
         max_sequences=engine.get("max_num_seqs") or sequences,
         batched_tokens=engine.get("max_num_batched_tokens") or batched,
+        drafting=drafts.is_on(engine),
+        fixed_kv_tokens=fixed_kv or int((kv_bytes or 0) / shape.kv_bytes(layout[0])),
     )
 
 
@@ -44,6 +52,7 @@ def choose(
     given: Mapping[str, Any],
     workload: Workload,
     window_needed: int | None,
+    may_draft: bool,
 ) -> dict[str, Choice]:
     """`window_needed` is for when every prompt is known. Nothing in `given` is chosen again."""
     choices: dict[str, Choice] = {}
@@ -57,7 +66,7 @@ def choose(
         return setup_for(shape, card, layout, {**given, **chosen})
 
     free = math.floor(100 * (card.free_bytes - SPARE_BYTES) / card.total_bytes) / 100
-    sized_by_hand = given.get("kv_cache_memory_bytes") or given.get("num_gpu_blocks_override")
+    sized_by_hand = current().fixed_kv_tokens
     if card.free_bytes < DEFAULT_SHARE * card.total_bytes and free > 0:
         reason = f"other processes hold {card.used_mib / 1024:.1f} GiB of a card"
         offer("gpu_memory_utilization", free, reason)
@@ -76,6 +85,19 @@ def choose(
             offer(name, value, "prompts are most of the work, and large batches run them best")
     if all(part.image_tokens for part in workload) and bottleneck == "prefill":
         offer("enable_prefix_caching", False, "prompts that begin with an image share nothing")
+
+    if may_draft and drafts.suits_the_job(shape, workload) and drafts.may_be_chosen(card, given):
+        plain = current()
+        few = min(plain.max_sequences, drafts.MOST_SEQUENCES)
+        drafting = replace(plain, drafting=True, max_sequences=few)
+        gain = estimate(plain, workload).seconds / estimate(drafting, workload).seconds
+        if gain >= WORTH_DRAFTING:
+            reason = (
+                f"arithmetic is idle, and n-gram drafts should be {gain:.1f}× as fast. Outputs "
+                f"keep their distribution; {drafts.SETTING}=None turns them off"
+            )
+            offer(drafts.SETTING, dict(drafts.NGRAMS), reason)
+            offer("max_num_seqs", few, "each sequence's drafts need memory for their logits")
 
     holds = int(current().kv_tokens * KV_MARGIN) // WINDOW_STEP * WINDOW_STEP
     if window_needed and window_needed <= min(holds, shape.window - WINDOW_STEP):

@@ -40,11 +40,6 @@ class Part:
     def output_tokens(self) -> float:
         return self.samples * fmean(self.lengths)
 
-    @property
-    def area(self) -> float:
-        """KV tokens held, summed over the steps that hold them."""
-        return self.samples * fmean(self.prompt_tokens * n + n * n / 2 for n in self.lengths)
-
     def shortened(self, most: int) -> "Part":
         return replace(self, lengths=[min(n, most) for n in self.lengths])
 

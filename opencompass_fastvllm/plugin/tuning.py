@@ -11,7 +11,7 @@ from typing import Any
 from opencompass_fastvllm.core.sample import Sample
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.planning import gpus, workloads
-from opencompass_fastvllm.planning.from_config import workload_of
+from opencompass_fastvllm.planning.from_config import allows_drafts, workload_of
 from opencompass_fastvllm.planning.plan import Question, levers, plan_layout, require_plan
 from opencompass_fastvllm.planning.shapes import Unsized, read_config
 from opencompass_fastvllm.replicas.protocol import EngineSpec
@@ -37,12 +37,14 @@ class Tuner:
         self._parts: dict[str, workloads.Part] = {}
         self._all_names: set[str] | None = None
         self._windows: dict[str, int | None] = {}
+        self._may_draft = False
         self._chosen: dict[str, Any] | None = None
 
     def expect(self, model: Mapping[str, Any], datasets: Sequence[Any], only_these: bool) -> None:
         if self._chosen is None:
             self._parts = {part.name: part for part in workload_of(model, datasets)}
             self._all_names = set(self._parts) if only_these else None
+            self._may_draft = only_these and allows_drafts(model, datasets)
 
     def see(self, name: str, samples: Sequence[Sample], whole: bool) -> None:
         """Real prompts. `whole` says that the dataset will ask nothing more."""
@@ -95,7 +97,13 @@ class Tuner:
         config = read_config(self._spec.path, given.get("revision"))
         engine = {**given, "tensor_parallel_size": size}
         question = Question(
-            config, _with_speeds(card), len(cards), workload, engine, self._window_needed()
+            config,
+            _with_speeds(card),
+            len(cards),
+            workload,
+            engine,
+            self._window_needed(),
+            self._may_draft,
         )
         plan = plan_layout(question, size)
         for name, choice in plan.choices.items():

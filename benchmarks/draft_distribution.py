@@ -1,0 +1,69 @@
+"""python -m benchmarks.draft_distribution: whether n-gram drafts change what is sampled."""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from scipy.stats import chi2
+from vllm import LLM, ModelRegistry, SamplingParams
+from vllm.model_executor.models.qwen2 import Qwen2ForCausalLM
+
+from benchmarks.stage import write_model
+from benchmarks.workloads import SAMPLED
+from opencompass_fastvllm.planning.drafts import NGRAMS
+
+# Of tokens 0 to 3, at the sampling temperature. Top-p removes the last.
+ODDS = np.array([0.55, 0.28, 0.15, 0.02])
+SEQUENCES, TOKENS = 64, 600
+
+
+class Dice(Qwen2ForCausalLM):
+    """Its tokens are independent, and so few that nearly every step has drafts."""
+
+    def compute_logits(self, hidden_states):
+        logits = super().compute_logits(hidden_states).float().fill_(-30)
+        logits[:, : len(ODDS)] = logits.new_tensor(np.log(ODDS) * SAMPLED["temperature"])
+        return logits
+
+
+def p_value(outputs: np.ndarray) -> float:
+    """Pairs are counted in each output, since a draft accepted too often makes it repeat itself."""
+    kept = ODDS[:-1] / ODDS[:-1].sum()
+    expected = np.outer(kept, kept).ravel() * TOKENS / 2
+    pairs = outputs[:, ::2] * len(kept) + outputs[:, 1::2]
+    counts = np.array([np.bincount(row, minlength=len(expected)) for row in pairs])
+    return chi2.sf(((counts - expected) ** 2 / expected).sum(), counts.size - len(outputs))
+
+
+def main() -> None:
+    os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"  # so that the engine knows this model
+    ModelRegistry.register_model("Dice", Dice)
+    small = dict(enforce_eager=True, gpu_memory_utilization=0.04, max_num_seqs=SEQUENCES)
+    with tempfile.TemporaryDirectory() as folder:
+        write_model("tiny", Path(folder), "Dice")
+        llm = LLM(
+            folder,
+            load_format="dummy",
+            skip_tokenizer_init=True,
+            max_model_len=2 * TOKENS,
+            speculative_config=dict(NGRAMS),
+            disable_log_stats=False,
+            **small,
+        )
+    options = dict(SAMPLED, max_tokens=TOKENS, ignore_eos=True, detokenize=False)
+    params = [SamplingParams(seed=seed, **options) for seed in range(SEQUENCES)]
+    results = llm.generate([{"prompt_token_ids": [9]}] * SEQUENCES, params, use_tqdm=False)
+    outputs = np.array([result.outputs[0].token_ids for result in results])
+    accepted = sum(it.value for it in llm.get_metrics() if it.name.endswith("num_accepted_tokens"))
+    print(f"{outputs.size} tokens, of which {accepted} were drafts.")
+    if strays := int((outputs >= len(ODDS) - 1).sum()):
+        sys.exit(f"{strays} tokens should never have been sampled.")
+    print(f"Shares {np.bincount(outputs.ravel()) / outputs.size}, p = {p_value(outputs):.3f}")
+    if p_value(outputs) < 0.001 or not accepted:
+        sys.exit("This does not show that drafts keep the distribution.")
+
+
+if __name__ == "__main__":
+    main()
