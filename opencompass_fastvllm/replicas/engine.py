@@ -23,15 +23,12 @@ class Prepared(NamedTuple):
 class Engine:
     def __init__(self, spec: EngineSpec) -> None:
         self.image_threads = min(MOST_IMAGE_THREADS, len(os.sched_getaffinity(0)))
-        kwargs = dict(spec.kwargs)
         # vLLM's processor can be shared between threads only while its cache is off.
-        parallel = kwargs.get("mm_processor_cache_gb") == 0
-        parallel &= hasattr(EngineArgs, "renderer_num_workers")
-        if parallel:
-            self.image_threads = kwargs.setdefault("renderer_num_workers", self.image_threads)
-        self._processing = contextlib.nullcontext() if parallel else threading.Lock()
+        self._parallel = spec.kwargs.get("mm_processor_cache_gb") == 0
+        self._parallel &= hasattr(EngineArgs, "renderer_num_workers")
+        self._processing: contextlib.AbstractContextManager[object] = threading.Lock()
         # Built through LLM, as stock does: LLMEngine alone picks far smaller batch limits.
-        self._llm = LLM(spec.path, **kwargs)
+        self._llm = LLM(spec.path, **spec.kwargs)
         self._engine = self._llm.llm_engine
         self._lora = LoRARequest("adapter", 1, spec.lora_path) if spec.lora_path else None
         self._scoring: dict[int, Sequence[int]] = {}
@@ -62,6 +59,9 @@ class Engine:
             elif request.media:  # older engines process it again as they add it
                 seen = self._engine.input_processor.input_preprocessor.preprocess(prompt)
                 return Prepared(prompt, len(seen["prompt_token_ids"]))
+        if request.media and self._parallel:
+            # The first image builds the processor, for seconds. Each thread would build its own.
+            self._processing = contextlib.nullcontext()
         return Prepared(prompt, len(prompt["prompt_token_ids"]))
 
     def add(self, request: Request, prepared: Prepared) -> None:
