@@ -1,19 +1,26 @@
-"""python -m benchmarks.planner_check: the planner's predictions beside figures from an H200."""
+"""python -m benchmarks.planner_check: the planner's predictions beside figures from GPUs."""
 
 from collections.abc import Iterator
 
+from benchmarks.chart import recorded
 from benchmarks.outputs import recorded_lengths
-from benchmarks.workloads import SHAPES
+from benchmarks.workloads import AUTOMATIC_TOKENS, OURS, SHAPES, l20_lengths
+from opencompass_fastvllm.planning.drafts import MOST_SEQUENCES, NGRAMS
 from opencompass_fastvllm.planning.estimate import Setup, estimate
 from opencompass_fastvllm.planning.gpus import find_card
-from opencompass_fastvllm.planning.settings import setup_for
+from opencompass_fastvllm.planning.settings import KV_BOUND_LIMITS, MOST_SHARE, setup_for
 from opencompass_fastvllm.planning.shapes import shape_of
 from opencompass_fastvllm.planning.workloads import Part
 
 # From vLLM 0.26 on its default settings. The times are the drop-in workload's two datasets, and
 # the job that benchmarks.step_time ends with.
-KV_TOKENS = {"1.5B": 4_639_504, "7B": 2_095_600, "32B": 263_072}
-JOBS = [  # shape, recorded lengths, their divisor, seconds
+KV_TOKENS = {
+    ("H200", "1.5B"): 4_639_504,
+    ("H200", "7B"): 2_095_600,
+    ("H200", "32B"): 263_072,
+    ("H100", "1.5B"): 2_551_120,
+}
+H200_JOBS = [  # shape, recorded lengths, their divisor, seconds
     ("7B", ("r1_7b_aime25", "r1_1.5b_aime25"), 8, 23.8),
     ("7B", ("r1_32b_math", "qwq_math"), 8, 16.5),
     ("32B", ("qwq_aime25", "qwq_math"), 64, 10.9),
@@ -23,24 +30,48 @@ KEYS = (
     "num_key_value_heads",
 )  # fmt: skip
 
+Comparison = tuple[str, str, float, float]  # what, of which, predicted, measured
 
-def setup(shape: str) -> Setup:
+
+def setup(card: str, shape: str, **engine) -> Setup:
     config = dict(zip(KEYS, SHAPES[shape], strict=True), vocab_size=152_064)
-    return setup_for(shape_of(config, {}), find_card("H200"), (1, 1), {})
+    return setup_for(shape_of(config, {}), find_card(card), (1, 1), engine)
 
 
-def comparisons() -> Iterator[tuple[str, str, float, float]]:
-    for shape, measured in KV_TOKENS.items():
-        yield "KV tokens", shape, setup(shape).kv_tokens, measured
-    for shape, names, divisor, measured in JOBS:
+def seconds(engine: Setup, prompt: int, lengths: list[int]) -> float:
+    return estimate(engine, [Part("job", len(lengths), prompt, lengths)]).seconds
+
+
+def comparisons() -> Iterator[Comparison]:
+    for (card, shape), measured in KV_TOKENS.items():
+        yield "KV tokens", f"{card} {shape}", setup(card, shape).kv_tokens, measured
+    for shape, names, divisor, measured in H200_JOBS:
         lengths = [length // divisor for length in recorded_lengths(*names)]
-        predicted = estimate(setup(shape), [Part("job", len(lengths), 128, lengths)]).seconds
-        yield "seconds", shape, predicted, measured
+        yield "seconds", f"H200 {shape}", seconds(setup("H200", shape), 128, lengths), measured
+    yield from _kv_starved()
+    yield from _automatic()
+
+
+def _kv_starved() -> Iterator[Comparison]:
+    lengths = [length for dataset in l20_lengths(8).values() for length in dataset]
+    for name in ("fastvllm", "fastvllm-equal-kv"):
+        arm = recorded("kv-starved")["arms"][name]
+        engine = setup("H100", "1.5B", **OURS.with_kv(arm["kv_tokens"]).engine)
+        yield "seconds", f"H100 1.5B {name}", seconds(engine, 8, lengths), arm["generation_seconds"]
+
+
+def _automatic() -> Iterator[Comparison]:
+    lengths = [min(length, AUTOMATIC_TOKENS) for length in recorded_lengths("qwq_math")]
+    plain = dict(KV_BOUND_LIMITS, gpu_memory_utilization=MOST_SHARE)
+    drafting = dict(plain, speculative_config=NGRAMS, max_num_seqs=MOST_SEQUENCES)
+    for name, chosen in {"fastvllm-no-drafts": plain, "fastvllm": drafting}.items():
+        arm, engine = recorded("automatic")["arms"][name], setup("H100", "32B", **chosen)
+        which = f"H100 32B {name}"
+        yield "KV tokens", which, engine.kv_tokens, arm["kv_tokens"]
+        yield "seconds", which, seconds(engine, 128, lengths), arm["generation_seconds"]
 
 
 if __name__ == "__main__":
-    for what, shape, predicted, measured in comparisons():
-        error = predicted / measured - 1
-        print(
-            f"{what:10}{shape:5}{predicted:14,.1f} predicted{measured:14,.1f} measured{error:+8.1%}"
-        )
+    for what, which, predicted, measured in comparisons():
+        figures = f"{predicted:12,.1f} predicted{measured:14,.1f} measured"
+        print(f"{what:10}{which:28}{figures}{predicted / measured - 1:+8.1%}")

@@ -20,6 +20,7 @@ BLOCK_TOKENS = 16
 # KV tokens of QwQ-32B on two L20s. All but the first are the planner's kind of estimate.
 L20_KV = dict(stock=70_000, ours=88_000, fp8=195_000, fp8_kv=390_000)
 L20_DIVISOR = 16
+AUTOMATIC_TOKENS = 3000
 FP8 = dict(quantization="fp8")
 
 
@@ -140,7 +141,7 @@ def speculation(traces: Traces) -> Workload:
 
 def automatic(traces: Traces) -> Workload:
     """Nothing is set or scaled: on an 80 GB card, KV is the limit and the planner picks drafts."""
-    outputs = [output[:3000] for output, _ in traces.read("qwq_math")]
+    outputs = [output[:AUTOMATIC_TOKENS] for output, _ in traces.read("qwq_math")]
     datasets = {"math-0": outputs[::2], "math-1": outputs[1::2]}
     arms = {"fastvllm": OURS, "fastvllm-no-drafts": OURS.on(speculative_config=None)}
     return Workload("32B", datasets, CAP, arms, window_is_given=False)

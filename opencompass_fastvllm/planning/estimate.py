@@ -18,7 +18,11 @@ LAYER_SECONDS, STEP_SECONDS = 48e-6, 0.4e-3
 UNHIDDEN_ARITHMETIC = 0.6
 PACKING, TAIL = 1.05, 0.35
 # With drafts, the CPU's work no longer overlaps the GPU's, and each step searches all the text.
-DRAFT_STEP_SECONDS, DRAFT_SEQUENCE_SECONDS, DRAFT_SEARCH_SECONDS = 2.5e-3, 30e-6, 2e-9
+DRAFT_STEP_SECONDS, DRAFT_SEQUENCE_SECONDS, DRAFT_SEARCH_SECONDS = 4.3e-3, 30e-6, 5e-9
+# Drafts of uneven length also leave the whole-model CUDA graph, so layers are launched singly.
+DRAFT_LAYER_SECONDS = 0.23e-3
+# vLLM's older runner, which drafts need, takes its CUDA graphs out of the KV cache.
+GRAPH_BYTES_A_LAYER = 13.5 * MIB
 
 Bottleneck = Literal["kv", "bandwidth", "prefill", "longest_output"]
 
@@ -42,8 +46,10 @@ class Setup:
         shape, cards = self.shape, self.tensor_parallel
         widest = 3 * shape.active_width / cards + 4 * shape.hidden
         sampling = 6 * self.max_sequences * shape.vocabulary
-        peak = max(self.batched_tokens * widest * shape.value_bytes, sampling)
+        compiling = shape.vocabulary * shape.hidden * shape.value_bytes / cards
+        peak = max(self.batched_tokens * widest * shape.value_bytes, sampling, compiling)
         taken = shape.weight_bytes / cards + peak + OTHER_BYTES + NCCL_BYTES * (cards > 1)
+        taken += self.drafting * shape.layers * GRAPH_BYTES_A_LAYER
         return max(0, int((self.share * self.card.total_bytes - taken) / shape.kv_bytes(cards)))
 
 
@@ -81,6 +87,7 @@ def estimate(setup: Setup, workload: Workload) -> Estimate:
     reading = area * shape.kv_bytes(cards) / (bandwidth * KV_BANDWIDTH)
     decoding = tokens * (UNHIDDEN_ARITHMETIC * arithmetic + exchange)
     if setup.drafting:
+        stepping = max(stepping, steps * shape.layers * DRAFT_LAYER_SECONDS)
         stepping += steps * DRAFT_STEP_SECONDS
         decoding += turns * DRAFT_SEQUENCE_SECONDS + area * DRAFT_SEARCH_SECONDS
     seeing = 2 * shape.vision_parameters * shape.patches_per_token / flops

@@ -6,7 +6,6 @@ from typing import Any
 
 from opencompass.utils import get_logger  # this part of it is quick to import
 
-from opencompass_fastvllm.errors import FastVLLMError
 from opencompass_fastvllm.plugin import launcher
 from opencompass_fastvllm.plugin.engines import Engines, engines_for
 from opencompass_fastvllm.plugin.options import engine_spec, find_model, fitted_to, plain
@@ -28,7 +27,7 @@ def start_engines(config: Mapping[str, Any]) -> Engines | None:
         if engines.tuner:
             engines.tuner.expect(model, datasets, only_these=True)
             engines.tuner.tuned(spec)  # on the pool's thread, its imports would race with ours
-    except (FastVLLMError, KeyError, TypeError, ValueError):  # the model will say what is wrong
+    except Exception:  # nothing is checked yet, and the model will say what is wrong
         return None
     engines.pool.warm_up()
     return engines

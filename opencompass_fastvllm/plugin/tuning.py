@@ -10,7 +10,7 @@ from typing import Any
 
 from opencompass_fastvllm.core.sample import Sample
 from opencompass_fastvllm.errors import ConfigError
-from opencompass_fastvllm.planning import gpus, workloads
+from opencompass_fastvllm.planning import drafts, gpus, workloads
 from opencompass_fastvllm.planning.from_config import allows_drafts, workload_of
 from opencompass_fastvllm.planning.plan import Question, levers, plan_layout, require_plan
 from opencompass_fastvllm.planning.shapes import Unsized, read_config
@@ -88,6 +88,8 @@ class Tuner:
 
     def _choose(self) -> dict[str, Any]:
         cards, given = gpus.local_cards(), self._spec.kwargs
+        if given.get(drafts.SETTING) and cards and not cards[0].hopper:
+            _warn_of_slow_drafts(cards[0], given)
         if not cards or any(given.get(name) not in (None, 0, 1) for name in OPAQUE_KWARGS):
             return {}
         size = given.get("tensor_parallel_size", 1)
@@ -125,6 +127,15 @@ class Tuner:
         """Known only once every prompt is: a window that is too small would cost answers."""
         windows = [self._windows.get(name) or math.inf for name in self._all_names or ()]
         return int(max(windows)) if windows and max(windows) < math.inf else None
+
+
+def _warn_of_slow_drafts(card: gpus.Card, given: Mapping[str, Any]) -> None:
+    if card.teraflops and not (given.get("attention_backend") or given.get("attention_config")):
+        log.warning(
+            "On the %s, vLLM's default attention checks drafts slowly at long contexts, so "
+            "speculative_config may lose time. Compare a run without it; see docs/plan.md.",
+            card.name,
+        )
 
 
 def _with_speeds(card: gpus.Card) -> gpus.Card:

@@ -122,3 +122,25 @@ def test_sizes_after_a_dash_and_impossible_flags():
     assert plan("7B", "--gpus", "8xH20-141")["gpus"] == "8xH20 141GB"
     assert "overflows" in run("7B", "--gpus", "H20", "--prompt-tokens", "500000").stderr
     assert "must be numbers" in run("7B", "--gpus", "H20", "--gpu-memory", "nan").stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "cards", "chosen"),
+    [
+        ("32B", "H100", True),
+        ("1.5B", "H100", False),
+        ("7B", "8xH20", False),
+        ("30B-A3B", "H100", False),
+    ],
+)
+def test_drafts_are_planned_only_for_dense_models_with_long_steps(name, cards, chosen):
+    answer = plan(name, "--gpus", cards)
+    assert ("speculative_config" in answer["model_kwargs"]) == chosen
+    assert ("--speculative-config '{" in answer["serve"]) == chosen
+
+
+def test_without_flash_attention_3_drafts_are_only_a_lever():
+    answer = plan("32B", "--gpus", "2xL20")
+    [lever] = [it for it in answer["levers"] if it["name"] == "n-gram speculation"]
+    assert "speculative_config" not in answer["model_kwargs"]
+    assert "FlashInfer" in lever["how"] and not lever["changes_score"]

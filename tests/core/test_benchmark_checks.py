@@ -1,8 +1,10 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from benchmarks import probes
 from benchmarks.arms import checked_tokens, step_bound
 from benchmarks.workloads import OURS, Workload
 
@@ -28,3 +30,12 @@ def test_an_arm_must_say_the_whole_script_unless_it_cuts_a_real_loop():
 
 def test_the_step_bound_is_the_kv_area_or_the_longest_output():
     assert (step_bound(WORKLOAD, 3), step_bound(WORKLOAD, 99)) == (14, 6)
+
+
+def test_waiting_for_requests_is_told_apart_from_a_slow_step():
+    rows = [(0.0, 0, 2, 20, 0), (3.0, 0, 2, 2, 1), (3.5, 0, 1, 1, 0), (9.0, 5, 1, 9, 0), (0,) * 5]
+    np.array(rows, probes.STEP).tofile("1.steps")
+    Path("kv_tokens").write_text("64")
+    found = probes.summary(Path())
+    assert (found["steps"], found["computed_tokens"], found["preemptions"]) == (4, 32, 1)
+    assert (found["idle_seconds"], found["stalled_seconds"]) == (5, 3)

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from opencompass_fastvllm.errors import EngineError, FastVLLMError
+from opencompass_fastvllm.planning.drafts import NGRAMS
 from opencompass_fastvllm.replicas.protocol import Died
 from tests.plugin.test_runs import saying
 from tests.support.model_configs import CONFIGS
@@ -33,10 +34,11 @@ def qwq(path, monkeypatch, tmp_path):
 
 
 L20, H200 = "NVIDIA L20, 46068", "NVIDIA H200, 143771"
+H100 = "NVIDIA H100 80GB HBM3, 81559"
 
 
-def aime(abbr="aime"):
-    return saying(*range(30), abbr=abbr, n=2)
+def aime(abbr="aime", **options):
+    return saying(*range(30), abbr=abbr, n=2, **options)
 
 
 def test_a_starved_kv_cache_gets_idle_memory_and_each_choice_is_explained(qwq, engine, logged):
@@ -111,3 +113,44 @@ def test_a_second_model_on_the_same_weights_gets_its_own_window(qwq, engine):
     models = [qwq(H200, [0]) | dict(abbr=str(cap), max_out_len=cap) for cap in (64, 32768)]
     opencompass(models, [aime()], infer=pooled(1))
     assert [spec.kwargs["max_model_len"] for spec in engine.specs] == [256, 33024]
+
+
+def test_drafts_are_chosen_where_they_win_with_a_window_that_the_engine_held(qwq, engine, logged):
+    config = qwq(H100, [0]) | dict(generation_kwargs=dict(temperature=0.6, top_p=0.95, min_p=0))
+    opencompass([config], [aime(), aime("next")], infer=pooled(1))
+    kwargs = engine.specs[0].kwargs
+    assert kwargs["speculative_config"] == NGRAMS and kwargs["max_num_seqs"] == 128
+    assert 32768 < kwargs["max_model_len"] < 53_712  # the KV tokens that a real H100 had
+    assert any("speculative_config=None turns them off" in it for it in logged)
+
+
+@pytest.mark.parametrize(
+    ("kwargs", "change"),
+    [
+        (dict(speculative_config=None), {}),
+        (dict(async_scheduling=True), {}),
+        (dict(max_num_seqs=256), {}),
+        ({}, dict(generation_kwargs=dict(temperature=0.6, min_p=0.05))),
+        ({}, dict(generation_kwargs=dict(logit_bias={5: 1.0}))),
+        ({}, dict(max_out_len=8192)),
+    ],
+)
+def test_drafts_are_left_off_if_a_setting_is_against_them(qwq, engine, kwargs, change):
+    opencompass([qwq(H100, [0], **kwargs) | change], [aime()], infer=pooled(1))
+    chosen = engine.specs[0].kwargs
+    assert chosen["gpu_memory_utilization"] == 0.97 and not chosen.get("speculative_config")
+
+
+def test_drafts_are_left_off_if_a_request_that_refuses_them_may_come(qwq, engine):
+    own_sampling = aime(inferencer=dict(generation_kwargs=dict(temperature=1, min_p=0.1)))
+    opencompass([qwq(H100, [0])], [own_sampling], infer=pooled(1))
+    opencompass([qwq(H100, [0]) | dict(abbr="unpooled")], [aime()])
+    assert [spec.kwargs.get("speculative_config") for spec in engine.specs] == [None, None]
+
+
+def test_drafts_on_flash_attention_2_are_never_chosen_and_are_warned_of(qwq, engine, logged):
+    opencompass([qwq(L20, [0, 0], tensor_parallel_size=2)], [aime()], infer=pooled(1))
+    asked = qwq(L20, [0, 0], tensor_parallel_size=2, speculative_config=NGRAMS)
+    opencompass([asked | dict(abbr="asked")], [aime()], infer=pooled(1))
+    assert [spec.kwargs.get("speculative_config") for spec in engine.specs] == [None, NGRAMS]
+    assert sum("checks drafts slowly" in it for it in logged) == 1
