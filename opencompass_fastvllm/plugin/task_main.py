@@ -4,6 +4,7 @@ import contextlib
 import sys
 
 from opencompass_fastvllm.errors import ConfigError
+from opencompass_fastvllm.imports import without_collecting
 from opencompass_fastvllm.replicas.devices import Layout, environments
 from opencompass_fastvllm.replicas.launch import launch_ahead
 
@@ -20,14 +21,15 @@ def main(path: str, *arguments: str) -> None:
             for env in environments(placed):
                 launch_ahead(env)
 
-    from mmengine.config import Config
+    with without_collecting():
+        from mmengine.config import Config
 
-    from opencompass_fastvllm.plugin.head_start import start_engines
+        from opencompass_fastvllm.plugin.head_start import start_engines
 
-    config = Config.fromfile(path)
-    started = start_engines(config) if START_AT_ONCE in arguments else None
+        config = Config.fromfile(path)
+        started = start_engines(config) if START_AT_ONCE in arguments else None
 
-    from opencompass_fastvllm.plugin.task import FastInferTask
+        from opencompass_fastvllm.plugin.task import FastInferTask
 
     FastInferTask(config).run()
     del started  # held until here, since engines close when nothing refers to them

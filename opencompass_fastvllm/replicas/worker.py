@@ -10,6 +10,7 @@ from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
 from opencompass_fastvllm.images import TOO_MANY_IMAGES
+from opencompass_fastvllm.imports import without_collecting
 from opencompass_fastvllm.replicas.bundler import Bundler
 from opencompass_fastvllm.replicas.protocol import Died, Refused, Rejected, Request, Sized
 
@@ -99,7 +100,8 @@ def main(descriptor: int) -> None:
     os.register_at_fork(after_in_child=connection.close)
     try:
         sys.path[:] = connection.recv()
-        from opencompass_fastvllm.replicas.engine import Engine
+        with without_collecting():
+            from opencompass_fastvllm.replicas.engine import Engine
 
         sys.path[:], variables = connection.recv()  # the spec may hold the user's own classes
         os.environ.update(variables)
