@@ -68,7 +68,7 @@ def _write_tokenizer(vocabulary: dict[str, int], folder: Path) -> None:
     config = dict(
         tokenizer_class="PreTrainedTokenizerFast",
         eos_token=END,
-        chat_template="{{ messages[-1].content }}",
+        chat_template="{# a model that may <think> #}{{ messages[-1].content }}",
     )
     (folder / "tokenizer_config.json").write_text(json.dumps(config))
 

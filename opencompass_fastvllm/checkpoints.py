@@ -1,5 +1,6 @@
 """What a model's files say, and telling one set of weights from another."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -59,6 +60,17 @@ def tokenizer_fingerprint(name: str) -> str:
     folder = Path(name).expanduser()
     files = {file for pattern in TOKENIZER_FILES for file in folder.glob(pattern) if file.is_file()}
     return content_digest(sorted(files)) if is_local(name) else name
+
+
+def template_mentions(name: str, revision: str | None, text: str) -> bool:
+    """Without loading the tokenizer, which takes a slow import."""
+    for file in ("tokenizer_config.json", "chat_template.jinja"):
+        with contextlib.suppress(ConfigError, OSError, ValueError):
+            content = (locate(name, revision, file) / file).read_text()
+            template = json.loads(content).get("chat_template") if "config" in file else content
+            if template:
+                return text in str(template)
+    return False
 
 
 def content_digest(files: Iterable[Path]) -> str:

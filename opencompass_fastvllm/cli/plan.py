@@ -59,9 +59,9 @@ def plan(model: str, cards: str | None, json_wanted: bool, **flags: Any) -> None
         workload = _workload(entry, datasets, flags)
         # Prompts vary about their mean, and a window that is too small costs answers.
         window = workloads.longest_sequence(workload) + PROMPT_SLACK
-        question = Question(
-            config, card, count, workload, engine, window, allows_drafts(entry, datasets)
-        )
+        # With no config, the workload is the user's own word on how long the outputs are.
+        may_draft = entry.keys() == {"path"} or allows_drafts(entry, datasets)
+        question = Question(config, card, count, workload, engine, window, may_draft)
         if flags["max_out_len"]:
             entry = {**entry, "max_out_len": flags["max_out_len"]}
         answers.append((entry, question, require_plan(question)))

@@ -9,6 +9,7 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
+from opencompass_fastvllm.planning import drafts
 from opencompass_fastvllm.planning.plan import Plan, Question, levers, plan_layout, pooling_gain
 from opencompass_fastvllm.reporting.words import BOTTLENECKS, duration
 
@@ -32,8 +33,7 @@ infer = dict(
 
 
 def engine_kwargs(question: Question, plan: Plan) -> dict[str, Any]:
-    chosen = {name: choice.value for name, choice in plan.choices.items()}
-    return {**question.engine, "tensor_parallel_size": plan.setup.tensor_parallel, **chosen}
+    return {**question.engine, "tensor_parallel_size": plan.setup.tensor_parallel, **plan.chosen}
 
 
 def config_text(model: Model, question: Question, plan: Plan) -> str:
@@ -41,13 +41,15 @@ def config_text(model: Model, question: Question, plan: Plan) -> str:
     kept = [f"    {key}={value!r}," for key, value in model.items() if key not in REWRITTEN]
     if not model.get("generation_kwargs"):
         kept.append("    # Add the model's generation_kwargs; without them decoding is greedy.")
+    kwargs = engine_kwargs(question, plan)
+    if drafts.SETTING in plan.choices:
+        del kwargs[drafts.SETTING]
+        kept.append("    # The run turns on n-gram drafts, if the model and its sampling allow.")
     return CONFIG.format(
         kept="\n".join(kept),
         abbr=model.get("abbr") or path.rstrip("/").rpartition("/")[2].lower(),
         path=path,
-        kwargs=", ".join(
-            f"{key}={value!r}" for key, value in engine_kwargs(question, plan).items()
-        ),
+        kwargs=", ".join(f"{key}={value!r}" for key, value in kwargs.items()),
         cap=model.get("max_out_len") or max(part.cap for part in question.workload),
         cards=plan.setup.tensor_parallel,
         replicas=plan.setup.data_parallel,

@@ -9,13 +9,14 @@ from opencompass_fastvllm.planning.shapes import Shape
 from opencompass_fastvllm.planning.workloads import Workload
 
 SETTING = "speculative_config"
+SPELLINGS = (SETTING, "spec_method", "spec_model", "spec_tokens")
 NGRAMS = {
     "method": "ngram", "num_speculative_tokens": 4, "prompt_lookup_min": 2, "prompt_lookup_max": 4,
 }  # fmt: skip
 # vLLM reserves memory for one draft a sequence, so the other three must fit in what is spare.
 MOST_SEQUENCES = 128
 DRAFTED_A_STEP = 2.35
-# Output lengths are guessed, and only a cap this high says that they really are long.
+# Output lengths are guessed, and under a lower cap or budget they cannot be long.
 LONG_CAP = 16384
 # vLLM refuses these with drafts, or they are reported to break, or we have not measured them.
 CLASHING_KWARGS = (
@@ -52,7 +53,7 @@ def suits_the_job(shape: Shape, workload: Workload) -> bool:
 def may_be_chosen(card: Card, given: Mapping[str, Any]) -> bool:
     return (
         card.hopper
-        and SETTING not in given
+        and not given.keys() & set(SPELLINGS)
         and not any(given.get(name) for name in CLASHING_KWARGS)
         and (given.get("max_num_seqs") or 0) <= MOST_SEQUENCES
     )

@@ -21,7 +21,7 @@ PACKING, TAIL = 1.05, 0.35
 DRAFT_STEP_SECONDS, DRAFT_SEQUENCE_SECONDS, DRAFT_SEARCH_SECONDS = 4.3e-3, 30e-6, 5e-9
 # Drafts of uneven length also leave the whole-model CUDA graph, so layers are launched singly.
 DRAFT_LAYER_SECONDS = 0.23e-3
-# vLLM's older runner, which drafts need, takes its CUDA graphs out of the KV cache.
+# vLLM's older runner, for drafts and most experts, takes its CUDA graphs out of the KV cache.
 GRAPH_BYTES_A_LAYER = 13.5 * MIB
 
 Bottleneck = Literal["kv", "bandwidth", "prefill", "longest_output"]
@@ -49,7 +49,8 @@ class Setup:
         compiling = shape.vocabulary * shape.hidden * shape.value_bytes / cards
         peak = max(self.batched_tokens * widest * shape.value_bytes, sampling, compiling)
         taken = shape.weight_bytes / cards + peak + OTHER_BYTES + NCCL_BYTES * (cards > 1)
-        taken += self.drafting * shape.layers * GRAPH_BYTES_A_LAYER
+        if self.drafting or shape.expert_parameters:
+            taken += shape.layers * GRAPH_BYTES_A_LAYER
         return max(0, int((self.share * self.card.total_bytes - taken) / shape.kv_bytes(cards)))
 
 

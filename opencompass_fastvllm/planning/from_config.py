@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from opencompass_fastvllm.checkpoints import template_mentions
 from opencompass_fastvllm.planning import drafts
 from opencompass_fastvllm.planning.workloads import PRESETS, USUAL_CAP, Part, guess
 from opencompass_fastvllm.plugin.caps import configured_cap
@@ -35,4 +36,17 @@ def allows_drafts(model: Mapping[str, Any], datasets: Sequence[Mapping[str, Any]
         not model.get("lora_path")
         and all(GENERATES.search(str(it["type"])) for it in inferencers if "type" in it)
         and all(map(drafts.allows_sampling, samplings))
+        and _thinks_at_length(model)
     )
+
+
+def _thinks_at_length(model: Mapping[str, Any]) -> bool:
+    """The guessed lengths are a reasoning model's. On short outputs, drafts lose time."""
+    budget = (model.get("reasoning") or {}).get("budget")
+    if isinstance(budget, int) and budget < drafts.LONG_CAP:
+        return False
+    if not (model.get("chat_template_kwargs") or {}).get("enable_thinking", True):
+        return False
+    engine = model.get("model_kwargs") or {}
+    source = str(engine.get("tokenizer") or model["path"])
+    return template_mentions(source, engine.get("revision"), "think>")

@@ -41,6 +41,10 @@ class Plan(NamedTuple):
     choices: dict[str, settings.Choice]
     estimate: Estimate
 
+    @property
+    def chosen(self) -> dict[str, Any]:
+        return {name: choice.value for name, choice in self.choices.items()}
+
 
 class Lever(NamedTuple):
     name: str
@@ -74,7 +78,7 @@ def best_plan(question: Question) -> Plan | None:
     for size in sizes:
         if size > question.cards or not shape.splits_over(size):
             continue
-        plan = plan_layout(question, size)
+        plan = plan_layout(replace(question, may_draft=False), size)  # drafts may be given up
         if plan.setup.kv_tokens < needed:
             continue
         if best is None or (
@@ -82,7 +86,7 @@ def best_plan(question: Question) -> Plan | None:
             and best.estimate.seconds > WORTH_SPLITTING * plan.estimate.seconds
         ):
             best = plan
-    return best
+    return best and plan_layout(question, best.setup.tensor_parallel)
 
 
 def require_plan(question: Question) -> Plan:

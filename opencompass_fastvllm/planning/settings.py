@@ -17,9 +17,10 @@ MOST_SHARE = 0.97
 KV_BOUND_LIMITS = {"max_num_seqs": 256, "max_num_batched_tokens": 4096}
 PREFILL_BOUND_LIMITS = {"max_num_seqs": 1024, "max_num_batched_tokens": 16384}
 WINDOW_STEP = 256
-KV_MARGIN = 0.85
+KV_MARGIN = 0.95
 WORTH_DRAFTING = 1.10
 BLOCK_TOKENS = 16
+ROOM_FOR_A_PROMPT = 4096
 
 
 class Choice(NamedTuple):
@@ -91,7 +92,9 @@ def choose(
         few = min(plain.max_sequences, drafts.MOST_SEQUENCES)
         drafting = replace(plain, drafting=True, max_sequences=few)
         gain = estimate(plain, workload).seconds / estimate(drafting, workload).seconds
-        if gain >= WORTH_DRAFTING:
+        unaided = setup_for(shape, card, layout, given)
+        kept = _window_to_keep(unaided, given.get("max_model_len"), workload, window_needed)
+        if gain >= WORTH_DRAFTING and _holds(drafting) >= kept:
             reason = (
                 f"arithmetic is idle, and n-gram drafts should be {gain:.1f}× as fast. Outputs "
                 f"keep their distribution; {drafts.SETTING}=None turns them off"
@@ -99,7 +102,7 @@ def choose(
             offer(drafts.SETTING, dict(drafts.NGRAMS), reason)
             offer("max_num_seqs", few, "each sequence's drafts need memory for their logits")
 
-    holds = int(current().kv_tokens * KV_MARGIN) // WINDOW_STEP * WINDOW_STEP
+    holds = _holds(current())
     if window_needed and window_needed <= min(holds, shape.window - WINDOW_STEP):
         window = math.ceil(window_needed / WINDOW_STEP) * WINDOW_STEP
         offer("max_model_len", window, "it holds the longest prompt and the output cap")
@@ -108,3 +111,15 @@ def choose(
         # Never less than the cap needs: an engine that does not start is better than cut outputs.
         offer("max_model_len", min(max(holds, longest_sequence(workload)), shape.window), reason)
     return choices
+
+
+def _holds(setup: Setup) -> int:
+    return int(setup.kv_tokens * KV_MARGIN) // WINDOW_STEP * WINDOW_STEP
+
+
+def _window_to_keep(unaided: Setup, given: Any, workload: Workload, needed: int | None) -> int:
+    """Drafts take memory from the KV cache, and must not cost an output its end."""
+    if isinstance(given, int) and given > 0:
+        return given
+    likely = longest_sequence(workload) + ROOM_FOR_A_PROMPT
+    return min(unaided.shape.window, needed or max(likely, unaided.kv_tokens))

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from opencompass_fastvllm.core.lane import Lane
 from opencompass_fastvllm.errors import ConfigError, EngineError
+from opencompass_fastvllm.planning import drafts
 from opencompass_fastvllm.plugin.options import identity, jsonable
 from opencompass_fastvllm.plugin.tuning import Tuner
 from opencompass_fastvllm.replicas import ray_cluster, server_api, server_probe
@@ -40,7 +41,7 @@ class Local:
     def __init__(self, spec: EngineSpec, layout: Layout) -> None:
         self.identity = jsonable(identity(spec))
         self._layout = layout
-        self._on_our_settings: dict[int, bool] = {}
+        self._our_settings: dict[int, Mapping[str, Any]] = {}
         self._environments = environments(layout)
         on_own_gpus = layout.gpus_each != 0 and layout.per_gpu == 1
         self.tuner = Tuner(spec, len(self._environments)) if on_own_gpus else None
@@ -62,14 +63,15 @@ class Local:
 
     def _build(self, spec: EngineSpec, env: Mapping[str, str], number: int) -> LocalReplica:
         tuned = self.tuner.tuned(spec) if self.tuner else spec
-        self._on_our_settings[number] = tuned is not spec
+        self._our_settings[number] = self.tuner.chosen if self.tuner else {}
         return LocalReplica(tuned, env)
 
     def _has_remedy(self, number: int, cause: str, started: bool) -> bool:
-        ours_may_be_why = not started or "out of memory" in cause.lower()
-        if not (self.tuner and self._on_our_settings[number] and ours_may_be_why):
+        ours = self._our_settings[number]
+        may_be_why = not started or "out of memory" in cause.lower() or drafts.SETTING in ours
+        if not (self.tuner and ours and may_be_why):
             return False
-        self.tuner.give_up(cause)
+        self.tuner.give_up(ours, cause)
         return True
 
 

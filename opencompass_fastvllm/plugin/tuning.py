@@ -3,7 +3,7 @@
 import copy
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 ASSUMED_IMAGE_TOKENS = 760
 ASSUMED_ANSWER_TOKENS = 400
 # With these, the model in memory is not the one in config.json.
-OPAQUE_KWARGS = ("cpu_offload_gb", "hf_overrides", "pipeline_parallel_size", "speculative_config")
+OPAQUE_KWARGS = ("cpu_offload_gb", "hf_overrides", "pipeline_parallel_size", *drafts.SPELLINGS)
 
 
 class Tuner:
@@ -37,14 +37,15 @@ class Tuner:
         self._parts: dict[str, workloads.Part] = {}
         self._all_names: set[str] | None = None
         self._windows: dict[str, int | None] = {}
-        self._may_draft = False
+        self._may_draft: Callable[[], bool] = lambda: False
+        self._without_drafts: dict[str, Any] = {}
         self._chosen: dict[str, Any] | None = None
 
     def expect(self, model: Mapping[str, Any], datasets: Sequence[Any], only_these: bool) -> None:
         if self._chosen is None:
             self._parts = {part.name: part for part in workload_of(model, datasets)}
             self._all_names = set(self._parts) if only_these else None
-            self._may_draft = only_these and allows_drafts(model, datasets)
+            self._may_draft = lambda: only_these and allows_drafts(model, datasets)
 
     def see(self, name: str, samples: Sequence[Sample], whole: bool) -> None:
         """Real prompts. `whole` says that the dataset will ask nothing more."""
@@ -77,14 +78,16 @@ class Tuner:
     def chosen(self) -> Mapping[str, Any]:
         return self._chosen or {}
 
-    def give_up(self, cause: str) -> None:
-        if self._chosen:
-            log.warning(
-                "The engine failed with the settings that we chose, %s, so it now starts on "
-                "vLLM's defaults.\n%s",
-                *(self._chosen, cause),
-            )
-            self._chosen = {}
+    def give_up(self, failed: Mapping[str, Any], cause: str) -> None:
+        """Drafts go first, since vLLM's defaults often cannot hold a large model's window."""
+        if not failed or failed != self._chosen:  # another replica has failed on them already
+            return
+        drafted = drafts.SETTING in failed
+        self._chosen = self._without_drafts if drafted else {}
+        log.warning(
+            "The engine failed with the settings that we chose, %s, so it now starts %s.\n%s",
+            *(failed, "without drafts" if drafted else "on vLLM's defaults", cause),
+        )
 
     def _choose(self) -> dict[str, Any]:
         cards, given = gpus.local_cards(), self._spec.kwargs
@@ -105,7 +108,7 @@ class Tuner:
             workload,
             engine,
             self._window_needed(),
-            self._may_draft,
+            card.hopper and self._may_draft(),
         )
         plan = plan_layout(question, size)
         for name, choice in plan.choices.items():
@@ -121,7 +124,8 @@ class Tuner:
                     "Biggest unused lever: %s (%s), about %.1f×; it %s.",
                     *(lever.name, lever.how, lever.gain, risk),
                 )
-        return {name: choice.value for name, choice in plan.choices.items()}
+        self._without_drafts = plan_layout(replace(question, may_draft=False), size).chosen
+        return plan.chosen
 
     def _window_needed(self) -> int | None:
         """Known only once every prompt is: a window that is too small would cost answers."""

@@ -1,6 +1,8 @@
 import json
+import random
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -8,8 +10,11 @@ from click.testing import CliRunner
 
 from benchmarks.planner_check import comparisons
 from opencompass_fastvllm.cli.main import main
+from opencompass_fastvllm.planning.gpus import CARDS
+from opencompass_fastvllm.planning.plan import Question, best_plan
+from opencompass_fastvllm.planning.workloads import PRESETS
 from tests.reporting.test_report import FIXTURE
-from tests.support.model_configs import folder
+from tests.support.model_configs import CONFIGS, folder
 
 
 def run(name, *flags):
@@ -137,6 +142,7 @@ def test_drafts_are_planned_only_for_dense_models_with_long_steps(name, cards, c
     answer = plan(name, "--gpus", cards)
     assert ("speculative_config" in answer["model_kwargs"]) == chosen
     assert ("--speculative-config '{" in answer["serve"]) == chosen
+    assert "speculative_config" not in answer["config"]  # the user has yet to add its sampling
 
 
 def test_without_flash_attention_3_drafts_are_only_a_lever():
@@ -144,3 +150,20 @@ def test_without_flash_attention_3_drafts_are_only_a_lever():
     [lever] = [it for it in answer["levers"] if it["name"] == "n-gram speculation"]
     assert "speculative_config" not in answer["model_kwargs"]
     assert "FlashInfer" in lever["how"] and not lever["changes_score"]
+
+
+def test_drafts_never_change_the_layout_or_leave_too_little_kv_for_the_window():
+    draw, drafted = random.Random(0), 0
+    for _ in range(400):
+        window = draw.choice([None, 33_000, 40_000, 52_000])
+        engine = dict(gpu_memory_utilization=draw.choice([None, 0.9, 0.92]), max_model_len=window)
+        card = draw.choice([card for card in CARDS if card.hopper])
+        job = [PRESETS[draw.choice(["aime", "math"])]]
+        question = Question(CONFIGS["32B"], card, draw.choice([1, 1, 2, 4]), job, engine)
+        plain, found = best_plan(question), best_plan(replace(question, may_draft=True))
+        assert bool(plain) == bool(found)
+        if found and found.setup.drafting:
+            drafted += 1
+            assert found.setup.tensor_parallel == plain.setup.tensor_parallel
+            assert found.setup.kv_tokens > 1.05 * (window or 32768 + 4096)
+    assert drafted > 20

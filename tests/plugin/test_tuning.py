@@ -18,7 +18,14 @@ def qwq(path, monkeypatch, tmp_path):
     """A config for the 32B shape, and a machine with these amounts of memory in use."""
     file = Path(path, "config.json")
     sizes = {key: value for key, value in CONFIGS["32B"].items() if key != "model_type"}
-    file.write_text(json.dumps(json.loads(file.read_text()) | sizes))
+    file.write_text(
+        json.dumps(json.loads(file.read_text()) | sizes | dict(tie_word_embeddings=False))
+    )
+
+    file = Path(path, "tokenizer_config.json")
+    tokenizer = json.loads(file.read_text())
+    tokenizer["chat_template"] += "{# </think> #}"
+    file.write_text(json.dumps(tokenizer))
 
     def on(card, used, **engine):
         rows = [f"echo '{n}, GPU-{n}, {card}, {mib}'" for n, mib in enumerate(used)]
@@ -133,6 +140,9 @@ def test_drafts_are_chosen_where_they_win_with_a_window_that_the_engine_held(qwq
         ({}, dict(generation_kwargs=dict(temperature=0.6, min_p=0.05))),
         ({}, dict(generation_kwargs=dict(logit_bias={5: 1.0}))),
         ({}, dict(max_out_len=8192)),
+        ({}, dict(reasoning=dict(budget=4096))),
+        ({}, dict(chat_template_kwargs=dict(enable_thinking=False))),
+        (dict(max_model_len=52_000), {}),  # which fits only without their memory
     ],
 )
 def test_drafts_are_left_off_if_a_setting_is_against_them(qwq, engine, kwargs, change):
@@ -154,3 +164,25 @@ def test_drafts_on_flash_attention_2_are_never_chosen_and_are_warned_of(qwq, eng
     opencompass([asked | dict(abbr="asked")], [aime()], infer=pooled(1))
     assert [spec.kwargs.get("speculative_config") for spec in engine.specs] == [None, NGRAMS]
     assert sum("checks drafts slowly" in it for it in logged) == 1
+
+
+def test_a_model_that_does_not_think_gets_no_drafts(qwq, path, engine):
+    file = Path(path, "tokenizer_config.json")
+    file.write_text(file.read_text().replace("{# </think> #}", ""))
+    opencompass([qwq(H100, [0])], [aime()], infer=pooled(1))
+    assert "speculative_config" not in engine.specs[0].kwargs
+
+
+def test_replicas_that_fail_with_drafts_keep_our_other_choices(qwq, engine, logged, monkeypatch):
+    start = RunningReplica.start
+
+    def picky(replica, emit):
+        spec = engine.specs[engine.replicas.index(replica)]
+        return emit(Died("no")) if "speculative_config" in spec.kwargs else start(replica, emit)
+
+    monkeypatch.setattr(RunningReplica, "start", picky)
+    config = qwq(H100, [0, 0]) | dict(run_cfg=dict(num_gpus=1))
+    opencompass([config], [aime()], infer=pooled(2))
+    assert ["speculative_config" in it.kwargs for it in engine.specs] == [True, True, False, False]
+    assert all(spec.kwargs["gpu_memory_utilization"] == 0.97 for spec in engine.specs)
+    assert len(column("aime")) == 60 and sum("starts without drafts" in it for it in logged) == 1
