@@ -15,6 +15,7 @@ from opencompass_fastvllm.planning.workloads import Workload, longest_sequence
 SPARE_BYTES = 1300 * MIB
 MOST_SHARE = 0.97
 KV_BOUND_LIMITS = {"max_num_seqs": 256, "max_num_batched_tokens": 4096}
+FEW_SEQUENCES = 64  # so that outputs four times shorter than guessed still fit those limits
 PREFILL_BOUND_LIMITS = {"max_num_seqs": 1024, "max_num_batched_tokens": 16384}
 WINDOW_STEP = 256
 KV_MARGIN = 0.95
@@ -72,13 +73,15 @@ def choose(
         reason = f"other processes hold {card.used_mib / 1024:.1f} GiB of a card"
         offer("gpu_memory_utilization", free, reason)
 
-    bottleneck = estimate(current(), workload).bottleneck
+    first = estimate(current(), workload)
+    bottleneck = first.bottleneck
     if bottleneck == "kv" and not sized_by_hand:
         if free > DEFAULT_SHARE:
             reason = "the KV cache is the limit, so it gets the card's idle memory"
             offer("gpu_memory_utilization", min(free, MOST_SHARE), reason)
         # vLLM refuses fewer batched tokens than sequences, or than an image has.
-        if not shape.vision_parameters and not KV_BOUND_LIMITS.keys() & given.keys():
+        may_lower = not (shape.vision_parameters or KV_BOUND_LIMITS.keys() & given.keys())
+        if may_lower and first.sequences_at_once <= FEW_SEQUENCES:
             for name, value in KV_BOUND_LIMITS.items():
                 offer(name, value, "few sequences fit, and a smaller batch leaves more for KV")
     elif bottleneck == "prefill" and not PREFILL_BOUND_LIMITS.keys() & given.keys():

@@ -167,3 +167,9 @@ def test_drafts_never_change_the_layout_or_leave_too_little_kv_for_the_window():
             assert found.setup.tensor_parallel == plain.setup.tensor_parallel
             assert found.setup.kv_tokens > 1.05 * (window or 32768 + 4096)
     assert drafted > 20
+
+
+def test_the_sequence_limit_is_lowered_only_where_few_fit():
+    roomy = plan("7B", "--gpus", "H100")
+    assert roomy["bottleneck"] == "kv" and "max_num_seqs" not in roomy["model_kwargs"]
+    assert plan("32B", "--gpus", "2xL20")["model_kwargs"]["max_num_seqs"] == 256
