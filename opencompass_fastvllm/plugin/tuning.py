@@ -38,7 +38,7 @@ class Tuner:
         self._all_names: set[str] | None = None
         self._windows: dict[str, int | None] = {}
         self._may_draft: Callable[[], bool] = lambda: False
-        self._without_drafts: dict[str, Any] = {}
+        self._fallback: dict[str, Any] = {}
         self._chosen: dict[str, Any] | None = None
 
     def expect(self, model: Mapping[str, Any], datasets: Sequence[Any], only_these: bool) -> None:
@@ -80,13 +80,13 @@ class Tuner:
 
     def give_up(self, failed: Mapping[str, Any], cause: str) -> None:
         """Drafts go first, since vLLM's defaults often cannot hold a large model's window."""
-        if not failed or failed != self._chosen:  # another replica has failed on them already
+        if failed != self._chosen:  # another replica has failed on them already
             return
-        drafted = drafts.SETTING in failed
-        self._chosen = self._without_drafts if drafted else {}
+        self._chosen, self._fallback = self._fallback, {}
+        how = "without drafts" if drafts.SETTING in failed else "on vLLM's defaults"
         log.warning(
             "The engine failed with the settings that we chose, %s, so it now starts %s.\n%s",
-            *(failed, "without drafts" if drafted else "on vLLM's defaults", cause),
+            *(failed, how, cause),
         )
 
     def _choose(self) -> dict[str, Any]:
@@ -124,7 +124,8 @@ class Tuner:
                     "Biggest unused lever: %s (%s), about %.1f×; it %s.",
                     *(lever.name, lever.how, lever.gain, risk),
                 )
-        self._without_drafts = plan_layout(replace(question, may_draft=False), size).chosen
+        if plan.setup.drafting:
+            self._fallback = plan_layout(replace(question, may_draft=False), size).chosen
         return plan.chosen
 
     def _window_needed(self) -> int | None:
