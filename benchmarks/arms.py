@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import probes
-from benchmarks.workloads import BLOCK_TOKENS, Arm, Workload
+from benchmarks.workloads import Arm, Workload
+from opencompass_fastvllm.planning.settings import BLOCK_TOKENS
 from opencompass_fastvllm.plugin.image_sources import resolve_all
 
 STOCK, FAST = "opencompass.models.VLLMwithChatTemplate", "opencompass_fastvllm.VLLMFastChat"

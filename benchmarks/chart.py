@@ -1,18 +1,11 @@
 """python -m benchmarks.chart: draws benchmarks/results as docs/benchmarks.png."""
 
-import json
-from pathlib import Path
-
 from matplotlib.figure import Figure
 
+from benchmarks.results import RESULTS, recorded
 from benchmarks.workloads import WORKLOADS
 
-RESULTS = Path(__file__).with_name("results")
 OURS, THEIRS = "#1f77b4", "#a8a8a8"
-
-
-def recorded(workload: str) -> dict:
-    return json.loads((RESULTS / f"{workload}.json").read_bytes())
 
 
 def draw(axes, result: dict) -> None:

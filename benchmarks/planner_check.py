@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from benchmarks.chart import recorded
 from benchmarks.outputs import recorded_lengths
+from benchmarks.results import recorded
 from benchmarks.workloads import AUTOMATIC_TOKENS, OURS, SHAPES, l20_lengths
 from opencompass_fastvllm.planning.drafts import MOST_SEQUENCES, NGRAMS
 from opencompass_fastvllm.planning.estimate import Setup, estimate

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from benchmarks.outputs import Output, Traces, jittered, made_up_outputs, recorded_lengths
 from opencompass_fastvllm.planning.drafts import MOST_SEQUENCES, NGRAMS
+from opencompass_fastvllm.planning.settings import BLOCK_TOKENS
 
 SHAPES = {  # Qwen2: hidden, intermediate, layers, heads, KV heads
     "tiny": (128, 256, 2, 2, 2),
@@ -16,7 +17,6 @@ SHAPES = {  # Qwen2: hidden, intermediate, layers, heads, KV heads
 }
 CAP = 32768
 SAMPLED = dict(temperature=0.6, top_p=0.95)
-BLOCK_TOKENS = 16
 # KV tokens of QwQ-32B on two L20s. All but the first are the planner's kind of estimate.
 L20_KV = dict(stock=70_000, ours=88_000, fp8=195_000, fp8_kv=390_000)
 L20_DIVISOR = 16
