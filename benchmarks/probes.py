@@ -31,6 +31,7 @@ def summary(folder: Path) -> dict[str, float]:
     steps = np.concatenate(logs)
     durations = np.concatenate([np.diff(log["time"]) - log["idle"][1:] for log in logs])
     return dict(
+        engines=len(logs),
         steps=len(steps),
         computed_tokens=int(steps["tokens"].sum()),
         preemptions=int(steps["preempted"].sum()),

@@ -40,14 +40,20 @@ class Setup:
     fixed_kv_tokens: int = 0
 
     @property
+    def step_bytes(self) -> float:
+        """What the largest step works in, on one card."""
+        shape = self.shape
+        widest = 3 * shape.active_width / self.tensor_parallel + 4 * shape.hidden
+        sampling = 6 * self.max_sequences * shape.vocabulary
+        return max(self.batched_tokens * widest * shape.value_bytes, sampling)
+
+    @property
     def kv_tokens(self) -> int:
         if self.fixed_kv_tokens:
             return self.fixed_kv_tokens
         shape, cards = self.shape, self.tensor_parallel
-        widest = 3 * shape.active_width / cards + 4 * shape.hidden
-        sampling = 6 * self.max_sequences * shape.vocabulary
         compiling = shape.vocabulary * shape.hidden * shape.value_bytes / cards
-        peak = max(self.batched_tokens * widest * shape.value_bytes, sampling, compiling)
+        peak = max(self.step_bytes, compiling)
         taken = shape.weight_bytes / cards + peak + OTHER_BYTES + NCCL_BYTES * (cards > 1)
         if self.drafting or shape.expert_parameters:
             taken += shape.layers * GRAPH_BYTES_A_LAYER

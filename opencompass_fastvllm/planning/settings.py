@@ -12,7 +12,7 @@ from opencompass_fastvllm.planning.shapes import Shape
 from opencompass_fastvllm.planning.workloads import Workload, longest_sequence
 
 # CUDA graphs lie outside vLLM's share: 1.2 GiB on the 32B shape at 1,024 sequences.
-SPARE_BYTES = 1300 * MIB
+GRAPH_BYTES = 1300 * MIB
 MOST_SHARE = 0.97
 KV_BOUND_LIMITS = {"max_num_seqs": 256, "max_num_batched_tokens": 4096}
 FEW_SEQUENCES = 64  # so that outputs four times shorter than guessed still fit those limits
@@ -67,18 +67,21 @@ def choose(
         chosen = {name: choice.value for name, choice in choices.items()}
         return setup_for(shape, card, layout, {**given, **chosen})
 
-    free = math.floor(100 * (card.free_bytes - SPARE_BYTES) / card.total_bytes) / 100
-    sized_by_hand = current().fixed_kv_tokens
-    if card.free_bytes < DEFAULT_SHARE * card.total_bytes and free > 0:
-        reason = f"other processes hold {card.used_mib / 1024:.1f} GiB of a card"
-        offer("gpu_memory_utilization", free, reason)
-
-    first = estimate(current(), workload)
-    bottleneck = first.bottleneck
-    if bottleneck == "kv" and not sized_by_hand:
-        if free > DEFAULT_SHARE:
+    def offer_memory(kv_is_short: bool) -> None:
+        free = _free_share(current())
+        if card.free_bytes < DEFAULT_SHARE * card.total_bytes and free > 0:
+            reason = f"other processes hold {card.used_mib / 1024:.1f} GiB of a card"
+            offer("gpu_memory_utilization", free, reason)
+        elif kv_is_short and free > DEFAULT_SHARE:
             reason = "the KV cache is the limit, so it gets the card's idle memory"
             offer("gpu_memory_utilization", min(free, MOST_SHARE), reason)
+
+    offer_memory(kv_is_short=False)
+    sized_by_hand = current().fixed_kv_tokens
+    first = estimate(current(), workload)
+    bottleneck = first.bottleneck
+    kv_is_short = bottleneck == "kv" and not sized_by_hand
+    if kv_is_short:
         # vLLM refuses fewer batched tokens than sequences, or than an image has.
         may_lower = not (shape.vision_parameters or KV_BOUND_LIMITS.keys() & given.keys())
         if may_lower and first.sequences_at_once <= FEW_SEQUENCES:
@@ -87,6 +90,7 @@ def choose(
     elif bottleneck == "prefill" and not PREFILL_BOUND_LIMITS.keys() & given.keys():
         for name, value in PREFILL_BOUND_LIMITS.items():
             offer(name, value, "prompts are most of the work, and large batches run them best")
+    offer_memory(kv_is_short)  # what is free depends on those limits
     if all(part.image_tokens for part in workload) and bottleneck == "prefill":
         offer("enable_prefix_caching", False, "prompts that begin with an image share nothing")
 
@@ -114,6 +118,12 @@ def choose(
         # Never less than the cap needs: an engine that does not start is better than cut outputs.
         offer("max_model_len", min(max(holds, longest_sequence(workload)), shape.window), reason)
     return choices
+
+
+def _free_share(setup: Setup) -> float:
+    """Keeps a step's memory spare: PyTorch can hold that much in pieces that no step can use."""
+    free = setup.card.free_bytes - GRAPH_BYTES - setup.step_bytes
+    return math.floor(1000 * free / setup.card.total_bytes) / 1000
 
 
 def _holds(setup: Setup) -> int:

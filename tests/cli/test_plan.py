@@ -173,3 +173,12 @@ def test_the_sequence_limit_is_lowered_only_where_few_fit():
     roomy = plan("7B", "--gpus", "H100")
     assert roomy["bottleneck"] == "kv" and "max_num_seqs" not in roomy["model_kwargs"]
     assert plan("32B", "--gpus", "2xL20")["model_kwargs"]["max_num_seqs"] == 256
+
+
+@pytest.mark.parametrize("used_mib", [0, 20_000])
+def test_large_steps_leave_their_size_spare_outside_the_memory_share(used_mib):
+    """On an H100, the 7B shape ran out of memory by 1.04 GiB with 1.86 GiB outside its share."""
+    card = replace(next(it for it in CARDS if "H100" in it.name), used_mib=used_mib)
+    setup = best_plan(Question(CONFIGS["7B"], card, 1, [PRESETS["aime"]], {})).setup
+    assert setup.batched_tokens == 16384
+    assert 3.2 < (card.free_bytes - setup.share * card.total_bytes) / 2**30 < 3.6
