@@ -148,7 +148,8 @@ def test_drafts_are_chosen_where_they_win_with_a_window_that_the_engine_held(qwq
 def test_drafts_are_left_off_if_a_setting_is_against_them(qwq, engine, kwargs, change):
     opencompass([qwq(H100, [0], **kwargs) | change], [aime()], infer=pooled(1))
     chosen = engine.specs[0].kwargs
-    assert chosen["gpu_memory_utilization"] > 0.92 and not chosen.get("speculative_config")
+    share = 0.937 if "max_num_seqs" in kwargs else 0.967  # a given limit keeps vLLM's large batch
+    assert chosen["gpu_memory_utilization"] == share and not chosen.get("speculative_config")
 
 
 def test_drafts_are_left_off_if_a_request_that_refuses_them_may_come(qwq, engine):
