@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 from benchmarks.outputs import recorded_lengths
 from benchmarks.results import recorded
-from benchmarks.workloads import AUTOMATIC_TOKENS, OURS, SHAPES, l20_lengths
+from benchmarks.stage_vision import model_config
+from benchmarks.workloads import AUTOMATIC_TOKENS, FP8_KV, OURS, SHAPES, l20_lengths
 from opencompass_fastvllm.planning.drafts import MOST_SEQUENCES, NGRAMS
 from opencompass_fastvllm.planning.estimate import Setup, estimate
 from opencompass_fastvllm.planning.gpus import find_card
 from opencompass_fastvllm.planning.settings import KV_BOUND_LIMITS, MOST_SHARE, setup_for
 from opencompass_fastvllm.planning.shapes import shape_of
-from opencompass_fastvllm.planning.workloads import Part
+from opencompass_fastvllm.planning.workloads import PRESETS, Part
 
 # From vLLM 0.26 on its default settings. The times are the drop-in workload's two datasets, and
 # the job that benchmarks.step_time ends with.
@@ -35,7 +36,7 @@ Comparison = tuple[str, str, float, float]  # what, of which, predicted, measure
 
 def setup(card: str, shape: str, **engine) -> Setup:
     config = dict(zip(KEYS, SHAPES[shape], strict=True), vocab_size=152_064)
-    return setup_for(shape_of(config, {}), find_card(card), (1, 1), engine)
+    return setup_for(shape_of(config, engine), find_card(card), (1, 1), engine)
 
 
 def seconds(engine: Setup, prompt: int, lengths: list[int]) -> float:
@@ -50,6 +51,8 @@ def comparisons() -> Iterator[Comparison]:
         yield "seconds", f"H200 {shape}", seconds(setup("H200", shape), 128, lengths), measured
     yield from _kv_starved()
     yield from _automatic()
+    yield _fp8()
+    yield from _vision()
 
 
 def _kv_starved() -> Iterator[Comparison]:
@@ -69,6 +72,20 @@ def _automatic() -> Iterator[Comparison]:
         which = f"H100 32B {name}"
         yield "KV tokens", which, engine.kv_tokens, arm["kv_tokens"]
         yield "seconds", which, seconds(engine, 128, lengths), arm["generation_seconds"]
+
+
+def _fp8() -> Comparison:
+    lengths = [length for dataset in l20_lengths(2).values() for length in dataset]
+    arm = recorded("fp8")["arms"]["fastvllm-fp8-kv"]
+    engine = setup("H100", "32B", **OURS.with_kv(arm["kv_tokens"]).engine, **FP8_KV)
+    return "seconds", "H100 32B FP8", seconds(engine, 8, lengths), arm["generation_seconds"]
+
+
+def _vision() -> Iterator[Comparison]:
+    arm, which = recorded("vision")["arms"]["fastvllm"], "H100 VL-4B"
+    engine = setup_for(shape_of(model_config("VL-4B"), {}), find_card("H100"), (1, 1), {})
+    yield "KV tokens", which, engine.kv_tokens, arm["kv_tokens"]
+    yield "seconds", which, estimate(engine, [PRESETS["images"]]).seconds, arm["generation_seconds"]
 
 
 if __name__ == "__main__":

@@ -57,10 +57,10 @@ def _draw_picture(file: Path, size: tuple[int, int]) -> None:
     Image.fromarray(noise).resize(size, Image.Resampling.BILINEAR).save(file, quality=85)
 
 
-def _write_model(shape: str, folder: Path) -> None:
+def model_config(shape: str) -> dict:
     text, vision = SHAPES[shape]
     rope = dict(rope_type="default", mrope_section=[24, 20, 20], mrope_interleaved=True)
-    config = dict(
+    return dict(
         architectures=["Qwen3VLForConditionalGeneration"],
         model_type="qwen3_vl",
         tie_word_embeddings=True,
@@ -86,7 +86,10 @@ def _write_model(shape: str, folder: Path) -> None:
             spatial_merge_size=2,
         ),
     )
-    (folder / "config.json").write_text(json.dumps(config))
+
+
+def _write_model(shape: str, folder: Path) -> None:
+    (folder / "config.json").write_text(json.dumps(model_config(shape)))
     most_pixels = 16_777_216 if shape != "tiny" else 1 << 20
     common = dict(
         processor_class="Qwen3VLProcessor",

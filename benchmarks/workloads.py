@@ -22,6 +22,7 @@ L20_KV = dict(stock=70_000, ours=88_000, fp8=195_000, fp8_kv=390_000)
 L20_DIVISOR = 16
 AUTOMATIC_TOKENS = 3000
 FP8 = dict(quantization="fp8")
+FP8_KV = dict(FP8, kv_cache_dtype="fp8")
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,7 @@ def fp8(_: Traces) -> Workload:
     datasets = {name: made_up_outputs(lengths, 1) for name, lengths in l20_lengths(2).items()}
     ours = {
         "fastvllm-fp8": OURS.as_on_l20s("fp8").on(**FP8),
-        "fastvllm-fp8-kv": OURS.as_on_l20s("fp8_kv").on(**FP8, kv_cache_dtype="fp8"),
+        "fastvllm-fp8-kv": OURS.as_on_l20s("fp8_kv").on(**FP8_KV),
     }
     return _as_on_l20s("32B", datasets, ours)
 

@@ -17,6 +17,8 @@ LAYER_SECONDS, STEP_SECONDS = 48e-6, 0.4e-3
 # While decoding, the rest of the arithmetic hides behind reading the weights.
 UNHIDDEN_ARITHMETIC = 0.6
 PACKING, TAIL = 1.05, 0.35
+# What an image's token costs beyond the weights' arithmetic, fitted on Qwen3-VL-4B's shape.
+IMAGE_TOKEN_SECONDS = 11e-6
 # With drafts, the CPU's work no longer overlaps the GPU's, and each step searches all the text.
 DRAFT_STEP_SECONDS, DRAFT_SEQUENCE_SECONDS, DRAFT_SEARCH_SECONDS = 4.3e-3, 30e-6, 5e-9
 # Drafts of uneven length also leave the whole-model CUDA graph, so layers are launched singly.
@@ -97,7 +99,7 @@ def estimate(setup: Setup, workload: Workload) -> Estimate:
         stepping = max(stepping, steps * shape.layers * DRAFT_LAYER_SECONDS)
         stepping += steps * DRAFT_STEP_SECONDS
         decoding += turns * DRAFT_SEQUENCE_SECONDS + area * DRAFT_SEARCH_SECONDS
-    seeing = 2 * shape.vision_parameters * shape.patches_per_token / flops
+    seeing = 2 * shape.vision_parameters * shape.patches_per_token / flops + IMAGE_TOKEN_SECONDS
     prefill = sum(
         part.samples * (part.prompt_tokens * (arithmetic + exchange) + part.image_tokens * seeing)
         for part in workload
