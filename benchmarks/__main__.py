@@ -27,6 +27,7 @@ def _test_traces() -> Path | None:
 @click.option("--keep", type=Path, help="A new folder in which to keep the runs and their logs.")
 @click.option("--traces", type=Path, default=_test_traces, help="The folder of real outputs.")
 @click.option("--tokenizer", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="For those.")
+@click.option("--limit", default=540.0, metavar="SECONDS", help="Stop an arm after this long.")
 @click.option("--rehearse", type=int, metavar="TOKENS", help="A tiny model and outputs, on a CPU.")
 def main(
     name: str,
@@ -35,6 +36,7 @@ def main(
     keep: Path | None,
     traces: Path | None,
     tokenizer: str,
+    limit: float,
     rehearse: int | None,
 ) -> None:
     """Run a workload's arms back to back on one GPU. docs/benchmarks.md lists the workloads."""
@@ -53,7 +55,7 @@ def main(
         folder = (keep or Path(scratch)).absolute()
         stage(workload, folder)
         for arm in chosen:
-            results["arms"][arm] = run_arm(arm, workload, folder)
+            results["arms"][arm] = run_arm(arm, workload, folder, limit)
             path.write_text(json.dumps(results, indent=2) + "\n")
             click.echo(f"{arm}: {results['arms'][arm]}")
 

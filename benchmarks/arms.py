@@ -2,13 +2,13 @@
 
 import json
 import os
-import subprocess
 import sys
 import time
 from pathlib import Path
 from typing import Any
 
 from benchmarks import probes
+from benchmarks.deadline import run_for
 from benchmarks.workloads import Arm, Workload
 from opencompass_fastvllm.planning.settings import BLOCK_TOKENS
 from opencompass_fastvllm.plugin.image_sources import resolve_all
@@ -57,7 +57,7 @@ def config_for(arm: Arm, workload: Workload, folder: Path) -> dict[str, Any]:
     return config
 
 
-def run_arm(name: str, workload: Workload, folder: Path) -> dict[str, Any]:
+def run_arm(name: str, workload: Workload, folder: Path, limit: float) -> dict[str, Any]:
     arm, home = workload.arms[name], folder / name
     home.mkdir()
     search_path = [str(folder), str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]
@@ -68,29 +68,40 @@ def run_arm(name: str, workload: Workload, folder: Path) -> dict[str, Any]:
     }
     command = _command(arm, config_for(arm, workload, folder), home)
     started = time.time()
-    subprocess.run([sys.executable, "-m", *command], cwd=home, env=env, check=True)
-    ended = time.time()
+    finished, ended = run_for(limit, [sys.executable, "-m", *command], cwd=home, env=env)
+    if finished:
+        generated_at, outcome = _checked_work(name, workload, home)
+    elif generated_at := probes.last_step_at(home):  # so that a hang does not count as work
+        outcome = dict(unfinished=True)
+    else:
+        raise SystemExit(f"{name} had not begun to generate after {limit:g} s. Raise --limit.")
 
-    files = [home / "run" / "predictions" / "model" / f"{it}.json" for it in workload.datasets]
-    if not all(file.exists() for file in files):
-        logs = "".join(log.read_text()[-6000:] for log in home.glob("run/logs/**/*.out"))
-        raise SystemExit(f"{name} wrote no predictions. Its log ends:\n{logs}")
     generating_from = probes.started_at(home)
     if arm.kind == "fastvllm":
         generating_from -= _hashing_seconds(folder)
     result = dict(
-        generation_seconds=round(max(file.stat().st_mtime for file in files) - generating_from, 2),
+        generation_seconds=round(generated_at - generating_from, 2),
         startup_seconds=round(generating_from - started, 2),
         command_seconds=round(ended - started, 2),
-        tokens=sum(checked_tokens(arm, workload, file) for file in files),
+        **outcome,
         **probes.summary(home),
     )
-    prompts = sum(map(len, workload.datasets.values())) * workload.image_tokens
-    if result["computed_tokens"] < prompts:
-        raise SystemExit(f"{name} read fewer image tokens than the {prompts} that it was given.")
     if blocks := arm.engine.get("num_gpu_blocks_override"):
         result["step_bound"] = step_bound(workload, blocks * BLOCK_TOKENS)
     return result
+
+
+def _checked_work(name: str, workload: Workload, home: Path) -> tuple[float, dict[str, Any]]:
+    """When the last predictions were written, and the tokens that they hold."""
+    files = [home / "run" / "predictions" / "model" / f"{it}.json" for it in workload.datasets]
+    if not all(file.exists() for file in files):
+        logs = "".join(log.read_text()[-6000:] for log in home.glob("run/logs/**/*.out"))
+        raise SystemExit(f"{name} wrote no predictions. Its log ends:\n{logs}")
+    prompts = sum(map(len, workload.datasets.values())) * workload.image_tokens
+    if probes.summary(home)["computed_tokens"] < prompts:
+        raise SystemExit(f"{name} read fewer image tokens than the {prompts} that it was given.")
+    tokens = sum(checked_tokens(workload.arms[name], workload, file) for file in files)
+    return max(file.stat().st_mtime for file in files), dict(tokens=tokens)
 
 
 def _command(arm: Arm, config: dict[str, Any], home: Path) -> list[str]:

@@ -8,24 +8,33 @@ from benchmarks.workloads import WORKLOADS
 OURS, THEIRS = "#1f77b4", "#a8a8a8"
 
 
+def label(arm: dict, slowest: dict) -> str:
+    """An unfinished arm's time is a lower bound, and so is a gain over it."""
+    seconds = arm["generation_seconds"]
+    if arm.get("unfinished"):
+        return f"over {seconds:.0f} s"
+    if arm is slowest:
+        return f"{seconds:.1f} s"
+    over = "over " if slowest.get("unfinished") else ""
+    return f"{seconds:.1f} s, {over}{slowest['generation_seconds'] / seconds:.2f}×"
+
+
 def draw(axes, result: dict) -> None:
-    """Gains are over the slowest arm."""
-    arms = {name: arm["generation_seconds"] for name, arm in result["arms"].items()}
-    slowest = max(arms.values())
-    names = sorted(arms, key=arms.get)
+    arms = result["arms"]
+    names = sorted(arms, key=lambda name: arms[name]["generation_seconds"])
+    seconds = [arms[name]["generation_seconds"] for name in names]
     colours = [OURS if name.startswith("fastvllm") else THEIRS for name in names]
-    bars = axes.barh(names, [arms[name] for name in names], color=colours)
-    gains = [f", {slowest / arms[it]:.2f}×" if arms[it] < slowest else "" for it in names]
-    labels = [f"{arms[name]:.1f} s{gain}" for name, gain in zip(names, gains, strict=True)]
-    axes.bar_label(bars, labels, padding=4)
+    bars = axes.barh(names, seconds, color=colours)
+    axes.bar_label(bars, [label(arms[name], arms[names[-1]]) for name in names], padding=4)
     card = result["hardware"].split()[1].rstrip(",")
     axes.set_title(f"{result['workload']} ({card})", loc="left", fontsize=10, fontweight="bold")
-    axes.set(xlim=(0, 1.3 * slowest), xticks=[])
+    axes.set(xlim=(0, 1.3 * seconds[-1]), xticks=[])
     axes.spines[["top", "right", "bottom"]].set_visible(False)
 
 
 def main() -> None:
     results = [recorded(name) for name in WORKLOADS if (RESULTS / f"{name}.json").exists()]
+    results = [result for result in results if len(result["arms"]) > 1]
     heights = [len(result["arms"]) for result in results]
     figure = Figure(figsize=(7, 0.4 + 0.3 * sum(heights) + 0.4 * len(heights)), layout="tight")
     rows = figure.subplots(len(results), squeeze=False, height_ratios=heights)

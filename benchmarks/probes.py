@@ -24,6 +24,12 @@ def started_at(folder: Path) -> float:
     return min(map(float, (folder / "started").read_text().split()))
 
 
+def last_step_at(folder: Path) -> float:
+    """Zero if there was none."""
+    times = (np.fromfile(file, STEP)["time"].max(initial=0) for file in folder.glob("*.steps"))
+    return float(max(times, default=0))
+
+
 def summary(folder: Path) -> dict[str, float]:
     """`idle` is while an engine had no request. A stall is a step that compiled a kernel."""
     logs = [np.fromfile(file, STEP) for file in folder.glob("*.steps")]

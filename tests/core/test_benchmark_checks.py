@@ -1,11 +1,15 @@
 import json
+import subprocess
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 from benchmarks import probes
 from benchmarks.arms import checked_tokens, step_bound
+from benchmarks.chart import label
+from benchmarks.deadline import run_for
 from benchmarks.workloads import OURS, Workload
 
 WORKLOAD = Workload(
@@ -39,3 +43,20 @@ def test_waiting_for_requests_is_told_apart_from_a_slow_step():
     found = probes.summary(Path())
     assert (found["steps"], found["computed_tokens"], found["preemptions"]) == (4, 32, 1)
     assert (found["idle_seconds"], found["stalled_seconds"]) == (5, 3)
+    assert (probes.last_step_at(Path()), probes.last_step_at(Path("nothing"))) == (9, 0)
+
+
+def test_an_arm_past_its_limit_is_stopped_with_its_engine():
+    assert run_for(60, ["true"])[0]
+    with pytest.raises(subprocess.CalledProcessError):
+        run_for(60, ["false"])
+    assert not run_for(2, ["sh", "-c", "setsid sleep 99 & echo $! > engine; wait"])[0]
+    engine = int(Path("engine").read_text())
+    assert not psutil.pid_exists(engine) or psutil.Process(engine).status() == psutil.STATUS_ZOMBIE
+
+
+def test_the_chart_gives_only_bounds_for_an_unfinished_arm():
+    ours, theirs = dict(generation_seconds=100), dict(generation_seconds=300)
+    stopped = dict(theirs, unfinished=True)
+    assert [label(it, theirs) for it in (ours, theirs)] == ["100.0 s, 3.00×", "300.0 s"]
+    assert [label(it, stopped) for it in (ours, stopped)] == ["100.0 s, over 3.00×", "over 300 s"]
