@@ -67,6 +67,7 @@ class Estimate:
     seconds: float
     bottleneck: Bottleneck
     sequences_at_once: int  # on one replica
+    kv_starved: bool  # which it can be while prefill takes most of the time
 
 
 def default_limits(card: Card) -> tuple[int, int]:
@@ -107,15 +108,16 @@ def estimate(setup: Setup, workload: Workload) -> Estimate:
     prefill /= replicas
 
     seconds = stepping + reading + decoding + prefill
+    kv_starved = kv_steps > max(longest, slot_steps)
     bottleneck: Bottleneck = "bandwidth"
     if prefill > seconds / 2:
         bottleneck = "prefill"
-    elif kv_steps > max(longest, slot_steps):
+    elif kv_starved:
         bottleneck = "kv"
     elif steps == longest and stepping > reading + decoding:
         bottleneck = "longest_output"
     at_once = min(setup.max_sequences, int(setup.kv_tokens * turns / area))
-    return Estimate(seconds, bottleneck, at_once)
+    return Estimate(seconds, bottleneck, at_once, kv_starved)
 
 
 def _decoding(setup: Setup, workload: Workload) -> tuple[float, float, float]:

@@ -82,7 +82,7 @@ def best_plan(question: Question) -> Plan | None:
         if plan.setup.kv_tokens < needed:
             continue
         if best is None or (
-            best.estimate.bottleneck == "kv"
+            best.estimate.kv_starved
             and best.estimate.seconds > WORTH_SPLITTING * plan.estimate.seconds
         ):
             best = plan

@@ -58,6 +58,13 @@ def test_the_image_job_is_prefill_bound():
     assert by_flags["estimated_seconds"] == answer["estimated_seconds"]
 
 
+def test_a_starved_kv_cache_is_relieved_though_prompts_take_most_of_the_time():
+    flags = ["--workload", "images", "--image-tokens", "3040", "--output-tokens", "128"]
+    alone, pair = (plan("VL-32B", "--gpus", cards, *flags) for cards in ("H100", "2xH100"))
+    assert alone["bottleneck"] == "prefill" and pair["tensor_parallel"] == 2
+    assert pair["estimated_seconds"] < alone["estimated_seconds"] / 2
+
+
 @pytest.mark.parametrize(
     ("name", "gigabytes"), [("30B-A3B", 61.1), ("32B-AWQ", 19.3), ("VL-4B", 8.9), ("ungated", 31.9)]
 )

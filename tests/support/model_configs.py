@@ -34,6 +34,13 @@ CONFIGS = {
             depth=24, hidden_size=1024, intermediate_size=4096, spatial_merge_size=2
         ),
     ),
+    "VL-32B": dict(
+        model_type="qwen3_vl",
+        text_config=dense(5120, 25600, 64, 64, 8, 151_936, head_dim=128),
+        vision_config=dict(
+            depth=27, hidden_size=1152, intermediate_size=4304, spatial_merge_size=2
+        ),
+    ),
     "odd experts": dense(2560, 12288, 28, 20, 4, moe_num_experts=64),
     "ungated": dense(6144, 24576, 40, 48, 4, 49_152) | dict(model_type="starcoder2"),
     "latent": dense(7168, 18432, 61, 128, 128, kv_lora_rank=512),
