@@ -69,7 +69,7 @@ def run_arm(name: str, workload: Workload, folder: Path, limit: float) -> dict[s
     command = _command(arm, config_for(arm, workload, folder), home)
     started = time.time()
     finished, ended = run_for(limit, [sys.executable, "-m", *command], cwd=home, env=env)
-    if finished:
+    if finished or all(file.exists() for file in _predictions(workload, home)):
         generated_at, outcome = _checked_work(name, workload, home)
     elif generated_at := probes.last_step_at(home):  # so that a hang does not count as work
         outcome = dict(unfinished=True)
@@ -91,9 +91,13 @@ def run_arm(name: str, workload: Workload, folder: Path, limit: float) -> dict[s
     return result
 
 
+def _predictions(workload: Workload, home: Path) -> list[Path]:
+    return [home / "run" / "predictions" / "model" / f"{it}.json" for it in workload.datasets]
+
+
 def _checked_work(name: str, workload: Workload, home: Path) -> tuple[float, dict[str, Any]]:
     """When the last predictions were written, and the tokens that they hold."""
-    files = [home / "run" / "predictions" / "model" / f"{it}.json" for it in workload.datasets]
+    files = _predictions(workload, home)
     if not all(file.exists() for file in files):
         logs = "".join(log.read_text()[-6000:] for log in home.glob("run/logs/**/*.out"))
         raise SystemExit(f"{name} wrote no predictions. Its log ends:\n{logs}")

@@ -1,6 +1,8 @@
 """Runs a command that may take too long."""
 
 import contextlib
+import os
+import signal
 import subprocess
 import time
 from collections.abc import Sequence
@@ -25,6 +27,8 @@ def run_for(seconds: float, command: Sequence[str], **options: Any) -> tuple[boo
 def _kill_tree(root: psutil.Process) -> None:
     family = [root, *root.children(recursive=True)]
     for process in family:
-        with contextlib.suppress(psutil.NoSuchProcess):
+        with contextlib.suppress(psutil.NoSuchProcess, ProcessLookupError):
+            if os.getpgid(process.pid) == process.pid:  # an engine's group may hold orphans
+                os.killpg(process.pid, signal.SIGKILL)
             process.kill()
     psutil.wait_procs(family, timeout=10)  # the next arm needs the GPU's memory

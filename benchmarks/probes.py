@@ -42,7 +42,7 @@ def summary(folder: Path) -> dict[str, float]:
         computed_tokens=int(steps["tokens"].sum()),
         preemptions=int(steps["preempted"].sum()),
         mean_sequences=round(float(steps["sequences"].mean()), 1),
-        median_step_ms=round(1000 * float(np.median(durations)), 3),
+        median_step_ms=round(1000 * float(np.median(durations)), 3) if durations.size else 0,
         idle_seconds=round(float(steps["idle"].sum()), 2),
         stalled_seconds=round(float(durations[durations > STALL_SECONDS].sum()), 2),
         kv_tokens=int((folder / "kv_tokens").read_text()),

@@ -1,4 +1,4 @@
-"""The current measured results, as `python -m benchmarks` writes them."""
+"""The current measured results, in the format of `python -m benchmarks`."""
 
 import json
 from pathlib import Path

@@ -1,20 +1,22 @@
 import json
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
 
-from benchmarks import probes
+from benchmarks import arms, probes
 from benchmarks.arms import checked_tokens, step_bound
 from benchmarks.chart import label
 from benchmarks.deadline import run_for
-from benchmarks.workloads import OURS, Workload
+from benchmarks.workloads import BARE, OURS, Workload
 
 WORKLOAD = Workload(
     "tiny", {"d": [list("abc"), list("xxxxxx")]}, 6, {}, 2, {}, frozenset([("d", 1)])
 )
+ORPHANED_ENGINE = "setsid sh -c '(sleep 99 & echo $! > engine); sleep 99' & wait"
 
 
 def tokens(*rows):
@@ -50,7 +52,7 @@ def test_an_arm_past_its_limit_is_stopped_with_its_engine():
     assert run_for(60, ["true"])[0]
     with pytest.raises(subprocess.CalledProcessError):
         run_for(60, ["false"])
-    assert not run_for(2, ["sh", "-c", "setsid sleep 99 & echo $! > engine; wait"])[0]
+    assert not run_for(2, ["sh", "-c", ORPHANED_ENGINE])[0]
     engine = int(Path("engine").read_text())
     assert not psutil.pid_exists(engine) or psutil.Process(engine).status() == psutil.STATUS_ZOMBIE
 
@@ -60,3 +62,24 @@ def test_the_chart_gives_only_bounds_for_an_unfinished_arm():
     stopped = dict(theirs, unfinished=True)
     assert [label(it, theirs) for it in (ours, theirs)] == ["100.0 s, 3.00×", "300.0 s"]
     assert [label(it, stopped) for it in (ours, stopped)] == ["100.0 s, over 3.00×", "over 300 s"]
+
+
+@pytest.mark.parametrize(("written", "outcome"), [(True, "tokens"), (False, "unfinished")])
+def test_a_stopped_arm_is_unfinished_unless_it_was_only_shutting_down(
+    monkeypatch, written, outcome
+):
+    def stop_after_one_step(limit, command, cwd, env):
+        (cwd / "started").write_text("5")
+        (cwd / "kv_tokens").write_text("64")
+        np.array([(7.0, 0, 2, 20, 0)], probes.STEP).tofile(cwd / "1.steps")
+        if written:
+            (folder := cwd / "run/predictions/model").mkdir(parents=True)
+            rows = {0: dict(prediction="abc"), 1: dict(prediction="xxxxxx")}
+            (folder / "d.json").write_text(json.dumps(rows))
+        return False, 9.0
+
+    monkeypatch.setattr(arms, "run_for", stop_after_one_step)
+    result = arms.run_arm("bare", replace(WORKLOAD, arms={"bare": BARE}), Path(), 9)
+    assert result.keys() & {"tokens", "unfinished"} == {outcome}
+    assert written or result["generation_seconds"] == 2
+    json.dumps(result, allow_nan=False)
