@@ -86,6 +86,9 @@ def run_arm(name: str, workload: Workload, folder: Path, limit: float) -> dict[s
         **outcome,
         **probes.summary(home),
     )
+    prompts = sum(map(len, workload.datasets.values())) * workload.image_tokens
+    if "unfinished" not in result and result["computed_tokens"] < prompts:
+        raise SystemExit(f"{name} read fewer image tokens than the {prompts} that it was given.")
     if blocks := arm.engine.get("num_gpu_blocks_override"):
         result["step_bound"] = step_bound(workload, blocks * BLOCK_TOKENS)
     return result
@@ -101,9 +104,6 @@ def _checked_work(name: str, workload: Workload, home: Path) -> tuple[float, dic
     if not all(file.exists() for file in files):
         logs = "".join(log.read_text()[-6000:] for log in home.glob("run/logs/**/*.out"))
         raise SystemExit(f"{name} wrote no predictions. Its log ends:\n{logs}")
-    prompts = sum(map(len, workload.datasets.values())) * workload.image_tokens
-    if probes.summary(home)["computed_tokens"] < prompts:
-        raise SystemExit(f"{name} read fewer image tokens than the {prompts} that it was given.")
     tokens = sum(checked_tokens(workload.arms[name], workload, file) for file in files)
     return max(file.stat().st_mtime for file in files), dict(tokens=tokens)
 

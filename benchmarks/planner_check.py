@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from benchmarks.outputs import recorded_lengths
+from benchmarks.outputs import Traces, recorded_lengths
 from benchmarks.results import recorded
 from benchmarks.stage_vision import model_config
-from benchmarks.workloads import AUTOMATIC_TOKENS, FP8_KV, OURS, SHAPES, l20_lengths
+from benchmarks.workloads import AUTOMATIC_TOKENS, SHAPES, WORKLOADS
 from opencompass_fastvllm.planning.drafts import MOST_SEQUENCES, NGRAMS
 from opencompass_fastvllm.planning.estimate import Setup, estimate
 from opencompass_fastvllm.planning.gpus import find_card
@@ -49,18 +49,20 @@ def comparisons() -> Iterator[Comparison]:
     for shape, names, divisor, measured in H200_JOBS:
         lengths = [length // divisor for length in recorded_lengths(*names)]
         yield "seconds", f"H200 {shape}", seconds(setup("H200", shape), 128, lengths), measured
-    yield from _kv_starved()
+    yield from _as_on_l20s("kv-starved", "fastvllm", "fastvllm-equal-kv")
     yield from _automatic()
-    yield _fp8()
+    yield from _as_on_l20s("fp8", "fastvllm-fp8-kv")
     yield from _vision()
 
 
-def _kv_starved() -> Iterator[Comparison]:
-    lengths = [length for dataset in l20_lengths(8).values() for length in dataset]
-    for name in ("fastvllm", "fastvllm-equal-kv"):
-        arm = recorded("kv-starved")["arms"][name]
-        engine = setup("H100", "1.5B", **OURS.with_kv(arm["kv_tokens"]).engine)
-        yield "seconds", f"H100 1.5B {name}", seconds(engine, 8, lengths), arm["generation_seconds"]
+def _as_on_l20s(name: str, *arms: str) -> Iterator[Comparison]:
+    workload = WORKLOADS[name](Traces(None, ""))  # these replay no traces
+    lengths = [len(output) for dataset in workload.datasets.values() for output in dataset]
+    for arm in arms:
+        engine = setup("H100", workload.shape, **workload.arms[arm].engine)
+        predicted = seconds(engine, workload.prompt_tokens, lengths)
+        measured = recorded(name)["arms"][arm]["generation_seconds"]
+        yield "seconds", f"H100 {workload.shape} {arm}", predicted, measured
 
 
 def _automatic() -> Iterator[Comparison]:
@@ -72,13 +74,6 @@ def _automatic() -> Iterator[Comparison]:
         which = f"H100 32B {name}"
         yield "KV tokens", which, engine.kv_tokens, arm["kv_tokens"]
         yield "seconds", which, seconds(engine, 128, lengths), arm["generation_seconds"]
-
-
-def _fp8() -> Comparison:
-    lengths = [length for dataset in l20_lengths(2).values() for length in dataset]
-    arm = recorded("fp8")["arms"]["fastvllm-fp8-kv"]
-    engine = setup("H100", "32B", **OURS.with_kv(arm["kv_tokens"]).engine, **FP8_KV)
-    return "seconds", "H100 32B FP8", seconds(engine, 8, lengths), arm["generation_seconds"]
 
 
 def _vision() -> Iterator[Comparison]:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from benchmarks.outputs import Output, Traces, jittered, made_up_outputs, recorded_lengths
 from opencompass_fastvllm.planning.drafts import MOST_SEQUENCES, NGRAMS
+from opencompass_fastvllm.planning.plan import FP8_KV, FP8_WEIGHTS
 from opencompass_fastvllm.planning.settings import BLOCK_TOKENS
 
 SHAPES = {  # Qwen2: hidden, intermediate, layers, heads, KV heads
@@ -21,8 +22,6 @@ SAMPLED = dict(temperature=0.6, top_p=0.95)
 L20_KV = dict(stock=70_000, ours=88_000, fp8=195_000, fp8_kv=390_000)
 L20_DIVISOR = 16
 AUTOMATIC_TOKENS = 3000
-FP8 = dict(quantization="fp8")
-FP8_KV = dict(FP8, kv_cache_dtype="fp8")
 
 
 @dataclass(frozen=True)
@@ -119,8 +118,8 @@ def fp8(_: Traces) -> Workload:
     """Two repeats, since stock would take 20 minutes over eight."""
     datasets = {name: made_up_outputs(lengths, 1) for name, lengths in l20_lengths(2).items()}
     ours = {
-        "fastvllm-fp8": OURS.as_on_l20s("fp8").on(**FP8),
-        "fastvllm-fp8-kv": OURS.as_on_l20s("fp8_kv").on(**FP8_KV),
+        "fastvllm-fp8": OURS.as_on_l20s("fp8").on(**FP8_WEIGHTS),
+        "fastvllm-fp8-kv": OURS.as_on_l20s("fp8_kv").on(**FP8_WEIGHTS, **FP8_KV),
     }
     return _as_on_l20s("32B", datasets, ours)
 
