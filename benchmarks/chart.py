@@ -19,7 +19,7 @@ def label(arm: dict, slowest: dict) -> str:
     return f"{seconds:.1f} s, {over}{slowest['generation_seconds'] / seconds:.2f}×"
 
 
-def draw(axes, result: dict) -> None:
+def draw(axes, title: str, result: dict) -> None:
     arms = result["arms"]
     names = sorted(arms, key=lambda name: arms[name]["generation_seconds"])
     seconds = [arms[name]["generation_seconds"] for name in names]
@@ -27,20 +27,22 @@ def draw(axes, result: dict) -> None:
     bars = axes.barh(names, seconds, color=colours)
     axes.bar_label(bars, [label(arms[name], arms[names[-1]]) for name in names], padding=4)
     card = result["hardware"].split()[1].rstrip(",")
-    axes.set_title(f"{result['workload']} ({card})", loc="left", fontsize=10, fontweight="bold")
+    axes.set_title(f"{title} ({card})", loc="left", fontsize=10, fontweight="bold")
     axes.set(xlim=(0, 1.3 * seconds[-1]), xticks=[])
     axes.spines[["top", "right", "bottom"]].set_visible(False)
 
 
 def main() -> None:
-    results = [recorded(name) for name in WORKLOADS if (RESULTS / f"{name}.json").exists()]
-    results = [result for result in results if len(result["arms"]) > 1]
-    heights = [len(result["arms"]) for result in results]
+    # A file is one machine's run, so a workload can have several panels.
+    runs = {name: recorded(name) for name in sorted(file.stem for file in RESULTS.glob("*.json"))}
+    in_order = sorted(runs, key=lambda name: list(WORKLOADS).index(runs[name]["workload"]))
+    results = {name: runs[name] for name in in_order if len(runs[name]["arms"]) > 1}
+    heights = [len(result["arms"]) for result in results.values()]
     figure = Figure(figsize=(7, 0.4 + 0.3 * sum(heights) + 0.4 * len(heights)), layout="tight")
     rows = figure.subplots(len(results), squeeze=False, height_ratios=heights)
-    for [axes], result in zip(rows, results, strict=True):
-        draw(axes, result)
-    figure.suptitle("Measured generation time; each workload has its own scale", fontsize=10)
+    for [axes], (name, result) in zip(rows, results.items(), strict=True):
+        draw(axes, name, result)
+    figure.suptitle("Measured generation time; each panel has its own scale", fontsize=10)
     figure.savefig(RESULTS.parents[1] / "docs" / "benchmarks.png", dpi=110)
 
 

@@ -6,5 +6,5 @@ from pathlib import Path
 RESULTS = Path(__file__).parent
 
 
-def recorded(workload: str) -> dict:
-    return json.loads((RESULTS / f"{workload}.json").read_bytes())
+def recorded(name: str) -> dict:
+    return json.loads((RESULTS / f"{name}.json").read_bytes())
