@@ -51,17 +51,19 @@ def comparisons() -> Iterator[Comparison]:
         yield "seconds", f"H200 {shape}", seconds(setup("H200", shape), 128, lengths), measured
     yield from _as_on_l20s("kv-starved", "fastvllm", "fastvllm-equal-kv")
     yield from _automatic()
+    yield from _as_on_l20s("fp8-weights", "fastvllm-fp8")
     yield from _as_on_l20s("fp8", "fastvllm-fp8-kv")
     yield from _vision()
 
 
 def _as_on_l20s(name: str, *arms: str) -> Iterator[Comparison]:
-    workload = WORKLOADS[name](Traces(None, ""))  # these replay no traces
+    run = recorded(name)
+    workload = WORKLOADS[run["workload"]](Traces(None, ""))  # these replay no traces
     lengths = [len(output) for dataset in workload.datasets.values() for output in dataset]
     for arm in arms:
         engine = setup("H100", workload.shape, **workload.arms[arm].engine)
         predicted = seconds(engine, workload.prompt_tokens, lengths)
-        measured = recorded(name)["arms"][arm]["generation_seconds"]
+        measured = run["arms"][arm]["generation_seconds"]
         yield "seconds", f"H100 {workload.shape} {arm}", predicted, measured
 
 
