@@ -12,7 +12,7 @@ def label(arm: dict, slowest: dict) -> str:
     """An unfinished arm's time is a lower bound, and so is a gain over it."""
     seconds = arm["generation_seconds"]
     if arm.get("unfinished"):
-        return f"over {seconds:.0f} s"
+        return f"over {int(seconds)} s"
     if arm is slowest:
         return f"{seconds:.1f} s"
     over = "over " if slowest.get("unfinished") else ""

@@ -62,6 +62,7 @@ def test_the_chart_gives_only_bounds_for_an_unfinished_arm():
     stopped = dict(theirs, unfinished=True)
     assert [label(it, theirs) for it in (ours, theirs)] == ["100.0 s, 3.00×", "300.0 s"]
     assert [label(it, stopped) for it in (ours, stopped)] == ["100.0 s, over 3.00×", "over 300 s"]
+    assert label(dict(stopped, generation_seconds=299.9), stopped) == "over 299 s"
 
 
 @pytest.mark.parametrize(("written", "outcome"), [(True, "tokens"), (False, "unfinished")])
