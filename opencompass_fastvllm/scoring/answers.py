@@ -1,10 +1,9 @@
 """Finds the final answer in what a reasoning model wrote."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
-START, END = "<think>", "</think>"
 BOX = re.compile(r"\\(?:boxed|fbox)\s*(?:\{|([-\w.]*\w))")
 BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
 # Between the boxes of one answer with several parts.
@@ -28,17 +27,6 @@ class Box(NamedTuple):
     start: int
     end: int
     content: str
-
-
-def opens_thinking(outputs: Sequence[str]) -> bool:
-    """Whether the chat template opened it: then outputs close what they never opened."""
-    return any(END in text and START not in text for text in outputs)
-
-
-def after_thinking(text: str, opened: bool) -> str | None:
-    """None if the thinking never closes: scratch work is no answer."""
-    _, closed, answer = text.rpartition(END)
-    return None if START in answer or (opened and not closed) else answer
 
 
 def boxed_answer(text: str) -> str | None:

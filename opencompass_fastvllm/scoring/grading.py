@@ -1,7 +1,6 @@
 """Marks outputs against references, with no judge."""
 
 import threading
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from opencompass_fastvllm.errors import ConfigError
@@ -10,20 +9,24 @@ from opencompass_fastvllm.scoring import answers
 PATIENCE_SECONDS = 10
 
 
+class Answer(NamedTuple):
+    text: str  # only the answer, with no thinking; "" if there is none
+    finished: bool = True  # False if the output was cut off
+
+
 class Grade(NamedTuple):
     answer: str | None  # None if the output gave none
     reference: str
     correct: bool
+    unboxed: bool = False  # read from a conclusion that had no box or label
+    problem: str = ""  # why the row could not be graded; it is then wrong
 
 
-def grade(
-    outputs: Sequence[str], references: Sequence[object], choices: str | None, thinking: bool | None
-) -> list[Grade]:
-    """`thinking` says whether the chat template opens it. If None, the outputs tell."""
-    opened = answers.opens_thinking(outputs) if thinking is None else thinking
-    texts = (answers.after_thinking(output, opened) or "" for output in outputs)
-    pairs = zip(texts, map(str, references), strict=True)
-    return [_choice(*pair, choices) if choices else _maths(*pair) for pair in pairs]
+def mark(answer: Answer, reference: object, choices: str | None, strict: bool = False) -> Grade:
+    """`choices` are the letters of a multiple-choice dataset. `strict` is boxed-only."""
+    if choices:
+        return _choice(answer.text, str(reference), choices)
+    return _maths(answer.text, str(reference))
 
 
 def _choice(text: str, reference: str, choices: str) -> Grade:

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opencompass_fastvllm.scoring import answers
-from opencompass_fastvllm.scoring.grading import grade
+from opencompass_fastvllm.scoring.grading import Answer, Grade, mark
 
 
 @pytest.mark.parametrize(
@@ -92,26 +92,13 @@ def test_what_is_no_choice(text):
     ],
 )
 def test_maths(text, reference, correct):
-    [result] = grade([f"Perhaps \\boxed{{{reference}}}</think>{text}"], [reference], None, True)
+    result = mark(Answer(text), reference, None)
     assert result.correct == correct and result.answer is not None
 
 
 @pytest.mark.parametrize("text", ["It is hard to say, 30 maybe.", r"\boxed{30", "Answer: unknown"])
 def test_what_is_no_maths_answer(text):
-    assert grade([text], ["30"], None, False)[0] == (None, "30", False)
-
-
-def test_scratch_work_is_no_answer():
-    scratch, closed = r"So \boxed{5}. Wait,", r"So 5.</think>\boxed{5}"
-
-    def found(outputs, thinking):
-        return [it.answer for it in grade(outputs, ["5"] * len(outputs), None, thinking)]
-
-    assert found([scratch], True) == [None]
-    assert found([scratch, closed], None) == [None, "5"]
-    assert found([f"<think>{scratch}", f"<think>{closed}", scratch], None) == [None, "5", "5"]
-    assert found([f"{closed}<think>{scratch}"], True) == [None]
-    assert found([scratch], None) == ["5"]
+    assert mark(Answer(text), "30", None) == Grade(None, "30", False)
 
 
 @given(st.lists(st.sampled_from([r"\boxed{", "}", "{", "\\", "Answer:", " ", "C", "\n", "*", "("])))
@@ -119,21 +106,17 @@ def test_any_jumble_gives_one_of_the_letters_or_none(pieces):
     assert answers.chosen_letter("".join(pieces), "ABCD") in ("C", None)
 
 
-def test_every_real_maths_trace_gives_an_answer_only_once_it_has_thought(public_data):
+def test_every_real_maths_trace_gives_an_answer(public_data):
     texts = [
         json.loads(line)["text"]
         for name in ("qwq_math", "r1_32b_math", "r1_32b_gsm8k")
         for line in (public_data / f"traces/{name}.jsonl").read_bytes().splitlines()
     ]
-    finals = [answers.after_thinking(text, True) for text in texts]
-    assert all(answers.boxed_answer(it) or answers.stated_answer(it) for it in finals)
-    scratch = [text.partition(answers.END)[0] for text in texts]
-    assert sum(map(bool, map(answers.boxed_answer, scratch))) > 50
-    assert not any(it.answer for it in grade(scratch, ["1"] * len(texts), None, True))
+    assert all(mark(Answer(text.rpartition("</think>")[2]), 1, None).answer for text in texts)
 
 
 def test_each_math_500_solution_yields_its_answer(public_data):
     lines = (public_data / "data/math/test_prm800k_500.jsonl").read_bytes().splitlines()
     rows = list(map(json.loads, lines))
-    grades = grade([it["solution"] for it in rows], [it["answer"] for it in rows], None, False)
-    assert [it for it in grades if not it.correct] == []
+    grades = [mark(Answer(row["solution"]), row["answer"], None) for row in rows]
+    assert [grade for grade in grades if not grade.correct] == []
