@@ -1,12 +1,19 @@
-"""Marks outputs against references, with no judge."""
+"""Marks answers against references, with no judge."""
 
-import threading
-from typing import Any, NamedTuple
+import re
+from functools import partial
+from typing import NamedTuple
 
 from opencompass_fastvllm.errors import ConfigError
-from opencompass_fastvllm.scoring import answers
+from opencompass_fastvllm.scoring.answers import Found
+from opencompass_fastvllm.scoring.boxes import boxed_answer
+from opencompass_fastvllm.scoring.choices import chosen_letter
+from opencompass_fastvllm.scoring.conclusions import prose_answer
+from opencompass_fastvllm.scoring.errors import Ungradable
+from opencompass_fastvllm.scoring.worker import WORKER, require_library
 
-PATIENCE_SECONDS = 10
+LONGEST_ANSWER = 2000
+INTEGER = re.compile(r"-?[1-9][0-9]*")
 
 
 class Answer(NamedTuple):
@@ -24,49 +31,45 @@ class Grade(NamedTuple):
 
 def mark(answer: Answer, reference: object, choices: str | None, strict: bool = False) -> Grade:
     """`choices` are the letters of a multiple-choice dataset. `strict` is boxed-only."""
-    if choices:
-        return _choice(answer.text, str(reference), choices)
-    return _maths(answer.text, str(reference))
+    wanted = str(reference)
+    found = None
+    try:
+        if choices:
+            wanted = _wanted_letter(wanted, choices)
+            found = chosen_letter(answer.text, choices, strict, answer.finished)
+        else:
+            require_library()
+            # A reference may be a worked solution: MATH's ends in a box, and GSM8K's in "#### 18".
+            wanted = boxed_answer(wanted) or wanted.rpartition("####")[2].strip()
+            found = _maths_answer(answer, strict)
+        if found is None:
+            return Grade(None, wanted, False)
+        correct = found.text == wanted if choices else _same(found.text, wanted)
+    except Ungradable as error:
+        return Grade(found.text if found else None, wanted, False, problem=str(error))
+    return Grade(found.text, wanted, correct, found.unboxed)
 
 
-def _choice(text: str, reference: str, choices: str) -> Grade:
+def _wanted_letter(reference: str, choices: str) -> str:
     if (wanted := reference.strip().upper()) not in list(choices):
         raise ConfigError(f"The reference {reference!r:.60} is not one of choices={choices!r}.")
-    letter = answers.chosen_letter(text, choices)
-    return Grade(letter, wanted, letter == wanted)
+    return wanted
 
 
-def _maths(text: str, reference: str) -> Grade:
-    # A reference may be a worked solution: MATH's ends in a box, and GSM8K's in "#### 18".
-    wanted = answers.boxed_answer(reference) or reference.rpartition("####")[2].strip()
-    if answer := answers.boxed_answer(text):
-        parsed = _parse(rf"\boxed{{{answer}}}")
-    else:
-        answer = answers.stated_answer(text)
-        parsed = _parse(answer) if answer else []
-        if not parsed:
-            return Grade(None, wanted, False)
-    assert answer is not None
-    same = answer.split() == wanted.split() or _library().verify(
-        _parse(rf"\boxed{{{wanted}}}"), parsed, timeout_seconds=_patience()
-    )
-    return Grade(answer, wanted, bool(same))
+def _maths_answer(answer: Answer, strict: bool) -> Found | None:
+    if boxed := boxed_answer(answer.text):
+        return Found(boxed)
+    # An output that ends inside its box has not given its answer.
+    if strict or re.search(r"\\boxed\{[^}]*$", answer.text[-200:]):
+        return None
+    return prose_answer(answer.text, answer.finished, partial(WORKER.call, "last_expression"))
 
 
-def _parse(text: str) -> list[Any]:
-    return list(_library().parse(text, parsing_timeout=_patience()))
-
-
-def _patience() -> int | None:
-    """Its time limit is a signal, which only the main thread can get."""
-    return PATIENCE_SECONDS if threading.current_thread() is threading.main_thread() else None
-
-
-def _library() -> Any:
-    try:
-        import math_verify
-    except ImportError as error:
-        raise ConfigError(
-            f"Comparing maths needs math_verify ({error}). Run `pip install math-verify`."
-        ) from error
-    return math_verify
+def _same(answer: str, reference: str) -> bool:
+    if answer.split() == reference.split():
+        return True
+    if INTEGER.fullmatch(answer) and INTEGER.fullmatch(reference):
+        return False
+    if len(answer) > LONGEST_ANSWER:
+        raise Ungradable(f"its answer is longer than {LONGEST_ANSWER} characters")
+    return bool(WORKER.call("equivalent", answer, reference))

@@ -1,11 +1,24 @@
 import json
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opencompass_fastvllm.scoring import answers
 from opencompass_fastvllm.scoring.grading import Answer, Grade, mark
+
+KINDS = (Path(__file__).parents[1] / "fixtures/answers.jsonl").read_bytes().splitlines()
+
+
+def letter(text):
+    return mark(Answer(text), "C", "ABCD").answer
+
+
+@pytest.mark.parametrize("row", list(map(json.loads, KINDS)), ids=lambda row: row["kind"])
+def test_each_kind_of_answer_gets_its_label(row):
+    choices = "ABCD" if row["answer_type"] == "choice" else None
+    grade = mark(Answer(row["text"]), row["gold"], choices)
+    assert (grade.correct, grade.problem) == (row["correct"], "")
 
 
 @pytest.mark.parametrize(
@@ -47,7 +60,7 @@ from opencompass_fastvllm.scoring.grading import Answer, Grade, mark
     ],
 )
 def test_the_forms_of_a_choice(text):
-    assert answers.chosen_letter(text, "ABCD") == "C"
+    assert letter(text) == "C"
 
 
 @pytest.mark.parametrize(
@@ -68,7 +81,7 @@ def test_the_forms_of_a_choice(text):
     ],
 )
 def test_what_is_no_choice(text):
-    assert answers.chosen_letter(text, "ABCD") is None
+    assert letter(text) is None
 
 
 @pytest.mark.parametrize(
@@ -103,7 +116,7 @@ def test_what_is_no_maths_answer(text):
 
 @given(st.lists(st.sampled_from([r"\boxed{", "}", "{", "\\", "Answer:", " ", "C", "\n", "*", "("])))
 def test_any_jumble_gives_one_of_the_letters_or_none(pieces):
-    assert answers.chosen_letter("".join(pieces), "ABCD") in ("C", None)
+    assert letter("".join(pieces)) in ("C", None)
 
 
 def test_every_real_maths_trace_gives_an_answer(public_data):

@@ -1,0 +1,189 @@
+"""Rewrites the many ways to write an answer as one, and takes it apart."""
+
+import re
+from typing import NamedTuple
+
+_SMALL = (
+    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
+    "fifteen sixteen seventeen eighteen nineteen twenty"
+)
+NUMBER_WORDS = {word: str(number) for number, word in enumerate(_SMALL.split())}
+SCALES = {"thousand": 3, "million": 6, "billion": 9, "万": 4, "亿": 8}
+# Units that are told apart. Any other word after a value is taken to agree.
+_UNITS = (
+    "mm millimeter|cm centimeter|m meter metre|km kilometer|in inch inches|ft foot feet|yd yard"
+    "|mi mile|mg milligram|g gram|kg kilogram|lb pound|oz ounce|ml milliliter|l liter litre"
+    "|s sec second|min minute|h hr hour|day|week|month|year|dollar|cent|am|pm|mph|rad radian"
+)
+UNITS = {name: names.split()[0] for names in _UNITS.split("|") for name in names.split()}
+OPPOSITES = [("north", "south"), ("east", "west"), ("increase", "decrease"), ("profit", "loss")]
+COMMANDS = {
+    "\N{GREEK SMALL LETTER PI}": "pi",
+    "\N{GREEK SMALL LETTER ALPHA}": "alpha",
+    "\N{GREEK SMALL LETTER BETA}": "beta",
+    "\N{GREEK SMALL LETTER THETA}": "theta",
+    "\N{GREEK SMALL LETTER LAMDA}": "lambda",
+    "\N{GREEK SMALL LETTER OMEGA}": "omega",
+    "\N{UNION}": "cup",
+    "∞": "infty",
+    "∈": "in",
+    "≤": "le",
+    "⩽": "le",
+    "≥": "ge",
+    "⩾": "ge",
+    "≠": "ne",
+    "±": "pm",
+    "∓": "mp",
+    "≈": "approx",
+    "×": "times",
+    "·": "cdot",
+    "⋅": "cdot",
+    "÷": "div",
+    "∅": "emptyset",
+}
+CHARACTERS = str.maketrans(
+    {symbol: rf"\{name} " for symbol, name in COMMANDS.items()}
+    | {"\N{MINUS SIGN}": "-", "–": "-", "，": ",", "、": ",", "（": "(", "）": ")", "：": ":"}
+    | {"\N{FULLWIDTH SEMICOLON}": ";", "。": "", "或": " or ", "和": " and ", "~": " "}
+    | {"½": r"\frac{1}{2}", "⅓": r"\frac{1}{3}", "⅔": r"\frac{2}{3}"}
+    | {"¼": r"\frac{1}{4}", "¾": r"\frac{3}{4}", "⟨": "(", "⟩": ")"}
+)
+SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
+REWRITES = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in (
+        (r"\\(?:left|right)(?![a-z])\.?|\\[bB]igg?[lr]?(?![a-z])|\\displaystyle|\\rm\b", ""),
+        (r"(?<=\d)(?:,\\! ?|\{,\}|\\,|\\? )(?=\d{3}(?![\d/]))|\\!", ""),
+        (r"(?<!\\)\\[][()]|\\?\$|[€£¥₹]|^\*\*|\*\*$", ""),
+        (r"(?<!\\)\\[ ,;:]|\\q?quad|\s", " "),
+        (r"\\(?:begin|end)\{(?:align|equation|eqnarray|gather)[a-z]*\*?\}|&(?= ?=)|(?<==) ?&", ""),
+        (r"\\\\ *(?==)|\\\\ *$", ""),
+        (r"\\[dtc]frac", r"\\frac"),
+        (r"\\(le|ge|ne)q(?:slant)?(?![a-z])", r"\\\1 "),
+        (r"<=", r"\\le "),
+        (r">=", r"\\ge "),
+        (r"\\lt(?![a-z])", "<"),
+        (r"\\gt(?![a-z])", ">"),
+        (r"\\langle", "("),
+        (r"\\rangle", ")"),
+        (r"\\varnothing", r"\\emptyset"),
+        (r"\\(?:mathbf|boldsymbol|bm|textbf)\{([^{}]*\d[^{}]*)\}", r"\1"),
+        (r"\\(?:text(?:bf|it|rm|normal)|mbox|mathrm) ?\{", r"\\text{"),
+        (r"\\text\{ ?([eid]) ?\}", r"\1"),
+        (r"\\text\{([^{}]*(?:\d|\band\b|\bor\b|,)[^{}]*)\}", r" \1 "),
+        (r"\^ ?\{? ?\\circ(?:(?<=\{\\circ)\})?|°|\\degree", ""),
+        (r"(?<!\\)%|\\text\{ ?percent ?\}|\bpercent\b", r"\\%"),
+        (r"(?<![A-Za-z\\])(pi|sin|cos|tan|log|ln)(?![A-Za-z])", r"\\\1 "),
+        (r"(?<![A-Za-z\\])(?:infinity|inf)\b", r"\\infty"),
+        (r"\+ ?\\infty", r"\\infty"),
+        (r"\\mathbb\{R\}|^(?:\\text\{)?[Aa]ll real numbers\}?$", r"(-\\infty, \\infty)"),
+        (r"(?:√|(?<![A-Za-z])\\?sqrt) ?\(((?:[^()]|\([^()]*\))*)\)", r"\\sqrt{\1}"),
+        (r"(?:√|(?<![A-Za-z\\])sqrt) ?(\d+(?:\.\d+)?|[a-z])", r"\\sqrt{\1}"),
+        (r"√", r"\\sqrt"),
+        (r"∛ ?(\d+)", r"\\sqrt[3]{\1}"),
+        (r"\*\*", "^"),
+        (r"\^(-\d+|\d{2,})", r"^{\1}"),
+        (r"(?<=\d) x (?=\d)", r" \\times "),
+        (r"^(-?[\d.]+)[eE]\+?(-?\d+)$", r"\1 \\times 10^{\2}"),
+        (r"^(-?\d+) (\d+)/(\d+)$", r"\1\\frac{\2}{\3}"),
+        (r"(?i)(?<![a-z])a\.m\b\.?|(?<=:\d\d) ?am\b", " am"),
+        (r"(?i)(?<![a-z])p\.m\b\.?|(?<=:\d\d) ?pm\b", " pm"),
+        (r" !=", r" \\ne "),
+        (r" +", " "),
+    )
+]
+VECTOR = re.compile(r"\\begin\{[pb]matrix\}((?:(?!\\begin).)*?)\\end\{[pb]matrix\}")
+THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:,\d{3})+(?!\d|,\d)")
+SET_BUILDER = re.compile(r"\\?\{ ?[a-z](?: ?\\in[^|:]{1,25}?)? ?(?:\||:|\\mid) ?(.+?)\\?\}")
+SEPARATOR = r"(?:[,;] ?)?(?<![A-Za-z])(?:and|or)(?![A-Za-z])|[,;]"
+TRAILING_WORDS = re.compile(
+    r"(?:(?:\\text\{[^{}]*\}|(?<=[ /])[A-Za-z]{3,}\b|[一-鿿]+"
+    rf"|(?<=[\d /])(?:{'|'.join(name for name in UNITS if len(name) > 1)})s?\b"
+    r"|(?:(?<=\d )|(?<=/))[mgshLNJVW]\b)(?:\^\{?-?\d\}?)?(?: ?(?:/|\\cdot))? ?)"
+)
+# Letters that are customarily multiplied. Other runs of letters are words, or names of points.
+PRODUCT = re.compile(r"[A-Za-z]|[abcxyz]{2,3}|[b-df-hj-np-tv-z]{2,3}|[uvw]{2,3}")
+
+
+class Quantity(NamedTuple):
+    value: str
+    words: str  # the unit, or what is counted
+
+
+def normalise(text: str) -> str:
+    text = re.sub("[⁰¹²³⁴-⁹⁻]+", lambda run: f"^{{{run[0].translate(SUPERSCRIPTS)}}}", text)
+    text = text.translate(CHARACTERS).strip()
+    for pattern, replacement in REWRITES:
+        text = pattern.sub(replacement, text)
+    text = VECTOR.sub(_as_tuple, text).strip().rstrip(". ")
+    if not re.search(r"[(\[]|\\\{", text):
+        text = THOUSANDS.sub(lambda number: number[0].replace(",", ""), text)
+    if condition := SET_BUILDER.fullmatch(text):
+        text = condition[1]
+    return text.strip()
+
+
+def split(text: str, separator: str) -> list[str]:
+    """At the separators that are outside all brackets."""
+    parts, start, depth = [], 0, 0
+    for found in re.finditer(rf"([(\[{{]|\\begin)|([])}}]|\\end)|{separator}", text):
+        depth += bool(found[1]) - bool(found[2])
+        if not (found[1] or found[2] or depth):
+            parts.append(text[start : found.start()])
+            start = found.end()
+    return [part.strip() for part in [*parts, text[start:]] if part.strip()]
+
+
+def listed(text: str) -> list[str]:
+    """The parts of a list, with both signs for each that has a plus or minus."""
+    parts = []
+    for part in split(text, SEPARATOR):
+        plus = re.sub(r"\\mp\b", "-", re.sub(r"\\pm(?![a-z])", "+", part))
+        minus = re.sub(r"\\mp\b", "+", re.sub(r"\\pm(?![a-z])", "-", part))
+        parts += dict.fromkeys([plus, minus])
+    return parts
+
+
+def enclosed(text: str) -> tuple[str, str]:
+    """The brackets around a whole set, tuple or interval, and what they hold."""
+    found = re.fullmatch(r"(\\?\{|[(\[])(.*?)(\\?\}|[])])", text)
+    if not found:
+        return "", text
+    depth = 0
+    for character in found[2]:
+        depth += (character in "([{") - (character in ")]}")
+        if depth < 0:
+            return "", text
+    if "{" not in found[1] and len(split(found[2], ",")) < 2:
+        return "", text
+    return found[1][-1] + found[3][-1], found[2].strip()
+
+
+def quantity(text: str) -> Quantity:
+    start = len(text)
+    for found in reversed(list(TRAILING_WORDS.finditer(text))):
+        if found.end() < start or not found.start():
+            break
+        start = found.start()
+    words = re.sub(r"\\text|[{}]", " ", text[start:]).lower()
+    return Quantity(text[:start].strip(), " ".join(words.split()))
+
+
+def as_words(text: str) -> str | None:
+    """Its letters in lower case, if it is text and not a formula."""
+    plain = re.sub(r"\\text(?![a-z])|[{}]", "", text).strip()
+    if not re.fullmatch(r"(?:[^\W\d_]|[ .,'\"!?()]|(?<=[a-zA-Z]{2})-(?=[a-zA-Z]{2}))+", plain):
+        return None
+    if "\\text" not in text and all(map(PRODUCT.fullmatch, re.findall(r"\w+", plain))):
+        return None
+    words = re.findall(r"\w+", plain.casefold())
+    return "".join(
+        words[1:] if len(words) > 1 and plain.startswith(("the ", "a ", "an ")) else words
+    )
+
+
+def _as_tuple(matrix: re.Match[str]) -> str:
+    rows = [row.strip() for row in matrix[1].split("\\\\") if row.strip()]
+    if len(rows) > 1 and "&" in matrix[1]:
+        return matrix[0]
+    return f"({', '.join(rows).replace('&', ',')})"
