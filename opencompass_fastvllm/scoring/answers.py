@@ -3,7 +3,10 @@
 import re
 from typing import NamedTuple
 
-LABEL = r"(?i:(?:answer|答案)\s?[:：]|(?m:^)[# ]{0,8}(?:final |最终)?(?:answer|答案) ?(?m:$))"
+LABEL = (
+    r"(?i:(?:answer|答案)\s?[:：]|(?m:^)answer -(?= )"
+    r"|(?m:^)[# ]{0,8}(?:final |最终)?(?:answer|答案) ?(?m:$))"
+)
 SUBJECT = r"(?:answer|(?:correct|best|right) (?:option|choice))"
 PHRASE = (
     rf"(?i:{SUBJECT}(?: to (?:the|this|your) (?:question|problem))? (?:is|(?:would|must|should) be)"
@@ -16,7 +19,8 @@ CONCLUDING = re.compile(
 )
 DOUBT = re.compile(
     r"\b(?:maybe|perhaps|hard to say|not sure|(?:not enough|insufficient) information"
-    r"|unknown\W*$|(?:cannot|can't|can not|unable to|impossible to) (?:be )?(?:determine|solve|answer))"
+    r"|unknown\W*$"
+    r"|(?:cannot|can't|can not|unable to|impossible to) (?:be )?(?:determine|solve|answer))"
     r"|无法确定",
     re.IGNORECASE,
 )

@@ -14,7 +14,7 @@ LATEX_SPACE = re.compile(r"\\[ ,;:!]|\\q?quad")
 # What may follow a letter that is a choice. "A molecule", "B-cells" and "C_2H_4" are not.
 AFTER_CHOICE = (
     r" ?(?:$|[])）】>。，、：]|选?项|[.,:;!](?:\s|$)|\.(?=[A-Z][a-z]|\d|[一-鿿]))"
-    r"| (?:[(（–—\d]|- |[A-Z][a-z]|(?:is|as|because|since|which|with|based|for|here)\b)"
+    r"| (?:[(（–—\d]|- |[A-Z][a-z]|(?:is|as|because|since|which|with|and|based|for|here)\b)"
 )
 OPENING = r"[(\[（【<]"
 OPTION = r"(?i:option|choice|answer|letter|statement|选项)"
@@ -34,9 +34,11 @@ SENTENCE_END = re.compile(r"(?<![\s(][A-Z])[.!?] |。|(?<![:：])(?<!\bis)\n")
 def chosen_letter(text: str, letters: str, strict: bool, finished: bool) -> Found | None:
     text = _plain(text)
     one = f"[{re.escape(letters)}]"
-    another = rf"\)? ?(?:[,/&、和或]|,? ?(?:or|and)) ?(?:{OPTION} )?\(?{one}(?![\w-]| [a-z]{{3}})"
+    another = (
+        rf"\)? ?(?:[,/&、和或]|,? ?(?:or|and)) ?(?:{OPTION} )?\(?{one}(?![\w-]| [a-z]{{3}}| is )"
+    )
     choice = (
-        rf"\s?(?:- |(?:[a-z]{1, 12}ly|therefore|thus) )?(?:{OPTION}:? ?)?{OPENING}? ?"
+        rf"\s?(?:- |(?:[a-z]{{1,12}}ly|therefore|thus) )?(?:{OPTION}:? ?)?{OPENING}? ?"
         rf"(?:(?P<several>{one}{another})|({one})(?={AFTER_CHOICE})|((?i:{one}))(?=\)|\.? ?$))"
     )
     # A label outranks a phrase, which may be part of an explanation.
@@ -66,12 +68,12 @@ def _concluded(text: str, one: str, another: str) -> str | None:
     mention = re.compile(
         rf"{OPTION}s? ?{OPENING}?({one})(?![A-Za-z\d-])|(?<![\w)])[(（]({one})[)）]"
         rf"|(?:\b(?:is|be|choose|select|pick|with|to):?\s|[:：]\s|[选是为]择?)(?:- )?"
-        rf"({one})(?=[.)。] ?|:? ?$|[,:] | [(-])"
-        rf"|(?<![\w-])({one})(?=\) | ?选?项| (?:is|are) (?:the )?(?:correct|best|right))",
+        rf"({one})(?= ?[.)。]|:? ?$|[,:] | [(-])"
+        rf"|(?<![\w-])({one})(?=\) | ?选?项| (?:{VERDICT}))",
         re.MULTILINE,
     )
     approval = re.compile(rf"\)?(?: ?[(,:][^\n]{{1,80}}?[),])? ?(?:{VERDICT})")
-    approved = set()
+    approved: set[str] = set()
     sentences = SENTENCE_END.split(text)
     for distance, sentence in enumerate(reversed(sentences)):
         mentions = list(mention.finditer(sentence))

@@ -33,7 +33,8 @@ CALCULATION = re.compile(
 RESULT = re.compile(r"(?:[=≈]|\\approx)[\s*$\\]{0,5}(?:[a-z]+\{\\?\$?)?(-?\d[\d,]*(?:\.\d+)?)")
 ASIDE = re.compile(
     r"\W*(?:note|check|verif|to (?:verify|check|confirm)|let(?:'s| us| me) (?:verify|check|double)"
-    r"|we can (?:verify|check)|indeed|explanation|alternatively|this (?:is because|matches|confirms)"
+    r"|we can (?:verify|check)|indeed|explanation"
+    r"|alternatively|this (?:is because|matches|confirms)"
     r"|(?:please )?let me know|however, if|验证|注)",
     re.IGNORECASE,
 )
@@ -48,7 +49,7 @@ LEADS = [
     (re.compile(rf"(?:{pattern})[\s*:：]*{HEDGE}[*(]*$", re.IGNORECASE), points)
     for pattern, points in (
         (r"[=≈]", 5),
-        (r"\b(?:is|are|was|were|be|equals?|equal to|total of|get|gives)|[是为:：]", 4),
+        (r"\b(?:is|are|was|were|be|equals?|equal to|total of|(?<!to )get|gives)|[是为:：]", 4),
         (r"\b(?:after|in|for|over|per|on|at|with|from|than|within|during|into|among|when|if)", -3),
         (r"\b(?:the|all|each|every|first|last|next|other|an?|these|those|his|her|their|its)", -4),
         (r"(?<!total )\bof|\bor", -1),
@@ -61,7 +62,8 @@ SUBORDINATE = re.compile(
     re.IGNORECASE,
 )
 NEGATED = re.compile(
-    r"(?:\bnot(?: be| equal to)?|n't(?: be)?|rather than|instead of|(?:more|less|greater|fewer) than|不是) ?\**$"
+    r"(?:\bnot(?: be| equal to)?|n't(?: be)?|rather than|instead of"
+    r"|(?:more|less|greater|fewer) than|不是) ?\**$"
 )
 REMARK = re.compile(
     r"correct|right|valid|consistent|reasonable|worth|\b(?:the|in|not|an?|as|indeed)\b|verified",
@@ -108,7 +110,7 @@ def _stated(following: str, labelled: bool, working: str) -> str | None:
     if verdict := re.match(r"(?i)[\s*]*(yes|no|true|false)\**(?:[,.]|$)", first.masked):
         return verdict[1]
     if not first.values:
-        words = re.split(r"[,.;(]| because| since", first.masked.strip(" *:\n"))[0].strip(" *")
+        words = re.split(r"[,.;]| \(| because| since", first.masked.strip(" *:\n"))[0].strip(" *")
         if not labelled and REMARK.match(words):
             return None
         short = 0 < len(words.split()) <= 4 and not any(rest.values for rest in later[:1])
@@ -222,8 +224,9 @@ def _pick(sentence: Sentence, working: str, favour_first: bool = False) -> str |
     ]
     if not groups:
         return None
-    # Working ends in its result, and prose tends to lead with it.
-    best = max(reversed(groups) if _calculates(sentence) else groups, key=points)
+    # Working and Chinese end in the result, while English prose tends to lead with it.
+    ends_in_result = _calculates(sentence) or re.search("[一-鿿]", masked)
+    best = max(reversed(groups) if ends_in_result else groups, key=points)
     scale = re.match(r"\** ?(million|billion|percent|万|亿)", masked[best[-1].end :])
     listed = ", ".join(value.text for value in best)
     return f"{listed} {scale[1]}" if scale else listed

@@ -25,11 +25,17 @@ OPTION = re.compile(r"(?:\\text\{ ?)?\(?([A-J])(?:[).:] ?\}?| ?\}|$) ?(?![-+*/^_
 DECIMAL = re.compile(r"-?\d*\.(\d+)")
 LETTERS = re.compile(r"(?:\\text|[^\W\d]|[ {}().'])+")
 MEMBERSHIP = re.compile(r"^\\?[a-z]+ ?\\in(?![a-z]) ?")
+DEGREES = re.compile(r"°|\\circ")
 CLOCK = re.compile(r"\d?\d:\d\d")
 
 
 def equivalent(answer: str, reference: str) -> bool:
-    return _same(notation.normalise(answer), notation.normalise(reference))
+    ours, theirs = notation.normalise(answer), notation.normalise(reference)
+    if DEGREES.search(answer) and ours.isdecimal() and r"\pi" in theirs:
+        ours = rf"\frac{{{ours}\pi}}{{180}}"
+    elif DEGREES.search(reference) and theirs.isdecimal() and r"\pi" in ours:
+        theirs = rf"\frac{{{theirs}\pi}}{{180}}"
+    return _same(ours, theirs)
 
 
 def last_expression(text: str) -> str | None:
@@ -39,7 +45,7 @@ def last_expression(text: str) -> str | None:
 
 
 def _same(answer: str, reference: str) -> bool:
-    if answer.replace(" ", "") == reference.replace(" ", ""):
+    if _squeezed(answer) == _squeezed(reference):
         return bool(answer)
     answer, reference = (LEAD_IN.sub("", side) for side in (answer, reference))
     words = notation.as_words(answer), notation.as_words(reference)
@@ -66,6 +72,10 @@ def _same(answer: str, reference: str) -> bool:
     if notation.enclosed(answer)[0] or notation.enclosed(reference)[0]:
         return _same_collection(answer, reference)
     return _same_quantity(answer, reference)
+
+
+def _squeezed(text: str) -> str:
+    return re.sub(r"\\text\{([^{}]*)\}", r"\1", text).replace(" ", "")
 
 
 def _letters(text: str) -> str:

@@ -69,6 +69,7 @@ REWRITES = [
         (r"\\varnothing", r"\\emptyset"),
         (r"\\(?:mathbf|boldsymbol|bm|textbf)\{([^{}]*\d[^{}]*)\}", r"\1"),
         (r"\\(?:text(?:bf|it|rm|normal)|mbox|mathrm) ?\{", r"\\text{"),
+        (r"(?<=\d)(?:\^\{\\text\{(?:st|nd|rd|th)\}\}|(?:st|nd|rd|th)\b)", ""),
         (r"\\text\{ ?([eid]) ?\}", r"\1"),
         (r"\\text\{([^{}]*(?:\d|\band\b|\bor\b|,)[^{}]*)\}", r" \1 "),
         (r"\^ ?\{? ?\\circ(?:(?<=\{\\circ)\})?|°|\\degree", ""),
@@ -99,7 +100,7 @@ SEPARATOR = r"(?:[,;] ?)?(?<![A-Za-z])(?:and|or)(?![A-Za-z])|[,;]"
 TRAILING_WORDS = re.compile(
     r"(?:(?:\\text\{[^{}]*\}|(?<=[ /])[A-Za-z]{3,}\b|[一-鿿]+"
     rf"|(?<=[\d /])(?:{'|'.join(name for name in UNITS if len(name) > 1)})s?\b"
-    r"|(?:(?<=\d )|(?<=/))[mgshLNJVW]\b)(?:\^\{?-?\d\}?)?(?: ?(?:/|\\cdot))? ?)"
+    r"|(?:(?<=\d )|(?<=\d\d)|(?<=/))[mgshLNJVW]\b)(?: ?\^\{?-?\d\}?)?(?: ?(?:/|\\cdot))? ?)"
 )
 # Letters that are customarily multiplied. Other runs of letters are words, or names of points.
 PRODUCT = re.compile(r"[A-Za-z]|[abcxyz]{2,3}|[b-df-hj-np-tv-z]{2,3}|[uvw]{2,3}")
@@ -136,7 +137,7 @@ def split(text: str, separator: str) -> list[str]:
 
 def listed(text: str) -> list[str]:
     """The parts of a list, with both signs for each that has a plus or minus."""
-    parts = []
+    parts: list[str] = []
     for part in split(text, SEPARATOR):
         plus = re.sub(r"\\mp\b", "-", re.sub(r"\\pm(?![a-z])", "+", part))
         minus = re.sub(r"\\mp\b", "+", re.sub(r"\\pm(?![a-z])", "-", part))
@@ -166,7 +167,10 @@ def quantity(text: str) -> Quantity:
             break
         start = found.start()
     words = re.sub(r"\\text|[{}]", " ", text[start:]).lower()
-    return Quantity(text[:start].strip(), " ".join(words.split()))
+    value = text[:start].strip()
+    if len(text[start:].strip()) < 3 and re.search(r"(?<![\\a-z])[a-z]", value):
+        return Quantity(text, "")  # in "n + 2 m", m is no unit
+    return Quantity(value, " ".join(words.split()))
 
 
 def as_words(text: str) -> str | None:

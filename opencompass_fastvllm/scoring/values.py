@@ -17,13 +17,14 @@ BRACED = r"\{(?:[^{}\n]|\{(?:[^{}\n]|\{[^{}\n]*\})*\})*\}"
 PIECE = re.compile(
     rf"(?P<number>{NUMBER})|(?P<unit>\\text{BRACED})|(?P<command>\\[a-zA-Z]+(?:{BRACED}){{0,2}}|[√∛π∞½⅓⅔¼¾]"
     r"|(?<![A-Za-z])(?:sqrt|pi|sin|cos|tan|log|ln|exp)(?![A-Za-z]))"
-    r"|(?P<word>[A-Za-z]{2,}|['’][a-z]+|\*\*)|(?P<letter>[A-Za-zα-ω])"
-    r"|(?P<open>[(\[{])|(?P<close>[])}])|(?P<suffix>\\?%|[°²³⁰¹⁴-⁹⁻]|!(?= ?[=/*]))"
-    r"|(?P<operator>[-+−–*/×÷·^_=≈<>≤≥≠±∪∈]|(?<=\d):(?=\d))|(?P<currency>\\?\$|[€£¥₹])"
+    r"|(?P<product>(?<=\d)(?:[abcxyz]{2,3}|mn|pq)\b)"
+    r"|(?P<word>[A-Za-z]{2,}|['\u2019][a-z]+|\*\*)|(?P<letter>[A-Za-z\u03b1-\u03c9])"
+    r"|(?P<open>[(\[{])|(?P<close>[])}])|(?P<suffix>\\?%|[°²³⁰¹⁴-⁹⁻]|(?<=\d)!(?=\.| ?[=/*]))"
+    r"|(?P<operator>[-+\u2212–*/×÷·^_=≈<>≤≥≠±\u222a∈]|(?<=\d):(?=\d))|(?P<currency>\\?\$|[€£¥₹])"
     r"|(?P<comma>,)|(?P<space> )|(?P<other>.)",
     re.DOTALL,
 )
-OPERANDS = ("number", "command", "letter", "close", "suffix", "unit")
+OPERANDS = ("number", "command", "letter", "close", "suffix", "unit", "product")
 
 
 class Value(NamedTuple):
@@ -87,7 +88,9 @@ def _trimmed(text: str, run: list[re.Match[str]]) -> Iterator[Value]:
         kinds[first] in ("operator", "comma", "suffix") or (kinds[first] == "open" and unclosed > 0)
     ):
         piece = run[first]
-        is_sign = piece[0] in "-−–±" and not text[piece.end() : piece.end() + 1].isspace()
+        is_sign = (
+            piece[0] in "-\N{MINUS SIGN}–±" and not text[piece.end() : piece.end() + 1].isspace()
+        )
         if is_sign and not re.match("[A-Za-z]", text[piece.start() - 1 : piece.start()]):
             break
         unclosed -= kinds[first] == "open"

@@ -55,9 +55,12 @@ from opencompass_fastvllm.scoring.grading import Answer, mark
         ("The probability is 1/4 or 25%.", r"\frac14", "1"),
         ("The probability is 5/12 (approximately 0.417).", r"\frac{5}{12}", "5"),
         ("The mean is 47/6, which is approximately 7.83.", r"\frac{47}{6}", "6"),
+        ("So he runs 100m.", "100", "10"),
+        ("The answer is 2ab.", "2ba", "2"),
+        ("The answer is (B).", "B", "C"),
         ("So the angle is 45°.", r"45^\circ", "4"),
         ("So she needs 2 1/2 cups.", r"\frac52", "2"),
-        ("Hence the domain is (-∞, 2) ∪ (2, ∞).", r"(-\infty,2)\cup(2,\infty)", "2"),
+        ("Hence the domain is (-∞, 2) \N{UNION} (2, ∞).", r"(-\infty,2)\cup(2,\infty)", "2"),
         ("The answer is Evelyn.", r"\text{Evelyn}", "Carla"),
         ("Therefore, the graph is an ellipse.", r"\text{ellipse}", "circle"),
         ("Answer: Yes, because 7 is prime.", "Yes", "7"),
@@ -98,6 +101,7 @@ def test_a_hedge_is_wrong(text):
         "Therefore, the ratio is 2.5 (C).",
         "This matches choice (C).",
         "I would choose C.",
+        "Given this, C seems to be the most plausible.",
         "Therefore, the most likely diagnosis is C) pneumonia.",
         "So the compound is (C) benzene, which is not a ketone.",
         "Thus the statement that is not true is:\n\nC. Water is dry.",
@@ -151,10 +155,10 @@ def test_what_counts_when_cut_or_strict(text, unboxed, when_cut, when_strict):
     assert mark(Answer(text), 5, None, strict=True).correct == when_strict
 
 
-PIECES = r"\boxed{ } { $ \( \) ** ( ) - = , . 1 25 x or is So Answer: option C √ \frac".split()
+PIECES = [*"{}$()-=,. \n1x√C", "25", "or", "is", "So", "**", "Answer:", r"\boxed{", r"\frac"]
 
 
-@given(st.lists(st.sampled_from([*PIECES, " ", "\n"]), max_size=20).map("".join))
+@given(st.lists(st.sampled_from(PIECES), max_size=20).map("".join))
 def test_what_is_extracted_never_depends_on_the_reference(text):
     one, other = (mark(Answer(text), reference, None) for reference in ("1", "25"))
     assert one.answer == other.answer
