@@ -66,5 +66,5 @@ $(BIN)/uv:
 
 # Without bytecode, each new process spends a minute on imports.
 $(READY): requirements/$(ENGINE).lock pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(VENV) -r $< --override $< --editable .
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(VENV) --no-deps -r $< --editable .
 	touch $@

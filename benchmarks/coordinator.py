@@ -18,6 +18,7 @@ import psutil
 
 from opencompass_fastvllm.core.coordinator import Coordinator
 from opencompass_fastvllm.core.digests import digest_tokens
+from opencompass_fastvllm.core.formats import THINK
 from opencompass_fastvllm.core.journal import Journal, RecordKey
 from opencompass_fastvllm.core.lane import Lane
 from opencompass_fastvllm.core.lexicon import Lexicon
@@ -71,7 +72,7 @@ class InstantReplica:
 def measure(samples: int, length: int, thinks: bool, folder: str) -> str:
     decode = load_tokenizer("HuggingFaceTB/SmolLM2-135M-Instruct").decode
     memory, started = psutil.Process().memory_info().rss, time.process_time()
-    thinking = Thinking("<think>", Needles(["</think>"]), opened_by_prompt=thinks)
+    thinking = Thinking(THINK, opened_by_prompt=thinks)
     stops = Needles(["<|im_end|>"]), Needles(["\nQuestion:"])
     recipe = Recipe(
         {"temperature": 0.6}, TraceRules(decode, Lexicon(decode), thinking, *stops), None

@@ -11,6 +11,7 @@ import click
 from benchmarks.outputs import jittered, recorded_lengths
 from benchmarks.simulated_engine import Clock, SimulatedReplica, StepModel
 from opencompass_fastvllm.core.coordinator import Coordinator
+from opencompass_fastvllm.core.formats import THINK
 from opencompass_fastvllm.core.journal import RecordKey
 from opencompass_fastvllm.core.lane import Lane
 from opencompass_fastvllm.core.lexicon import Lexicon
@@ -58,7 +59,7 @@ def pooled_seconds(datasets: Datasets, replicas: int, capacity: Ready) -> float:
     build = partial(SimulatedReplica, clock, STEP_MODEL, capacity)
     lanes = [Lane(str(number), build) for number in range(replicas)]
     coordinator = Coordinator(lanes, lambda action: action(), lambda: clock.now)
-    thinking, none = Thinking("<think>", Needles([])), Needles([])
+    thinking, none = Thinking(THINK), Needles([])
     rules = TraceRules(no_text, Lexicon(no_text), thinking, none, none, on_loop="off")
     recipe = Recipe({"temperature": 0}, rules, CAP)
     for name, lengths in datasets.items():

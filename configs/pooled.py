@@ -1,10 +1,15 @@
-"""The recipes' inference: preflight, and then every dataset in one pool, on every GPU."""
+"""How the recipes run: preflight, every dataset in one pool on every GPU, and answers scored."""
 
+from opencompass.partitioners import NaivePartitioner
 from opencompass.runners import LocalRunner
 
-from opencompass_fastvllm import DataParallelPartitioner, FastInferTask
+from opencompass_fastvllm import AnswerEvalTask, DataParallelPartitioner, FastInferTask
 
 infer = dict(
     partitioner=dict(type=DataParallelPartitioner, num_worker="auto", preflight=True),
     runner=dict(type=LocalRunner, task=dict(type=FastInferTask)),
+)
+eval = dict(
+    partitioner=dict(type=NaivePartitioner),
+    runner=dict(type=LocalRunner, task=dict(type=AnswerEvalTask)),
 )

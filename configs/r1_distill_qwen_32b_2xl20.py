@@ -5,7 +5,7 @@ from mmengine.config import read_base
 from opencompass_fastvllm import VLLMFastChat
 
 with read_base():
-    from .pooled import infer
+    from .pooled import eval, infer
     from .reasoning_datasets import datasets
 
 models = [

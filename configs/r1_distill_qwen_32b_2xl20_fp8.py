@@ -3,7 +3,7 @@
 from mmengine.config import read_base
 
 with read_base():
-    from .r1_distill_qwen_32b_2xl20 import datasets, infer, models
+    from .r1_distill_qwen_32b_2xl20 import datasets, eval, infer, models
 
 models[0]["abbr"] += "-fp8"
 models[0]["model_kwargs"]["quantization"] = "fp8"

@@ -9,14 +9,22 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from opencompass_fastvllm.plugin.eval_task import AnswerEvalTask
     from opencompass_fastvllm.plugin.evaluator import FinalAnswerEvaluator
     from opencompass_fastvllm.plugin.model import VLLMFastChat
     from opencompass_fastvllm.plugin.partitioner import DataParallelPartitioner
     from opencompass_fastvllm.plugin.task import FastInferTask
 
-__all__ = ["DataParallelPartitioner", "FastInferTask", "FinalAnswerEvaluator", "VLLMFastChat"]
+__all__ = [
+    "AnswerEvalTask",
+    "DataParallelPartitioner",
+    "FastInferTask",
+    "FinalAnswerEvaluator",
+    "VLLMFastChat",
+]
 
 _HOMES = {
+    "AnswerEvalTask": "plugin.eval_task",
     "DataParallelPartitioner": "plugin.partitioner",
     "FastInferTask": "plugin.task",
     "FinalAnswerEvaluator": "plugin.evaluator",

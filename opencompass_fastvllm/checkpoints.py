@@ -62,15 +62,15 @@ def tokenizer_fingerprint(name: str) -> str:
     return content_digest(sorted(files)) if is_local(name) else name
 
 
-def template_mentions(name: str, revision: str | None, text: str) -> bool:
+def chat_template(name: str, revision: str | None) -> str:
     """Without loading the tokenizer, which takes a slow import."""
     for file in ("tokenizer_config.json", "chat_template.jinja"):
         with contextlib.suppress(ConfigError, OSError, ValueError):
             content = (locate(name, revision, file) / file).read_text()
             template = json.loads(content).get("chat_template") if "config" in file else content
             if template:
-                return text in str(template)
-    return False
+                return str(template)
+    return ""
 
 
 def content_digest(files: Iterable[Path]) -> str:

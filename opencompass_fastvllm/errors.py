@@ -1,6 +1,6 @@
 """Errors whose message names a cause and a fix."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 
@@ -32,3 +32,8 @@ def reject_unknown(given: Iterable[str], known: Iterable[str], where: str) -> No
             near = get_close_matches(str(name), names, n=1)
             fix = f"Did you mean {near[0]!r}?" if near else f"Its options are: {', '.join(names)}."
             raise ConfigError(f"{where} has no option {name!r}. {fix}")
+
+
+def some_of(names: Sequence[str], shown: int = 3) -> str:
+    more = f" and {len(names) - shown} more" if len(names) > shown else ""
+    return ", ".join(names[:shown]) + more

@@ -17,6 +17,12 @@ SHOWN_CHARACTERS = 160
 OUTDATED = "made from earlier predictions"
 
 
+class Markers(msgspec.Struct):
+    start: str
+    end: str
+    opened_by_prompt: bool
+
+
 class Origin(msgspec.Struct):
     format_version: int = FORMAT_VERSION
     # Where the weights were. Empty, like the next three, for predictions that stock made.
@@ -27,6 +33,9 @@ class Origin(msgspec.Struct):
     scoring: dict[str, Any] = {}
     # The digest of a results file that was made from earlier predictions.
     outdated_results: str | None = None
+    # Whether each row says where its answer starts. If not, `thinking` helps to find that.
+    answers_recorded: bool = False
+    thinking: Markers | None = None
 
     def outdates(self, results: Path) -> bool:
         if not (self.outdated_results and results.exists()):

@@ -9,6 +9,8 @@ from typing import Any
 import click
 
 from opencompass_fastvllm.cli.saved_outputs import SavedOutput, read_outputs
+from opencompass_fastvllm.core.formats import Format, with_markers
+from opencompass_fastvllm.core.guessing import guess_format
 from opencompass_fastvllm.core.lexicon import Lexicon
 from opencompass_fastvllm.core.loops import find_loop
 from opencompass_fastvllm.tokenizer import Tokenizer, load_tokenizer
@@ -19,17 +21,23 @@ BUDGETS = (4096, 8192, 16384)
 @click.command()
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--tokenizer", required=True, metavar="NAME", help="The model's folder or hub name.")
-@click.option("--end-marker", default="</think>", show_default=True, help="What ends thinking.")
+@click.option("--end-marker", help="What ends thinking.  [default: as the outputs show]")
 @click.option("--json", "as_json", is_flag=True, help="Print every row as JSON.")
-def audit(file: Path, tokenizer: str, end_marker: str, as_json: bool) -> None:
+def audit(file: Path, tokenizer: str, end_marker: str | None, as_json: bool) -> None:
     """Show which saved outputs loop, and what a thinking budget would touch.
 
     FILE is an OpenCompass predictions file, such as RUN_DIR/predictions/MODEL/DATASET.json,
     or JSON Lines with a "text" in each line. No GPU is needed.
     """
-    if not end_marker:
+    if end_marker == "":
         raise click.BadParameter("it cannot be empty", param_hint="--end-marker")
-    rows = list(audit_rows(read_outputs(file), load_tokenizer(tokenizer), end_marker))
+    saved = list(read_outputs(file))
+    way = (
+        with_markers(None, end_marker)
+        if end_marker
+        else guess_format([row.output.text for row in saved])
+    )
+    rows = list(audit_rows(saved, load_tokenizer(tokenizer), way))
     result = {
         "tokens": sum(row["tokens"] for row in rows),
         "loops": sum(row["loop_at"] is not None for row in rows),
@@ -43,19 +51,21 @@ def audit(file: Path, tokenizer: str, end_marker: str, as_json: bool) -> None:
 
 
 def audit_rows(
-    outputs: Iterable[SavedOutput], tokenizer: Tokenizer, end_marker: str
+    saved: Iterable[SavedOutput], tokenizer: Tokenizer, way: Format
 ) -> Iterator[dict[str, Any]]:
     lexicon = Lexicon(tokenizer.decode)
-    for output in outputs:
+    for output, prompt, *_ in saved:
         tokens = array("i", tokenizer.encode(output.text))
         # The opening marker is often in the prompt, so text that never closes is all thinking.
-        thought, closed, _ = output.text.partition(end_marker)
+        thought, closed, _ = output.text.partition(way.end)
+        if isinstance(output.answer_start, int) and not (closed and output.answer_start):
+            thought, closed = output.text[: output.answer_start], way.end
         yield {
             "row": output.row,
             "tokens": len(tokens),
             "thinking_tokens": len(tokenizer.encode(thought) if closed else tokens),
             "thinking_closed": bool(closed),
-            "loop_at": find_loop(tokens, lexicon, tokenizer.encode(output.prompt)),
+            "loop_at": find_loop(tokens, lexicon, tokenizer.encode(prompt)),
         }
 
 

@@ -13,6 +13,9 @@ limit_option = click.option(
 preflight_option = click.option(
     "--skip-preflight", is_flag=True, help="Do not check first that a score can be reached."
 )
+thinking_option = click.option(
+    "--keep-thinking", is_flag=True, help="Let evaluators and judges read the thinking too."
+)
 
 
 def require_opencompass() -> None:
@@ -29,12 +32,14 @@ def say(message: str) -> None:
 @click.option("--path", metavar="MODEL", help="Read the config's one model from here instead.")
 @click.option("--convert", is_flag=True, help="Run Hugging Face and TurboMind chat models on vLLM.")
 @preflight_option
+@thinking_option
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="CONFIG [OPENCOMPASS FLAGS]")
 def run(
     limit: int | None,
     path: str | None,
     convert: bool,
     skip_preflight: bool,
+    keep_thinking: bool,
     arguments: tuple[str, ...],
 ) -> None:
     """Run an unedited OpenCompass config on VLLMFastChat, with one pool on all GPUs.
@@ -53,7 +58,7 @@ def run(
     require_opencompass()
     from opencompass_fastvllm.plugin.command import Command
 
-    command = Command(arguments, limit, path, convert, not skip_preflight, say)
+    command = Command(arguments, limit, path, convert, not skip_preflight, not keep_thinking, say)
     for model, scores in command.run().items():
         if any(it.repeats for it in scores) and "--dry-run" not in arguments:
             click.echo(f"\n{model}\n{format_scores(scores)}")

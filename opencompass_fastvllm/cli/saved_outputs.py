@@ -8,18 +8,19 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
+from opencompass_fastvllm.core.digests import digest_json
 from opencompass_fastvllm.errors import ConfigError
+from opencompass_fastvllm.scoring.outputs import TEXT_KEYS, Output, outputs_of
 
-OUTPUT_KEYS = ("text", "prediction")
+OUTPUT_KEYS = ("prediction", "text")  # beside a prediction, "text" is the question
 PROMPT_KEYS = ("origin_prompt", "prompt")
 
 
 class SavedOutput(NamedTuple):
-    row: str
-    text: str
+    output: Output
     prompt: str
+    question: str  # the same for repeats, and empty if the row does not say
     gold: object
-    finish_reason: str | None
 
 
 def read_outputs(path: Path) -> Iterator[SavedOutput]:
@@ -94,22 +95,22 @@ def _from_record(record: Any, row: str, where: str) -> Iterator[SavedOutput]:
     key = next((key for key in OUTPUT_KEYS if isinstance(record, dict) and key in record), None)
     if key is None:
         raise ConfigError(f'{where} has no "text" or "prediction". Each row needs one of them.')
-    prompt = "\n".join(_strings([record.get(name) for name in PROMPT_KEYS]))
-    ending = record.get("finish_reason") if isinstance(record[key], str) else None
-    for name, text in _texts(record[key], row, f'{where}: "{key}"'):
-        yield SavedOutput(name, _encodable(text), _encodable(prompt), record.get("gold"), ending)
+    _require_texts(record[key], f'{where}: "{key}"')
+    asked = [record.get(name) for name in (*PROMPT_KEYS, "text") if name != key]
+    prompt = _encodable("\n".join(_strings(asked)))
+    question = digest_json(asked) if any(asked) else ""  # with its images
+    for output in outputs_of(row, record, key):
+        text = _encodable(output.text)
+        yield SavedOutput(output._replace(text=text), prompt, question, record.get("gold"))
 
 
-def _texts(value: Any, row: str, where: str) -> Iterator[tuple[str, str]]:
-    if isinstance(value, str):
-        yield row, value
-    elif isinstance(value, list):
-        for index, item in enumerate(value):
-            yield from _texts(item, f"{row}[{index}]", where)
-    elif isinstance(value, dict) and value.keys() & {"assistant", "prediction"}:
-        # A dialogue's turn, or a rollout.
-        yield from _texts(value.get("assistant", value.get("prediction")), row, where)
-    else:
+def _require_texts(value: Any, where: str) -> None:
+    if isinstance(value, list):
+        for item in value:
+            _require_texts(item, where)
+    elif isinstance(value, dict) and value.keys() & set(TEXT_KEYS):
+        _require_texts(value.get("assistant", value.get("prediction")), where)
+    elif not isinstance(value, str):
         raise ConfigError(f"{where} must be text or a list of texts, not {json.dumps(value):.60}.")
 
 

@@ -4,7 +4,13 @@ from pathlib import Path
 
 import click
 
-from opencompass_fastvllm.cli.run import limit_option, preflight_option, require_opencompass, say
+from opencompass_fastvllm.cli.run import (
+    limit_option,
+    preflight_option,
+    require_opencompass,
+    say,
+    thinking_option,
+)
 from opencompass_fastvllm.sweeping.finding import find_checkpoints, sweep_name
 from opencompass_fastvllm.sweeping.output import format_sweep
 
@@ -25,6 +31,7 @@ from opencompass_fastvllm.sweeping.output import format_sweep
     help="The most engines at once.  [default: as many as the GPUs hold]",
 )
 @preflight_option
+@thinking_option
 @click.option("--debug", is_flag=True, help="Run one checkpoint at a time, in this process.")
 def sweep(
     config: str,
@@ -33,6 +40,7 @@ def sweep(
     limit: int | None,
     max_num_workers: int | None,
     skip_preflight: bool,
+    keep_thinking: bool,
     debug: bool,
 ) -> None:
     """Score each checkpoint in place of CONFIG's one model, into a CSV and a plot.
@@ -50,7 +58,7 @@ def sweep(
 
     trial = f"-limit-{limit}" if limit else ""
     folder = work_dir or Path("outputs/sweeps", sweep_name(pattern) + trial)
-    checkpoints = Sweep(config, folder, limit, say).run(
+    checkpoints = Sweep(config, folder, limit, not keep_thinking, say).run(
         found, max_num_workers, not skip_preflight, debug
     )
     click.echo(f"\n{format_sweep(checkpoints)}\nWrote sweep.csv and sweep.png in {folder}")

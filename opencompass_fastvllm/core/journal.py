@@ -58,8 +58,14 @@ def _stem(dataset: str) -> str:
 
 
 def _files(folder: Path, dataset: str) -> list[Path]:
-    ours = re.compile(re.escape(_stem(dataset)) + r"(@\d+)?\.jsonl")
-    return [path for path in sorted(folder.iterdir()) if ours.fullmatch(path.name)]
+    # The first release took a slash in the name for a folder.
+    places = dict.fromkeys([folder / dataset, folder / _stem(dataset)])
+    return [
+        path
+        for place in places
+        for path in sorted(place.parent.glob("*.jsonl"))
+        if re.fullmatch(re.escape(place.name) + r"(@\d+)?\.jsonl", path.name)
+    ]
 
 
 def _lines(path: Path) -> Iterator[Line | None]:

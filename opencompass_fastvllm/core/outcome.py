@@ -27,3 +27,12 @@ class Outcome(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     scored_tokens: int = 0
     # Why nothing was generated.
     problem: str = ""
+    # The place in `text`, or None if there is no answer. The first release recorded none.
+    answer_start: int | msgspec.UnsetType | None = msgspec.UNSET
+    thinking_format: str = ""
+    # How a forced answer ended, since `finish_reason` says why it was forced.
+    forced_ending: FinishReason | None = None
+
+    @property
+    def ending(self) -> FinishReason:
+        return self.forced_ending or self.finish_reason

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
+from opencompass_fastvllm.core.formats import Format
 from opencompass_fastvllm.core.text import Needles
 
 OnLoop = Literal["stop", "answer", "record", "off"]
@@ -13,13 +15,18 @@ DEFAULT_ANSWER_TOKENS = 2048
 
 @dataclass(frozen=True)
 class Thinking:
-    start: str
-    end: Needles
+    format: Format
     opened_by_prompt: bool = False
     # The closing phrase and the end marker.
     closing: Sequence[int] = ()
     budget: Budget = None
     answer_tokens: int | None = None
+    # A model's first words may show that it has another format than its files suggest.
+    alternatives: Sequence["Thinking"] = ()
+
+    @cached_property
+    def end(self) -> Needles:
+        return Needles([self.format.end])
 
     def close_at(self, begun_at: int, limit: int) -> int | None:
         """The output position at which the budget runs out, if it does before `limit`."""

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from opencompass_fastvllm.core.digests import derive_seed
@@ -32,6 +33,8 @@ class Recipe:
     cap: int | None
     truncate_prompts: bool = False
     continues_images: bool = True
+    # Whether text that was decoded as stock does it has lost the thinking's markers.
+    stock_drops_markers: bool = False
 
     @property
     def continuable(self) -> bool:
@@ -96,8 +99,25 @@ class Sample:
         self.image_tokens, self.trace = image_tokens, None
         return self.open(window)
 
+    def located(self, outcome: Outcome) -> Outcome | None:
+        """Another's outcome, with where its answer starts. None if its text cannot show that."""
+        if outcome.answer_start is not UNSET:
+            return outcome
+        if self.recipe.stock_drops_markers and self.scored is None:
+            return None
+        thinking = self.recipe.rules.thinking
+        ways = (way for way in thinking.alternatives if way.format.opens(outcome.text))
+        found = thinking if thinking.opened_by_prompt else next(ways, thinking)
+        start = found.format.find_answer(outcome.text, found.opened_by_prompt)
+        name = "" if start == 0 else found.format.name
+        return replace(
+            outcome, answer_start=start, ended_in_thinking=start is None, thinking_format=name
+        )
+
     def reject(self, reason: FinishReason, problem: str) -> Outcome:
-        return Outcome(self._shown(""), reason, 0, self.prompt_tokens, problem=problem)
+        return Outcome(
+            self._shown(""), reason, 0, self.prompt_tokens, problem=problem, answer_start=0
+        )
 
     def _shown(self, text: str) -> str:
         return UNANSWERED if self.media and not text.strip() else text
@@ -144,6 +164,7 @@ class Sample:
             prompt_tokens=len(self.prompt),
             prompt_truncated=self._truncated,
             logprob=logprob,
+            answer_start=0,
             scored_tokens=self.scored or 0,
         )
 

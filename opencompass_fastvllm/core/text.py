@@ -1,6 +1,7 @@
 """Reading a stream of tokens as text, with no decoder state to save or restore."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Sequence, Set
 from typing import NamedTuple, Protocol
 
 INCOMPLETE_CHARACTER = "\ufffd"
@@ -11,6 +12,22 @@ SCAN_TOKENS = 64
 
 class Decode(Protocol):
     def __call__(self, ids: list[int], /, *, skip_special_tokens: bool) -> str: ...
+
+
+def is_special(decode: Decode, token: int) -> bool:
+    return decode([token], skip_special_tokens=True) != decode([token], skip_special_tokens=False)
+
+
+def keeping(kept: Set[int], decode: Decode) -> Decode:
+    """The same decoding, in which these special tokens are never skipped."""
+    is_dropped = functools.cache(lambda token: token not in kept and is_special(decode, token))
+
+    def decode_keeping(ids: list[int], /, *, skip_special_tokens: bool) -> str:
+        if not skip_special_tokens or kept.isdisjoint(ids):
+            return decode(ids, skip_special_tokens=skip_special_tokens)
+        return decode([token for token in ids if not is_dropped(token)], skip_special_tokens=False)
+
+    return decode_keeping if kept else decode
 
 
 class Hit(NamedTuple):

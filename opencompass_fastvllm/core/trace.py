@@ -54,6 +54,7 @@ class Trace:
         self.tokens = array("i")
         self.limit = limit
         self._rules = rules
+        self._thinking = rules.thinking
         self._prompt = prompt
         self._text = TokenText(rules.decode, prompt, self.tokens, rules.skip_special_tokens)
         self._raw = TokenText(rules.decode, prompt, self.tokens, skip_special=False)
@@ -64,6 +65,7 @@ class Trace:
         self._close_at = NEVER
         self._thought_from: int | None = None
         self._thought_until: int | None = None
+        self._closed_by: Hit | None = None
         self._forced: FinishReason | None = None
         self._reason: FinishReason = "length"
         self._loop_at: int | None = None
@@ -95,7 +97,7 @@ class Trace:
         if not last:
             return Verdict.CONTINUE
         self._ends_with_end_token = end < len(self.tokens)
-        self._reason = self._forced or ending or "length"
+        self._reason = ending or "length"
         return Verdict.FINISHED
 
     def _next_decision(self) -> int:
@@ -103,14 +105,16 @@ class Trace:
 
     def _read_opening(self, end: int, last: bool) -> bool:
         """Whether it is now known if the model thinks."""
-        marker = self._rules.thinking.start
-        longest = BLANKS_BEFORE_THINKING + len(marker.encode())
+        possible = [self._thinking, *self._thinking.alternatives]
+        longest = BLANKS_BEFORE_THINKING + max(len(way.format.start.encode()) for way in possible)
         for count in range(1, min(end, longest) + 1):
             opening = self._raw.whole_characters(count).lstrip()
-            if opening.startswith(marker):
-                self._begin_thinking(count)
-                return True
-            if not marker.startswith(opening):
+            for way in possible:
+                if opening.startswith(way.format.start):
+                    self._thinking = way
+                    self._begin_thinking(count)
+                    return True
+            if not any(way.format.start.startswith(opening) for way in possible):
                 break
         else:
             if end < longest and not last:
@@ -120,7 +124,7 @@ class Trace:
 
     def _begin_thinking(self, position: int) -> None:
         self._phase, self._thought_from = Phase.THINKING, position
-        close_at = self._rules.thinking.close_at(position, self.limit)
+        close_at = self._thinking.close_at(position, self.limit)
         self._close_at = NEVER if close_at is None else close_at
 
     def _begin_answer(self, position: int) -> None:
@@ -132,16 +136,16 @@ class Trace:
         closed = None
         if self._phase is Phase.THINKING:
             since = max(self._scanned, self._thought_from or 0)
-            closed = self._raw.find(self._rules.thinking.end, since, end)
+            closed = self._raw.find(self._thinking.end, since, end)
             end = closed.tokens if closed else end
         self._stop = self._stops.find(self._scanned, end)
         if self._stop:
             del self.tokens[self._stop.tokens :]
-            self._reason = self._forced or "stop"
+            self._reason = "stop"
             return True
         self._scanned = end
         if closed:
-            self._thought_until = end
+            self._thought_until, self._closed_by = end, closed
             self._begin_answer(end)
         return False
 
@@ -149,7 +153,7 @@ class Trace:
         position, on_loop = self._scanned, self._rules.on_loop
         if self._loops and position == self._loops.next_check and self._loops.check(self.tokens):
             self._loop_at, self._loops = self._loop_at or position, None
-            can_close = self._rules.thinking.can_close(position, self.limit)
+            can_close = self._thinking.can_close(position, self.limit)
             if on_loop == "answer" and self._phase is Phase.THINKING and can_close:
                 return self._force_answer("loop")
             if on_loop != "record":
@@ -159,10 +163,11 @@ class Trace:
         return self._force_answer("budget") if position == self._close_at else None
 
     def _force_answer(self, reason: FinishReason) -> Verdict:
-        thinking = self._rules.thinking
+        thinking = self._thinking
         self._forced, self._thought_until = reason, self._scanned
         self.tokens[self._scanned :] = array("i", thinking.closing)
         self._scanned = len(self.tokens)
+        self._closed_by = Hit("", self._scanned, 0)
         self._begin_answer(self._scanned)
         if thinking.answer_tokens:
             self.limit = min(self.limit, self._scanned + thinking.answer_tokens)
@@ -181,14 +186,25 @@ class Trace:
         thought = self._thought_from is not None
         return Outcome(
             text,
-            self._reason,
+            self._forced if self._forced and self._reason != "loop" else self._reason,
             output_tokens=total,
             thinking_tokens=max(0, thought_until - (self._thought_from or 0)) if thought else None,
             ended_in_thinking=self._phase is Phase.THINKING,
             forced_answer=self._forced is not None,
             loop_at=self._loop_at,
             stop_in_thinking=thought and self._passed_a_stop(thought_until),
+            answer_start=self._answer_start(text) if thought else 0,
+            thinking_format=self._thinking.format.name if thought else "",
+            forced_ending=self._reason if self._forced else None,
         )
+
+    def _answer_start(self, text: str) -> int | None:
+        if not (closed := self._closed_by):
+            return None
+        # The marker's last token may run on into the answer.
+        overrun = closed.tail - len(closed.needle)
+        closed_at = min(len(text), len(self._text.between(0, closed.tokens)) - overrun)
+        return self._thinking.format.answer_after(text, closed_at, forced=bool(self._forced))
 
     def _passed_a_stop(self, thought_until: int) -> bool:
         stops = self._rules.answer_stops.strings

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from opencompass_fastvllm.checkpoints import template_mentions
+from opencompass_fastvllm.checkpoints import chat_template
+from opencompass_fastvllm.core import formats
 from opencompass_fastvllm.planning import drafts
 from opencompass_fastvllm.planning.workloads import PRESETS, USUAL_CAP, Part, guess
 from opencompass_fastvllm.plugin.caps import configured_cap
@@ -49,4 +50,6 @@ def _thinks_at_length(model: Mapping[str, Any]) -> bool:
         return False
     engine = model.get("model_kwargs") or {}
     source = str(engine.get("tokenizer") or model["path"])
-    return template_mentions(source, engine.get("revision"), "think>")
+    if (model.get("reasoning") or {}).keys() & {"start_marker", "end_marker"}:
+        return True
+    return formats.named_in(chat_template(source, engine.get("revision"))) is not None

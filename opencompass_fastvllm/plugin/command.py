@@ -22,10 +22,11 @@ from opencompass.utils.run import fill_eval_cfg, fill_infer_cfg
 
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.origins import results_of
-from opencompass_fastvllm.plugin import rewriting, run_folders, staleness
-from opencompass_fastvllm.plugin.loading import load_config
+from opencompass_fastvllm.plugin import flags, rewriting, run_folders, staleness
+from opencompass_fastvllm.plugin.eval_task import AnswerEvalTask
 from opencompass_fastvllm.plugin.preflight import check_before_running
 from opencompass_fastvllm.plugin.registries import is_a
+from opencompass_fastvllm.plugin.renewal import renew
 from opencompass_fastvllm.plugin.score_runner import ScoreHereRunner
 from opencompass_fastvllm.plugin.work import all_work, our_work, predictions_path
 from opencompass_fastvllm.reporting import terminal
@@ -40,6 +41,7 @@ class Command:
     path: str | None
     convert: bool
     preflight: bool
+    answers_only: bool
     say: Callable[[str], None]
     # OpenCompass's exit code says nothing of these.
     failed: list[str] = field(default_factory=list, init=False)
@@ -71,11 +73,12 @@ class Command:
 
     def _load(self, args: Namespace) -> Any:
         terminal.forward_logs_to(get_logger())
-        config = load_config(args)
-        changes = list(rewriting.swap_models(config, self.convert))
+        config, changes = flags.load_with_flags(args, self.arguments)
+        changes += rewriting.swap_models(config, self.convert)
         if self.path:
             changes += rewriting.read_from(config, self.path)
         config = _with_runners(config, args)
+        changes += rewriting.score_answers(config, self.answers_only)
         local = is_a(config["infer"]["runner"], RUNNERS, LocalRunner)
         asked = any(word.startswith("--max-num-workers") for word in self.arguments)
         workers = args.max_num_workers if asked else None
@@ -99,7 +102,10 @@ class Command:
         run_dir = work_dir / (args.reuse or "new")
         if args.reuse:
             run_folders.refuse_another_limit(run_dir, self.limit)
-            staleness.refuse_stale(our_work(config), run_dir, args.mode in ("all", "infer"))
+            will_infer, will_score = args.mode in ("all", "infer"), args.mode in ("all", "eval")
+            if not args.dry_run:
+                renew(all_work(config), run_dir, will_infer, will_score)
+            staleness.refuse_stale(our_work(config), run_dir, will_infer)
         if self.preflight and not args.dump_only_message_path:
             judges = config.get("judge_models") or ()
             try:
@@ -111,7 +117,7 @@ class Command:
 
     def _evaluators_errors(self) -> Iterator[str]:
         """Some evaluators return their error, where others raise it."""
-        for model, datasets in all_work(self._config):
+        for model, datasets, _ in all_work(self._config):
             for dataset in datasets:
                 file = results_of(predictions_path(model, dataset, self._run_dir), self._run_dir)
                 results = json.loads(file.read_bytes()) if file.exists() else {}
@@ -129,7 +135,8 @@ def _with_runners(config: dict[str, Any], args: Namespace) -> dict[str, Any]:
     if remote or not config.get("eval"):
         fill_eval_cfg(filled, args)
     runner = filled.eval.runner
-    if RUNNERS.get(runner.type) is LocalRunner and TASKS.get(runner.task.type) is OpenICLEvalTask:
+    plain_task = TASKS.get(runner.task.type) in (OpenICLEvalTask, AnswerEvalTask)
+    if RUNNERS.get(runner.type) is LocalRunner and plain_task:
         runner.type = f"{ScoreHereRunner.__module__}.{ScoreHereRunner.__name__}"
     args.slurm = args.dlc = False
     return dict(filled.to_dict())

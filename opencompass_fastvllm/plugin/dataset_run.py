@@ -21,6 +21,7 @@ from opencompass_fastvllm.reporting.tally import Tally
 
 log = logging.getLogger(__name__)
 ROWS_NAMED = 5
+MARKERS_DROPPED = "decoding dropped the markers that tell the thinking from the answer"
 
 
 def warn_of_problem(dataset: str, sample: Sample, outcome: Outcome) -> None:
@@ -47,6 +48,7 @@ class DatasetRun:
         self._tally = Tally(self.source, shard_of=placement.dataset if sharded else None)
         self._watches: list[CapWatch | BudgetWatch] = []
         self._problems = 0
+        self.on_thinking: Callable[[Outcome], None] = lambda outcome: None
         self._counting = threading.RLock()
 
     def __enter__(self) -> "DatasetRun":
@@ -78,6 +80,7 @@ class DatasetRun:
                     BudgetWatch(self.source.name, thinking, cap.tokens),
                 ]
                 self._tally.settings = {**settings, "cap_set_by": cap.setting}
+                self._tally.thinking_format = thinking.format.name
                 self.source.cap = cap.tokens
             return self._journal.declare(settings)
 
@@ -90,9 +93,7 @@ class DatasetRun:
             for sample in samples:
                 found = self._journal.restore(sample.key)
                 if isinstance(found, Outcome):
-                    self._tally.resumed += 1
-                    self._count(sample, found)
-                    sample.settle(found)
+                    self._take(sample, found)
                 elif found:
                     self._tally.continued += 1
                     sample.inherited = found
@@ -108,10 +109,16 @@ class DatasetRun:
             tokens, cap = count_tokens(text), sample.recipe.cap
             capped = cap is not None and tokens >= cap
             outcome = Outcome(text, "length" if capped else "stop", tokens, len(sample.prompt))
-            self._tally.resumed += 1
-            self._tally.unverified += 1
-            self._count(sample, outcome)
-            sample.settle(outcome)
+            self._tally.unverified += self._take(sample, outcome)
+
+    def _take(self, sample: Sample, earlier: Outcome) -> bool:
+        if (outcome := sample.located(earlier)) is None:
+            self._journal.refusals[MARKERS_DROPPED] += 1
+            return False
+        self._tally.resumed += 1
+        self._count(sample, outcome)
+        sample.settle(outcome)
+        return True
 
     def _explain_refusals(self) -> None:
         for reason, count in self._journal.refusals.items():
@@ -131,5 +138,7 @@ class DatasetRun:
             if self._problems <= ROWS_NAMED:
                 warn_of_problem(self.source.name, sample, outcome)
         else:
+            if outcome.answer_start != 0:
+                self.on_thinking(outcome)
             for watch in self._watches:
                 watch.see(outcome)

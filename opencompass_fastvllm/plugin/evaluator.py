@@ -1,53 +1,124 @@
 """The evaluator that the recipes use."""
 
+import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
 from typing import Annotated, Any
 
 from msgspec import Meta
 from opencompass.openicl.icl_evaluator import BaseEvaluator
 from opencompass.registry import ICL_EVALUATORS
 
+from opencompass_fastvllm.core.guessing import guess_format
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.plugin.options import require
-from opencompass_fastvllm.scoring import answers, grading
+from opencompass_fastvllm.plugin.registries import parts_named
+from opencompass_fastvllm.scoring.grading import Answer
+from opencompass_fastvllm.scoring.marking import mark_rows
+from opencompass_fastvllm.scoring.outputs import Output, answers_in, outputs_of
 
 log = logging.getLogger(__name__)
 
 
+class AnswerText(str):
+    """Text with no thinking in it, which carries its record through OpenCompass."""
+
+    output: Output
+
+    @classmethod
+    def of(cls, text: str, whole: Output) -> "AnswerText":
+        answer = cls(text)
+        answer.output = whole
+        return answer
+
+
 class FinalAnswerEvaluator(BaseEvaluator):
-    """Marks the answer that follows the thinking. It needs the raw output, with its `</think>`.
+    """Marks the answer that follows the thinking.
 
     Args:
         choices: The letters of a multiple-choice dataset, such as 'ABCD'. Without them, answers
             are compared as mathematics.
-        thinking: Whether the chat template opens the thinking, so that an output with no
-            `</think>` is all scratch work. By default, the other outputs tell.
+        thinking: Whether the chat template opens the thinking, so that an output which never
+            closes it is all scratch work. It matters for outputs with no record of that.
+        strict: Read only boxed answers, and for choices those with a label too.
     """
 
-    def __init__(self, choices: str | None = None, thinking: bool | None = None) -> None:
+    def __init__(
+        self, choices: str | None = None, thinking: bool | None = None, strict: bool = False
+    ) -> None:
         super().__init__()
         self.choices = require("choices", choices, Annotated[str, Meta(pattern="^[A-Z]+$")] | None)
         self.thinking = require("thinking", thinking, bool | None)
+        self.strict = require("strict", strict, bool)
 
     def score(self, predictions: Sequence[str], references: Sequence[object]) -> dict[str, Any]:
         if not all(isinstance(text, str) for text in predictions):
             raise ConfigError(
                 "FinalAnswerEvaluator takes one text a row. For repeats, put n on the dataset."
             )
-        if self.thinking and not any(answers.END in text for text in predictions):
+        source = Path(getattr(self, "_out_dir", "FinalAnswerEvaluator's input")).name
+        outputs = [self._output(row, text) for row, text in enumerate(predictions)]
+        if all(isinstance(text, AnswerText) for text in predictions):
+            pairs = zip(predictions, outputs, strict=True)
+            answers: list[Answer | None] = [
+                None if out.answer_start is None else Answer(str(text), not out.cut)
+                for text, out in pairs
+            ]
+        else:
+            answers = answers_in(outputs, source, self.thinking)
+        if self.thinking:
+            answers = list(map(_past_unseen_thinking, outputs, answers))
+        if not any(answers):
             log.warning(
-                "None of %d outputs has %s, so none has an answer. Raise the output cap, remove "
-                "any pred_postprocessor, or set thinking=False if this model does not think.",
-                *(len(predictions), answers.END),
+                "%s: none of %d outputs ends its thinking, so none has an answer. Raise the "
+                "output cap, or set thinking=False if this model does not think.",
+                *(source, len(outputs)),
             )
-        grades = grading.grade(predictions, references, self.choices, self.thinking)
+        rows = [output.row for output in outputs]
+        grades = mark_rows(
+            source, rows, answers, references, [self.choices] * len(rows), self.strict
+        )
         return {
-            "accuracy": 100 * sum(it.correct for it in grades) / len(grades),
+            "accuracy": 100 * sum(grade.correct for grade in grades) / len(grades),
             "details": [
-                {"pred": it.answer, "answer": it.reference, "correct": it.correct} for it in grades
+                {"pred": answer, "answer": reference, "correct": correct, "unboxed": unboxed}
+                for answer, reference, correct, unboxed, *_ in grades
             ],
         }
+
+    def _output(self, row: int, text: str) -> Output:
+        if isinstance(text, AnswerText):
+            return text.output
+        return self._recorded.get(text) or Output(str(row), text)
+
+    @cached_property
+    def _recorded(self) -> dict[str, Output]:
+        """Stock's task gives an evaluator no rows, only the place of its results."""
+        results = Path(f"{getattr(self, '_out_dir', '')}.json")
+        for home in (folder for folder in results.parents if folder.name == "results"):
+            file = home.parent / "predictions" / results.relative_to(home)
+            if file.exists():
+                rows = json.loads(file.read_bytes()).items()
+                return {out.text: out for name, row in rows for out in outputs_of(name, row)}
+        return {}
+
+
+def _past_unseen_thinking(output: Output, answer: Answer | None) -> Answer | None:
+    """The user says that the prompt opens the thinking, though generation saw no sign of it."""
+    if output.answer_start != 0:
+        return answer
+    way = guess_format([output.text])
+    if not (output.cut or way.end in output.text):
+        return answer
+    start = way.find_answer(output.text, opened_by_prompt=True)
+    return None if start is None else Answer(output.text[start:], not output.cut)
+
+
+def our_evaluators(eval_cfg: Mapping[str, Any]) -> list[Any]:
+    parts = (part for key in ("evaluator", "rule_evaluator") for part in parts_named(eval_cfg, key))
+    return [part for part in parts if FinalAnswerEvaluator.__name__ in str(part.get("type"))]
 
 
 ICL_EVALUATORS.register_module(module=FinalAnswerEvaluator)

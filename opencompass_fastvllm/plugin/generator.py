@@ -8,13 +8,14 @@ from functools import cached_property
 from typing import Any
 
 from opencompass_fastvllm.core.digests import derive_seed, digest_tokens
+from opencompass_fastvllm.core.formats import Format
 from opencompass_fastvllm.core.journal import RecordKey
 from opencompass_fastvllm.core.lexicon import Lexicon
 from opencompass_fastvllm.core.outcome import Outcome
 from opencompass_fastvllm.core.pool import Pool
 from opencompass_fastvllm.core.sample import Recipe, Sample
 from opencompass_fastvllm.core.source import Job, Source
-from opencompass_fastvllm.core.text import Decode, Needles
+from opencompass_fastvllm.core.text import Decode, Needles, is_special, keeping
 from opencompass_fastvllm.core.trace import TraceRules
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.plugin import generation
@@ -72,11 +73,12 @@ class Generator:
         settings = self._settings(parsed, recipe) | reasoning.settings()
         settings_id = run.declare(settings, cap, recipe.rules.thinking)
         samples = []
+        seed_name = run.placement.dataset.rpartition("/")[2]  # seeds never change
         names = [f"Row {row} of {run.placement.dataset}" for row in rows]
         for row, item in zip(rows, self._read(prompts, names, reasoning, False), strict=True):
             for copy in range(parsed.sequences):
                 name = f"{row}#{copy}" if copy else row
-                seed = derive_seed(self._base_seed(parsed), run.placement.dataset, name)
+                seed = derive_seed(self._base_seed(parsed), seed_name, name)
                 samples.append(item.sample(name, settings_id, recipe, seed))
         run.restore(samples)
         for sample, prompt in zip(samples[:: parsed.sequences], prompts, strict=True):
@@ -152,16 +154,16 @@ class Generator:
             stops, answer_stops = {*parsed.stop}, set()
         if reasoning.stop_in_thinking:
             stops |= answer_stops
+        thinking = reasoning.thinking(self.encoder)
+        markers = self._special_markers(thinking.format)
         skip_special = parsed.skip_special_tokens
         if skip_special is None:
-            # A forced answer is no use if the marker that sets it apart is dropped from the text.
-            marker = list(self.encoder.tokenize(reasoning.end_marker.strip()))
-            marker_shows = bool(self.decode(marker, skip_special_tokens=True))
-            skip_special = marker_shows or not reasoning.forces_answers
+            skip_special = not (markers and reasoning.forces_answers)
+        turned_off = thinking.format.end in self.encoder.answer_cue()
         rules = TraceRules(
-            decode=self.decode,
+            decode=self.decode if parsed.skip_special_tokens else keeping(markers, self.decode),
             lexicon=self._lexicon,
-            thinking=reasoning.thinking(self.encoder),
+            thinking=thinking,
             stops=Needles(sorted(stops - {""})),
             answer_stops=Needles(sorted(answer_stops - stops - {""})),
             on_loop=reasoning.on_loop,
@@ -170,8 +172,24 @@ class Generator:
             keep_stop_text=parsed.keep_stop_text,
         )
         return Recipe(
-            parsed.sampling, rules, cap.tokens, self.truncate_prompts, not self.engines.served
+            parsed.sampling,
+            rules,
+            cap.tokens,
+            self.truncate_prompts,
+            continues_images=not self.engines.served,
+            stock_drops_markers=bool(markers) and skip_special and not turned_off,
         )
+
+    def recipe_for(self, dataset: str, kwargs: dict[str, Any]) -> Recipe:
+        """Without its cap and stop strings."""
+        call, cap = Call(kwargs, None, (), (), lambda: None), Cap(None, OVERRIDE, "")
+        return self._recipe(
+            generation.parse(kwargs), cap, call, self.reasoning.for_dataset(dataset)
+        )
+
+    def _special_markers(self, way: Format) -> set[int]:
+        tokens = self.encoder.tokenize(f"{way.start}\n{way.end}\n{way.closing}")
+        return {token for token in tokens if is_special(self.decode, token)}
 
     def _settings(self, parsed: generation.Generation, recipe: Recipe) -> dict[str, Any]:
         """Everything but the prompt that decides a sample's text."""

@@ -21,6 +21,7 @@ from opencompass_fastvllm.plugin.conversations import Transcript, converse
 from opencompass_fastvllm.plugin.dataset_run import DatasetRun
 from opencompass_fastvllm.plugin.placement import Placement, calling_task, place
 from opencompass_fastvllm.plugin.predictions import with_endings
+from opencompass_fastvllm.plugin.thinking_notice import on_thinking
 from opencompass_fastvllm.reporting import terminal
 from opencompass_fastvllm.reporting.monitor import Monitor, monitor_for
 
@@ -128,6 +129,10 @@ def _take_over(
     placement = place(Path(folder, name), task)
     origin = recording.origin_for(placement, task, inferencer.model._files)
     with DatasetRun(placement, watch(inferencer.model, placement)) as run:
+        if origin and placement.run_dir:
+            invocation = launcher.own_invocation(placement.run_dir)
+            configs = task.model_cfg, task.dataset_cfg
+            run.on_thinking = on_thinking(placement.run_dir, invocation, *configs)
         whole = copy.copy(inferencer)
         whole.model = inferencer.model._bound(
             run, map(str, itertools.count(placement.first_row or 0))

@@ -43,21 +43,23 @@ def nothing_to_resume(placement: Placement) -> bool:
     return not earlier
 
 
-def finished_by_stock(predictions: Path) -> Tally | None:
+def finished_by_stock(name: str, predictions: Path) -> Tally | None:
     """The account of a whole file that stock wrote, which stays as it is."""
     rows = sum(1 for _ in _stock_rows(predictions)) if predictions.exists() else 0
     if not rows:
         return None
-    source = Source(predictions.stem)
+    source = Source(name)
     return Tally(source, state="complete", total=rows, resumed=rows, unverified=rows)
 
 
 def _files(placement: Placement) -> Iterator[Path]:
     # A shard takes only its own checkpoint: the other shards would take the same rows.
     part = r"(?:_\d+)?" if placement.first_row is None else ""
-    name = f"({re.escape(placement.name)}{part})"
+    name = f"({re.escape(placement.predictions.stem)}{part})"
     pattern = re.compile(rf"{name}\.json|tmp_{name}\.jsonl?")
-    others = set(configured_abbrs(placement.run_dir)) - {placement.name}
+    others = {
+        Path(abbr).name for abbr in configured_abbrs(placement.run_dir) if abbr != placement.name
+    }
     for path in sorted(placement.predictions.parent.glob("*.json*")):
         found = pattern.fullmatch(path.name)
         if found and path != placement.predictions and (found[1] or found[2]) not in others:

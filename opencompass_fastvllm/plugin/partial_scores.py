@@ -9,14 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
-from opencompass.tasks import OpenICLEvalTask
+from msgspec import UNSET
 from opencompass.utils import dataset_abbr_from_cfg, get_logger
 
 from opencompass_fastvllm.core.digests import digest_json, digest_prompts
 from opencompass_fastvllm.core.journal import saved_outcomes
+from opencompass_fastvllm.core.outcome import Outcome
 from opencompass_fastvllm.files import write_json
 from opencompass_fastvllm.origins import results_of, scoring_family
+from opencompass_fastvllm.plugin.eval_task import AnswerEvalTask
 from opencompass_fastvllm.plugin.origin_settings import scoring_settings
+from opencompass_fastvllm.plugin.predictions import Prediction, with_endings
 from opencompass_fastvllm.plugin.registries import judges_of
 from opencompass_fastvllm.plugin.work import predictions_path
 from opencompass_fastvllm.reporting.report import Report
@@ -57,13 +60,13 @@ def _whole_repeats(run_dir: Path, report: Report, model: Any, dataset: Any) -> l
         records = [saved[row] for row in map(str, range(start, start + size)) if row in saved]
         # The journal may also hold answers to an earlier run's prompts.
         if len(records) == size and digest_prompts(it for it, _ in records) == entry["prompts"]:
-            whole.append(
-                [
-                    {"origin_prompt": "", "prediction": it.text, "finish_reason": it.finish_reason}
-                    for _, it in records
-                ]
-            )
+            whole.append([_row(outcome) for _, outcome in records])
     return whole
+
+
+def _row(outcome: Outcome) -> Row:
+    row = with_endings({"": {"origin_prompt": "", "prediction": Prediction(outcome)}})[""]
+    return {key: value for key, value in row.items() if value is not UNSET}
 
 
 def _scored(marks: Marks, model: Any, dataset: Any, repeats: list[list[Row]]) -> Marks:
@@ -76,9 +79,9 @@ def _scored(marks: Marks, model: Any, dataset: Any, repeats: list[list[Row]]) ->
         write_json(predictions, dict(enumerate(rows)))
         task = {"models": [model], "datasets": [[dataset]], "work_dir": scratch}
         details = {"eval": {"runner": {"task": {"dump_details": True}}}}
-        OpenICLEvalTask(Config(task | details)).run()
+        AnswerEvalTask(Config(task | details)).run()
         results = json.loads(results_of(predictions, Path(scratch)).read_bytes())
     if len(repeats) < marks.planned_repeats:
-        endings = [row["finish_reason"] for row in rows]
+        endings = [row.get("ending", row["finish_reason"]) for row in rows]
         marks = replace(marks, cut=endings.count("length"), looping=endings.count("loop"))
     return with_results(marks, results, len(rows), len(repeats))

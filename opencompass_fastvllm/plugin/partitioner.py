@@ -1,5 +1,6 @@
 """One task for each model, with all its datasets and all its replicas."""
 
+import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal
@@ -16,9 +17,10 @@ from opencompass_fastvllm.plugin import staleness
 from opencompass_fastvllm.plugin.options import Positive, require
 from opencompass_fastvllm.plugin.preflight import check_before_running
 from opencompass_fastvllm.plugin.registries import is_a
+from opencompass_fastvllm.plugin.renewal import renew
 from opencompass_fastvllm.plugin.task import FastInferTask
 from opencompass_fastvllm.plugin.tuning import with_a_layout
-from opencompass_fastvllm.plugin.work import Work, is_ours
+from opencompass_fastvllm.plugin.work import Work, is_ours, scores_answers_only
 from opencompass_fastvllm.replicas import devices
 from opencompass_fastvllm.reporting import terminal
 
@@ -55,12 +57,13 @@ class DataParallelPartitioner(BasePartitioner):
         self.preflight = require("preflight", preflight, bool)
         if ray_address and replicas_per_gpu > 1:
             raise ConfigError("On Ray each replica has GPUs of its own. Remove replicas_per_gpu.")
-        self._runs_here, self._pooled = True, False
+        self._runs_here, self._pooled, self._answers_only = True, False, False
 
     def __call__(self, cfg: Any) -> list[Any]:
         runner = cfg.get("infer", {}).get("runner", {})
         self._runs_here = not runner or is_a(runner, RUNNERS, LocalRunner)
         self._pooled = is_a(runner.get("task", {}), TASKS, FastInferTask)
+        self._answers_only = scores_answers_only(cfg)
         if runner and self._runs_here and not runner.get("debug"):
             devices.number_visible_gpus()
         return list(super().__call__(cfg))
@@ -82,8 +85,13 @@ class DataParallelPartitioner(BasePartitioner):
                     path = get_infer_output_path(model, dataset, out_dir)
                     _claim(outputs.setdefault(abbr, {}), path, dataset, "datasets")
 
-        work = [Work(models[abbr], list(datasets.values())) for abbr, datasets in outputs.items()]
+        work = [
+            Work(models[abbr], list(datasets.values()), self._answers_only)
+            for abbr, datasets in outputs.items()
+        ]
         terminal.forward_logs_to(self.logger)
+        if self._answers_only and "--dry-run" not in sys.argv:  # we are not told of that flag
+            renew(work, Path(work_dir), will_infer=True, will_score=True)
         staleness.refuse_stale((it for it in work if is_ours(it.model)), Path(work_dir))
         if self.preflight:
             check_before_running(work, Path(work_dir))

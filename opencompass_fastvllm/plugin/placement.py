@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from opencompass.tasks.base import BaseTask
+from opencompass.utils import model_abbr_from_cfg
 
 LAST_RANGE = re.compile(r"\[(\d+):(\d+)\]$")
 ABBR = re.compile(r"""\babbr=\s*['"](.*?)['"]""")
@@ -27,7 +28,7 @@ class Placement:
 
     @property
     def name(self) -> str:
-        return self.predictions.stem
+        return self.dataset[: self.dataset.rfind("/") + 1] + self.predictions.stem
 
 
 def calling_task() -> Any:
@@ -63,6 +64,10 @@ def place(predictions: Path, task: Any) -> Placement:
         return Placement(predictions, None, out_dir / "fastvllm", out_dir.name, name, None, None)
 
     abbr = "/".join(parts[1:])
+    # Either abbr may hold a slash, and only the task knows where the model's ends.
+    known = model_abbr_from_cfg(task.model_cfg) if hasattr(task, "model_cfg") else abbr
+    if abbr.startswith(f"{known}/"):
+        abbr, name = known, f"{abbr.removeprefix(f'{known}/')}/{name}"
     folder = run_dir / "fastvllm" / abbr
     if parts[0] == "results":
         return Placement(predictions, run_dir, folder / "judge", abbr, name, None, None, True)

@@ -23,19 +23,19 @@ class Prediction(str):
 
 
 def _each(prediction: object, attribute: str) -> Any:
-    """The attribute, in the prediction's own shape. A turn that the dataset gave has None."""
+    """The attribute, in the prediction's own shape. A turn that the dataset gave is all answer."""
     if isinstance(prediction, list | tuple):
         return [_each(item, attribute) for item in prediction]
     if isinstance(prediction, dict):  # one round of a dialogue
         return _each(prediction.get("assistant"), attribute)
     if isinstance(prediction, Prediction):
         return getattr(prediction.outcome, attribute)
-    return None
+    return 0 if attribute == "answer_start" else None
 
 
 def with_endings(rows: Rows) -> Rows:
     for row in rows.values():
-        for key in ("output_tokens", "finish_reason"):
+        for key in ("output_tokens", "finish_reason", "ending", "answer_start"):
             row[key] = _each(row["prediction"], key)
         if isinstance(row["prediction"], Prediction) and row["prediction"].outcome.problem:
             row["problem"] = row["prediction"].outcome.problem

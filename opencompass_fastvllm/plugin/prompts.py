@@ -3,6 +3,7 @@
 import threading
 from array import array
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from opencompass.models.huggingface_above_v4_33 import (
@@ -10,6 +11,7 @@ from opencompass.models.huggingface_above_v4_33 import (
     _format_with_fast_chat_template,
 )
 
+from opencompass_fastvllm.core import formats
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.plugin.image_sources import plain_blocks
 
@@ -84,6 +86,16 @@ class PromptEncoder:
                 f"The chat template of {path} cannot render a message: "
                 f"{type(error).__name__}: {error}. Check {setting}."
             ) from error
+
+    @cached_property
+    def template(self) -> str:
+        own = self.template_kwargs.get("chat_template")
+        return str(own or getattr(self._tokenizer, "chat_template", ""))
+
+    @cached_property
+    def format(self) -> formats.Format:
+        shown = formats.named_in(self.answer_cue())
+        return shown or formats.of_model(self.template, self._tokenizer.get_vocab())
 
     def render(self, prompt: Prompt) -> str:
         messages = [self._as_the_template_wants(message) for message in to_messages(prompt)]

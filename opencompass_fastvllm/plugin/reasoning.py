@@ -1,15 +1,16 @@
 """The `reasoning` option: checked, resolved for a dataset, and watched for mistakes."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal
 
 import msgspec
 
+from opencompass_fastvllm.core import formats
+from opencompass_fastvllm.core.formats import Format
 from opencompass_fastvllm.core.outcome import Outcome
 from opencompass_fastvllm.core.reasoning import OnLoop, Thinking
-from opencompass_fastvllm.core.text import Needles
 from opencompass_fastvllm.errors import ConfigError, reject_unknown
 from opencompass_fastvllm.plugin.options import Positive, require
 from opencompass_fastvllm.plugin.prompts import PromptEncoder
@@ -26,30 +27,42 @@ class Reasoning(msgspec.Struct, frozen=True):
     answer_tokens: Positive | None = None
     on_loop: OnLoop = "stop"
     closing_phrase: str = "\n\nMy time to think is up, so I will give my best final answer now.\n"
-    start_marker: Marker = "<think>"
-    end_marker: Marker = "</think>"
+    start_marker: Marker | None = None
+    end_marker: Marker | None = None
     stop_in_thinking: bool = False
 
     @property
     def forces_answers(self) -> bool:
         return self.budget is not None or self.on_loop == "answer"
 
+    @property
+    def own_format(self) -> Format | None:
+        start, end = (marker and marker.strip() for marker in (self.start_marker, self.end_marker))
+        return formats.with_markers(start, end) if start or end else None
+
     def thinking(self, encoder: PromptEncoder) -> Thinking:
-        start, end = self.start_marker.strip(), self.end_marker.strip()
         cue = encoder.answer_cue()
-        return Thinking(
-            start=start,
-            end=Needles([end]),
-            opened_by_prompt=cue.rfind(start) > cue.rfind(end),
-            closing=encoder.tokenize(f"{self.closing_phrase}{end}\n\n"),
-            budget=self.budget,
-            answer_tokens=self.answer_tokens,
-        )
+
+        def marked_as(way: Format, others: Sequence[Thinking] = ()) -> Thinking:
+            closing = encoder.tokenize(self.closing_phrase + way.closing)
+            return Thinking(
+                way, way.is_left_open(cue), closing, self.budget, self.answer_tokens, others
+            )
+
+        if self.own_format:
+            return marked_as(self.own_format)
+        others = (way for way in formats.FORMATS if way != encoder.format and not way.plain_words)
+        return marked_as(encoder.format, list(map(marked_as, others)))
 
     def settings(self) -> dict[str, Any]:
         """Only what differs from the defaults, so that a new option spoils no old journal."""
         ours, defaults = msgspec.structs.asdict(self), msgspec.structs.asdict(Reasoning())
-        return {f"reasoning.{key}": value for key, value in ours.items() if value != defaults[key]}
+        defaults |= {"start_marker": formats.THINK.start, "end_marker": formats.THINK.end}
+        return {
+            f"reasoning.{key}": value
+            for key, value in ours.items()
+            if value != defaults[key] and value is not None
+        }
 
 
 class ReasoningOption:
@@ -83,7 +96,7 @@ def _parse(given: Mapping[str, Any], where: str, also: Iterable[str] = ()) -> Re
         if field.name in given:
             require(f"{where} {field.name}", given[field.name], field.type)
     parsed = Reasoning(**given)
-    if parsed.start_marker.strip() == parsed.end_marker.strip():
+    if (own := parsed.own_format) and own.start == own.end:
         raise ConfigError(f"{where} start_marker and end_marker must differ.")
     return parsed
 
@@ -93,7 +106,7 @@ class BudgetWatch:
 
     def __init__(self, dataset: str, thinking: Thinking, cap: int | None) -> None:
         self._dataset = dataset
-        self._marker = thinking.start
+        self._marker = thinking.format.start
         self._watching = thinking.budget is not None
         self._seen = 0
         budget = thinking.budget if isinstance(thinking.budget, int) else 0

@@ -21,6 +21,7 @@ def origin_for(placement: Placement, task: Any, files: settings.Settings) -> Ori
         model=settings.model_settings(model, dataset, placement.dataset),
         dataset=settings.dataset_settings(dataset),
         scoring=settings.scoring_settings(model, dataset),
+        answers_recorded=True,
     )
 
 

@@ -4,15 +4,17 @@ from collections.abc import Iterator, MutableMapping
 from typing import Any
 
 from opencompass.models import VLLMwithChatTemplate
-from opencompass.registry import MODELS, PARTITIONERS
-from opencompass.utils import model_abbr_from_cfg
+from opencompass.registry import MODELS, PARTITIONERS, TASKS
+from opencompass.utils import build_dataset_from_cfg, model_abbr_from_cfg
 
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.plugin import conversion
+from opencompass_fastvllm.plugin.eval_task import IN_PLACE_OF
 from opencompass_fastvllm.plugin.partitioner import DataParallelPartitioner
 from opencompass_fastvllm.plugin.registries import is_a
 from opencompass_fastvllm.plugin.run_folders import LIMIT_KEY
-from opencompass_fastvllm.plugin.work import all_work, is_ours
+from opencompass_fastvllm.plugin.thinking_notice import KEEP_THINKING_KEY
+from opencompass_fastvllm.plugin.work import all_work, is_ours, scores_answers_only
 from opencompass_fastvllm.replicas.devices import visible_gpus
 
 Config = MutableMapping[str, Any]
@@ -71,6 +73,24 @@ def use_the_pool(config: Config, workers: int | None, per_gpu: int, local: bool)
         yield f"the task is now FastInferTask, on your {infer['runner']['type'].split('.')[-1]}"
 
 
+def score_answers(config: Config, answers_only: bool) -> Iterator[str]:
+    task = config["eval"]["runner"]["task"]
+    kind = TASKS.get(task["type"])
+    swaps = IN_PLACE_OF if answers_only else {ours: stock for stock, ours in IN_PLACE_OF.items()}
+    if new := swaps.get(kind):
+        task["type"] = f"{new.__module__}.{new.__name__}"
+    if not answers_only:
+        config[KEEP_THINKING_KEY] = True
+        yield "evaluators and judges read whole outputs, thinking included"
+    elif scores_answers_only(config):
+        yield (
+            "evaluators and judges read only the answer, and unfinished thinking reads as empty; "
+            "--keep-thinking turns that off"
+        )
+    else:
+        yield f"{task['type']} is left as it is, so it reads thinking too, which can spoil a score"
+
+
 def _as_many_as_fit(workers: int, models: list[Any], partitioner: Config) -> int | str:
     most = max(model.get("run_cfg", {}).get("num_gpus", 0) for model in models)
     if not most:
@@ -95,9 +115,21 @@ def _limit(node: Any, rows: int) -> None:
     if not isinstance(node, MutableMapping):
         return
     if "reader_cfg" in node:
-        before = node["reader_cfg"].get("test_range")
-        cut = f"{before if isinstance(before, str) else ''}[0:{rows}]"
-        node["reader_cfg"] = {**node["reader_cfg"], "test_range": cut}
         node.update({name: 1 for name in ("n", "k") if name in node})
+        cut = f"{_range_as_text(node, rows)}[0:{rows}]"
+        node["reader_cfg"] = {**node["reader_cfg"], "test_range": cut}
     for value in node.values():
         _limit(value, rows)
+
+
+def _range_as_text(dataset: Config, rows: int) -> str:
+    """A number stands for a seeded sample of the rows, and only text can be cut further."""
+    given = dataset["reader_cfg"].get("test_range")
+    if not given or isinstance(given, str):
+        return given or ""
+    try:
+        sampled = list(build_dataset_from_cfg(dataset).test["idx"])[:rows]
+    except Exception as error:
+        name = dataset.get("abbr", "A dataset")
+        raise ConfigError(f"{name} does not load: {type(error).__name__}: {error}") from error
+    return f"[0:0]+{sampled}"

@@ -3,8 +3,8 @@
 import traceback
 from typing import Any
 
+from opencompass.registry import TASKS
 from opencompass.runners import LocalRunner
-from opencompass.tasks import OpenICLEvalTask
 
 from opencompass_fastvllm.plugin.engines import close_all
 from opencompass_fastvllm.plugin.registries import judges_of
@@ -15,7 +15,7 @@ class ScoreHereRunner(LocalRunner):
         close_all()
         statuses, elsewhere = [], []
         for config in tasks:
-            task = OpenICLEvalTask(config)
+            task = TASKS.build({"cfg": config, "type": self.task_cfg["type"]})
             judged = any(map(judges_of, task.dataset_cfgs[0]))
             # A judge needs GPUs handed out, or is slow enough to be worth asking in parallel.
             if task.num_gpus or (judged and self.max_num_workers > 1):

@@ -32,7 +32,7 @@ FILES_NAMED = 3
 
 def refuse_stale(work: Iterable[Work], run_dir: Path, will_infer: bool = True) -> None:
     found = []
-    for model, datasets in work:
+    for model, datasets, _ in work:
         audit = _Audit(model, run_dir)
         found += [it for dataset in datasets for it in audit.stale_files(dataset, will_infer)]
         if audit.unrecorded:
@@ -43,7 +43,7 @@ def refuse_stale(work: Iterable[Work], run_dir: Path, will_infer: bool = True) -
 def refuse_outdated_results(work: Iterable[Work], run_dir: Path) -> None:
     """After inference, when the weights may have moved on and the predictions still stand."""
     found = []
-    for model, datasets in work:
+    for model, datasets, _ in work:
         for dataset in datasets:
             predictions = predictions_path(model, dataset, run_dir)
             origin, results = read_origin(predictions), results_of(predictions, run_dir)

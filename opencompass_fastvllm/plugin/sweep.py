@@ -19,6 +19,7 @@ from opencompass_fastvllm.origins import SUFFIX, read_origin, results_of
 from opencompass_fastvllm.plugin import preflight, rewriting, staleness, sweep_runner
 from opencompass_fastvllm.plugin.loading import load_config
 from opencompass_fastvllm.plugin.partitioner import DataParallelPartitioner
+from opencompass_fastvllm.plugin.renewal import renew
 from opencompass_fastvllm.plugin.score_runner import ScoreHereRunner
 from opencompass_fastvllm.plugin.tuning import with_a_layout
 from opencompass_fastvllm.plugin.work import Work, is_ours, predictions_path
@@ -28,12 +29,15 @@ from opencompass_fastvllm.reporting.run_scores import finished_scores
 from opencompass_fastvllm.sweeping.finding import Checkpoint
 from opencompass_fastvllm.sweeping.output import write_sweep
 
-SCORING_TASK = {"type": "opencompass.tasks.OpenICLEvalTask", "dump_details": True}
-
 
 class Sweep:
     def __init__(
-        self, config_file: str, folder: Path, limit: int | None, say: Callable[[str], None]
+        self,
+        config_file: str,
+        folder: Path,
+        limit: int | None,
+        answers_only: bool,
+        say: Callable[[str], None],
     ) -> None:
         terminal.forward_logs_to(get_logger())
         config = load_config(Namespace(config=config_file, accelerator=None))
@@ -44,6 +48,10 @@ class Sweep:
                 "A sweep puts each checkpoint in the place of the config's one model, which must "
                 "be a VLLMFastChat or VLLMwithChatTemplate with no servers."
             )
+        task = {"type": "opencompass.tasks.OpenICLEvalTask", "dump_details": True}
+        self._scoring: dict[str, Any] = {"eval": {"runner": {"task": task}}}
+        self._answers_only = answers_only
+        changes += rewriting.score_answers(self._scoring, answers_only)
         for change in [*changes, *(rewriting.limit_rows(config, limit) if limit else ())]:
             say(change)
         self._template, self._datasets = template, config["datasets"]
@@ -75,12 +83,12 @@ class Sweep:
     def _earlier(self, found: list[Checkpoint]) -> Iterator[Checkpoint]:
         """A trainer prunes old checkpoints, whose scores stay in the table."""
         names = {it.name for it in found}
-        for record in sorted(self._folder.glob(f"predictions/*/*{SUFFIX}")):
-            origin = read_origin(record)
-            if origin and origin.paths and record.parent.name not in names:
-                names.add(record.parent.name)
+        for record in sorted(self._folder.glob(f"predictions/*/**/*{SUFFIX}")):
+            origin, name = read_origin(record), record.relative_to(self._folder).parts[1]
+            if origin and origin.paths and name not in names:
+                names.add(name)
                 is_adapter = origin.paths[0] == self._template["path"]
-                yield Checkpoint(record.parent.name, Path(origin.paths[-is_adapter]))
+                yield Checkpoint(name, Path(origin.paths[-is_adapter]))
 
     def _model(self, checkpoint: Checkpoint) -> dict[str, Any]:
         model: dict[str, Any] = copy.deepcopy(self._template) | {"abbr": checkpoint.name}
@@ -92,11 +100,14 @@ class Sweep:
             engine.setdefault("tokenizer", model["path"])
         return model | {"path": str(folder)}
 
+    def _work(self, checkpoint: Checkpoint) -> Work:
+        return Work(self._model(checkpoint), self._datasets, self._answers_only)
+
     def _is_adapter(self, checkpoint: Checkpoint) -> bool:
         folder = checkpoint.folder
         if folder.exists():
             return (folder / ADAPTER_CONFIG).exists() and not (folder / "config.json").exists()
-        records = self._folder.glob(f"predictions/{checkpoint.name}/*{SUFFIX}")
+        records = self._folder.glob(f"predictions/{checkpoint.name}/**/*{SUFFIX}")
         return any(it and it.paths[1:] == [str(folder)] for it in map(read_origin, records))
 
     def _predicted(self, checkpoint: Checkpoint) -> list[Any]:
@@ -107,7 +118,9 @@ class Sweep:
         if not checkpoint.folder.exists():
             checkpoint.status, checkpoint.note = "incomplete", "its folder is gone"
         try:
-            staleness.refuse_stale([Work(self._model(checkpoint), self._datasets)], self._folder)
+            work = [self._work(checkpoint)]
+            renew(work, self._folder, checkpoint.status != "incomplete", will_score=True)
+            staleness.refuse_stale(work, self._folder)
         except FastVLLMError as error:
             if checkpoint.status != "incomplete":
                 checkpoint.status, checkpoint.note = "failed", f"{error} A new run is a new -w."
@@ -134,7 +147,7 @@ class Sweep:
             if faults := [it.text for it in preflight.models.check(model, []) if it.fatal]:
                 checkpoint.status, checkpoint.note = "failed", " ".join(faults)
             else:
-                preflight.check_before_running([Work(model, self._datasets)], self._folder)
+                preflight.check_before_running([self._work(checkpoint)], self._folder)
                 return
 
     def _save_config(self, checkpoints: list[Checkpoint]) -> None:
@@ -142,7 +155,7 @@ class Sweep:
         file = self._folder / "configs" / f"{time.strftime('%Y%m%d_%H%M%S')}_{os.getpid()}.py"
         file.parent.mkdir(parents=True, exist_ok=True)
         config = {"models": list(map(self._model, checkpoints)), "datasets": self._datasets}
-        Config(config, format_python_code=False).dump(str(file))
+        Config(config | self._scoring, format_python_code=False).dump(str(file))
 
     def _infer(
         self, checkpoints: list[Checkpoint], workers: int | None, debug: bool
@@ -174,17 +187,16 @@ class Sweep:
 
     def _score(self, checkpoint: Checkpoint) -> None:
         model = self._model(checkpoint)
-        scoring = {"runner": {"task": SCORING_TASK}}
-        config = self._config(model, self._predicted(checkpoint), eval=scoring)
+        config = self._config(model, self._predicted(checkpoint), **self._scoring)
         tasks = NaivePartitioner(str(self._folder / "results"))(config)
-        ScoreHereRunner(SCORING_TASK, max_num_workers=1).launch(tasks)
+        ScoreHereRunner(self._scoring["eval"]["runner"]["task"], max_num_workers=1).launch(tasks)
         self._read_scores(checkpoint)
         scored = {name for it in checkpoint.scores if it.repeats for name in it.datasets}
-        files = (predictions_path(model, it, self._folder) for it in self._datasets)
         unscored = [
-            it.stem
-            for it in files
-            if it.stem not in scored or not results_of(it, self._folder).exists()
+            name
+            for name, dataset in self._work(checkpoint).by_name.items()
+            if name not in scored
+            or not results_of(predictions_path(model, dataset, self._folder), self._folder).exists()
         ]
         if checkpoint.status == "waiting":
             checkpoint.status = "failed" if unscored else "scored"

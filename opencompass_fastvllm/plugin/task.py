@@ -103,7 +103,9 @@ class FastInferTask(OpenICLInferTask):
         allow_open_files()  # each dataset holds two
         with monitor.held():
             for dataset in datasets:
-                if tally := leftovers.finished_by_stock(self._output(dataset)):
+                if tally := leftovers.finished_by_stock(
+                    dataset_abbr_from_cfg(dataset), self._output(dataset)
+                ):
                     monitor.note(tally)
             try:
                 if self._starts_early(datasets):

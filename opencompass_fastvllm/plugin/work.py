@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from opencompass.registry import MODELS
+from opencompass.registry import MODELS, TASKS
 from opencompass.utils import dataset_abbr_from_cfg, get_infer_output_path
 
+from opencompass_fastvllm.plugin.eval_task import ReadsAnswers
 from opencompass_fastvllm.plugin.model import VLLMFastChat
 from opencompass_fastvllm.plugin.registries import is_a
 
@@ -14,6 +15,7 @@ from opencompass_fastvllm.plugin.registries import is_a
 class Work(NamedTuple):
     model: Any
     datasets: list[Any]
+    answers_only: bool = False  # whether its scoring task leaves the thinking out
 
     @property
     def by_name(self) -> dict[str, Any]:
@@ -24,9 +26,19 @@ def is_ours(model: Mapping[str, Any]) -> bool:
     return is_a(model, MODELS, VLLMFastChat)
 
 
+def scores_answers_only(config: Mapping[str, Any]) -> bool:
+    task = (config.get("eval") or {}).get("runner", {}).get("task", {})
+    return is_a(task, TASKS, ReadsAnswers)
+
+
 def all_work(config: Mapping[str, Any]) -> list[Work]:
     combinations = config.get("model_dataset_combinations") or [config]
-    return [Work(model, list(it["datasets"])) for it in combinations for model in it["models"]]
+    answers_only = scores_answers_only(config)
+    return [
+        Work(model, list(combination["datasets"]), answers_only)
+        for combination in combinations
+        for model in combination["models"]
+    ]
 
 
 def our_work(config: Mapping[str, Any]) -> list[Work]:

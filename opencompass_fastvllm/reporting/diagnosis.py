@@ -5,7 +5,7 @@ from itertools import takewhile
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from opencompass_fastvllm.reporting.report import Report, latest_tasks
+from opencompass_fastvllm.reporting.report import Report, cut_outputs, latest_tasks
 from opencompass_fastvllm.reporting.words import duration
 
 KV_FULL = 0.8
@@ -35,6 +35,11 @@ def _of_dataset(name: str, entry: dict[str, Any]) -> Iterator[Finding]:
             "can lower the score.",
             "Raise the cap with max_out_len_override, and max_model_len with it. If it cannot "
             "go higher, reasoning=dict(budget='auto') still gets an answer.",
+        )
+    if (ran_out := cut_outputs(entry) - cut) >= WORTH_A_WORD * samples:
+        yield Finding(
+            f"{name}: {ran_out} forced answers ran out of tokens. That can lower the score.",
+            "Raise answer_tokens in reasoning, and the output cap with it.",
         )
     if empty := reasons.get("prompt_too_long", 0) + reasons.get("bad_input", 0):
         yield Finding(

@@ -36,6 +36,11 @@ def latest_tasks(report: Report) -> list[dict[str, Any]]:
     return [it for it in report["tasks"].values() if it["invocation"] == report["invocation"]]
 
 
+def cut_outputs(entry: Mapping[str, Any]) -> int:
+    """The first release did not count forced answers that ran out."""
+    return int(entry.get("cut", entry["finish_reasons"].get("length", 0)))
+
+
 def read_report(path: Path) -> Report:
     try:
         report: Report = json.loads(path.read_bytes())

@@ -11,7 +11,7 @@ from typing import Any
 from opencompass_fastvllm.core.digests import digest_json
 from opencompass_fastvllm.errors import StorageError
 from opencompass_fastvllm.origins import read_origin, results_of, scoring_family
-from opencompass_fastvllm.reporting.report import FILE_NAME, Report, read_report
+from opencompass_fastvllm.reporting.report import FILE_NAME, Report, cut_outputs, read_report
 from opencompass_fastvllm.reporting.saved_config import saved_config
 from opencompass_fastvllm.scoring.results import with_results
 from opencompass_fastvllm.scoring.scores import Marks, Score, combine
@@ -23,9 +23,16 @@ Datasets = Mapping[str, Mapping[str, Any]]  # their configs, by name
 def finished_scores(run_dir: Path, model: str, datasets: Datasets) -> list[Score]:
     """Of these datasets alone, which the caller has checked for stale files."""
     path = run_dir / "fastvllm" / model / FILE_NAME
-    if not path.exists():
+    # The first release took a slash in a dataset's abbr for a folder of the model's.
+    entries: dict[str, Entry] = {}
+    for folder in {name.rpartition("/")[0] for name in datasets} - {""}:
+        if (nested := path.parent / folder / FILE_NAME).exists():
+            entries |= {f"{folder}/{k}": it for k, it in read_report(nested)["datasets"].items()}
+    if path.exists():
+        entries |= read_report(path)["datasets"]
+    if not entries:
         return []
-    marks = _marks(run_dir, read_report(path), datasets)
+    marks = _marks(run_dir, {"model": model, "datasets": entries}, datasets)
     return combine(marks[name] for name in datasets)
 
 
@@ -119,7 +126,7 @@ def _from_results(
         family=digest_json([prompts, alike]) if all(prompts) else name,
         scoring=scoring_family(origin.scoring) if origin else "",
         planned_repeats=repeats,
-        cut=sum(it["finish_reasons"].get("length", 0) for it in entries) if known else None,
+        cut=sum(map(cut_outputs, entries)) if known else None,
         looping=sum(it["loops"] for it in entries) if known else None,
     )
     complete = all(it["state"] == "complete" for it in entries)

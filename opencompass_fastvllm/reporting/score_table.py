@@ -28,6 +28,17 @@ def cells(score: Score) -> list[str]:
 
 def score_notes(scores: Sequence[Score]) -> list[str]:
     notes = [f"{it.name} averages {', '.join(it.datasets)}." for it in scores if it.datasets[1:]]
+    for score in scores:
+        if score.unboxed:
+            notes.append(
+                f"{score.name}: {score.unboxed} answers were read from a conclusion with no box "
+                "or label. Strict marking leaves those out."
+            )
+        if score.judges_cut:
+            notes.append(
+                f"{score.name}: the judge was cut while thinking in {score.judges_cut} rows, "
+                "which count as wrong."
+            )
     if any(it.partial and it.repeats for it in scores):
         notes.append("A partial score is of the repeats that are whole so far.")
     return notes

@@ -7,7 +7,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from opencompass_fastvllm.reporting.report import Report
+from opencompass_fastvllm.reporting.report import Report, cut_outputs
 
 LENGTHS = ("mean", "median", "p90", "max")
 HEADINGS = ("dataset", "done", "resumed", "mean tokens", *LENGTHS[1:], "finish reasons")
@@ -44,6 +44,9 @@ def format_table(report: Report, names: Iterable[str]) -> str:
     table = as_text(HEADINGS, rows, left=("dataset", "finish reasons"))
     tokens = sum(replica["tokens"] for replica in report["replicas"])
     seconds = report["generation_seconds"]
+    named = {entry.get("thinking_format") for entry in report["datasets"].values()}
+    if formats := ", ".join(sorted(filter(None, named))):
+        notes.append(f"Reasoning format: {formats}.")
     return (
         f"{report['model']}: start-up {report['startup_seconds']:.1f} s, "
         f"generation {seconds:.1f} s, {tokens / max(seconds, 0.01):,.0f} tokens/s\n"
@@ -54,9 +57,10 @@ def format_table(report: Report, names: Iterable[str]) -> str:
 def _notes(name: str, entry: Report) -> Iterator[str]:
     if entry["score_at_stake"]:
         yield (
-            f"{name}: {entry['loops']} looped, {entry['forced_answers']} had an answer forced and "
-            f"{entry['ended_in_thinking']} ended inside their thinking. These rows can have moved "
-            f"the score by at most {entry['score_at_stake']:g} points."
+            f"{name}: {cut_outputs(entry)} were cut, {entry['loops']} looped, "
+            f"{entry['forced_answers']} had an answer forced and {entry['ended_in_thinking']} "
+            "ended inside their thinking. These rows can have moved the score by at most "
+            f"{entry['score_at_stake']:g} points."
         )
     if adopted := entry["unverified_samples"]:
         yield f"{name}: {adopted} rows are from a stock run, whose settings cannot be verified."

@@ -20,6 +20,7 @@ class Tally:
     shard_of: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
     prompts: str | None = None  # their digest, if they all came at once
+    thinking_format: str | None = None
     state: str = "running"
     error: str | None = None
     total: int = 0
@@ -34,6 +35,7 @@ class Tally:
     ended_in_thinking: int = 0
     stops_in_thinking: int = 0
     doubtful: int = 0
+    ran_out: int = 0
     lengths: "array[int]" = field(default_factory=lambda: array("i"))
     cut: list[dict[str, Any]] = field(default_factory=list)
     reasons: Counter[str] = field(default_factory=Counter)
@@ -58,9 +60,13 @@ class Tally:
         self.forced_answers += outcome.forced_answer
         self.ended_in_thinking += outcome.ended_in_thinking
         self.stops_in_thinking += outcome.stop_in_thinking
+        self.ran_out += outcome.ending == "length"
         self.doubtful += (
-            outcome.loop_at is not None or outcome.forced_answer or outcome.ended_in_thinking
+            outcome.finish_reason in ("length", "loop", "budget")
+            or outcome.loop_at is not None
+            or outcome.ended_in_thinking
         )
+        self.thinking_format = outcome.thinking_format or self.thinking_format
         if not outcome.problem:
             self.lengths.append(outcome.output_tokens)
             self.prompt_tokens += outcome.prompt_tokens
@@ -78,6 +84,8 @@ class Tally:
             "continued_samples": self.continued,
             "unverified_samples": self.unverified,
             "truncated_prompts": self.truncated_prompts,
+            "thinking_format": self.thinking_format,
+            "cut": self.ran_out,
             "loops": self.loops,
             "forced_answers": self.forced_answers,
             "ended_in_thinking": self.ended_in_thinking,

@@ -14,6 +14,10 @@ HEADLINE = re.compile(rf"{PERCENTAGE.pattern}|score", re.IGNORECASE)  # BLEU is 
 NO_ANSWER = (None, "", "[]", "None", "NULL")
 VERDICT_KEYS = ("correct", "is_correct", "cascade_correct")
 
+# Our task adds this key to a results file. Version 1 read the thinking too, and left none.
+STAMP = "fastvllm"
+SCORING_VERSION = 2
+
 Details = list[dict[str, list[Any]]]  # for each question, a value from each repeat
 
 
@@ -46,7 +50,13 @@ def with_results(marks: Marks, results: Mapping[str, Any], samples: int, repeats
         means=means,
         is_percentage=bool(PERCENTAGE.fullmatch(metric)) and 0 <= value <= 100,
         unextracted=sum(it in NO_ANSWER for it in answers) if answers else None,
+        unboxed=sum(flag for question in details for flag in question.get("unboxed", ())),
+        judges_cut=results.get(STAMP, {}).get("judges_cut", 0),
     )
+
+
+def scoring_version(results: Mapping[str, Any]) -> int:
+    return int(results.get(STAMP, {}).get("scoring_version", 1))
 
 
 def _metric(key: str) -> tuple[str, int]:

@@ -25,6 +25,8 @@ class Marks:
     cut: int | None = None
     looping: int | None = None
     unextracted: int | None = None
+    unboxed: int = 0
+    judges_cut: int = 0
 
 
 class Score(NamedTuple):
@@ -40,6 +42,8 @@ class Score(NamedTuple):
     cut: int | None
     looping: int | None
     unextracted: int | None
+    unboxed: int = 0
+    judges_cut: int = 0
 
     @property
     def partial(self) -> bool:
@@ -76,6 +80,8 @@ def _scores(family: list[Marks]) -> list[Score]:
             cut=_total([it.cut for it in scored]),
             looping=_total([it.looping for it in scored]),
             unextracted=_total([it.unextracted for it in scored]),
+            unboxed=sum(marks.unboxed for marks in scored),
+            judges_cut=sum(marks.judges_cut for marks in scored),
         )
     ]
 

@@ -7,6 +7,7 @@ from collections import deque
 
 from opencompass_fastvllm.core.coordinator import Coordinator
 from opencompass_fastvllm.core.digests import digest_tokens
+from opencompass_fastvllm.core.formats import THINK
 from opencompass_fastvllm.core.journal import RecordKey
 from opencompass_fastvllm.core.lane import Lane
 from opencompass_fastvllm.core.lexicon import Lexicon
@@ -28,7 +29,7 @@ CLOSING = "[up]</think>\n\n"
 
 
 def thinking(**options):
-    return Thinking("<think>", Needles(["</think>"]), closing=list(CLOSING.encode()), **options)
+    return Thinking(THINK, closing=list(CLOSING.encode()), **options)
 
 
 def recipe(cap=1000, stops=(), answer_stops=(), sampling=None, truncate=False, **rules):

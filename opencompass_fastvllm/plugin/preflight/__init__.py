@@ -36,24 +36,26 @@ def _findings(
     work: Sequence[Work], run_dir: Path, mode: str, judge_models: Sequence[Any]
 ) -> Iterator[Finding]:
     to_infer, to_score = [], []
-    for model, its_datasets in work:
+    for model, its_datasets, answers_only in work:
         paths = [(it, predictions_path(model, it, run_dir)) for it in its_datasets]
         if mode in ("all", "infer"):
             to_infer.append(Work(model, [it for it, path in paths if not path.exists()]))
         if mode in ("all", "eval"):
             left = [it for it, path in paths if not results_of(path, run_dir).exists()]
-            to_score.append(Work(model, left))
+            to_score.append(Work(model, left, answers_only))
 
     rows: dict[str, int] = {}
     for name, dataset in _by_name([*to_infer, *to_score]).items():
         rows[name], found = datasets.check(name, dataset)
         yield from found
-    for model, left in to_score:
+    for model, left, answers_only in to_score:
         for dataset in left:
-            yield from evaluators.check(dataset_abbr_from_cfg(dataset), dataset, model)
+            yield from evaluators.check(
+                dataset_abbr_from_cfg(dataset), dataset, model, answers_only
+            )
     if unscored := _by_name(to_score):
         yield from judges.check(unscored, judge_models)
-    for model, left in to_infer:
+    for model, left, _ in to_infer:
         if left and is_ours(model):
             yield from models.check(model, left)
     yield from disk.check(to_infer, rows, run_dir)

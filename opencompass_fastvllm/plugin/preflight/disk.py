@@ -20,7 +20,7 @@ SPARE_BYTES = 50 << 20
 
 def check(work: Sequence[Work], rows: Mapping[str, int], run_dir: Path) -> Iterator[Finding]:
     needed = SPARE_BYTES
-    for model, datasets in work:
+    for model, datasets, _ in work:
         for dataset in datasets:
             name, cap = dataset_abbr_from_cfg(dataset), configured_cap(model, dataset).tokens
             tokens = hinted_length(name, cap if isinstance(cap, int) else None)

@@ -11,6 +11,7 @@ from opencompass_fastvllm.plugin.evaluator import FinalAnswerEvaluator
 from opencompass_fastvllm.plugin.preflight import imports
 from opencompass_fastvllm.plugin.preflight.findings import Finding, cause
 from opencompass_fastvllm.plugin.registries import parts_named
+from opencompass_fastvllm.scoring.grading import Answer, mark
 
 REGISTRIES = {
     "evaluator": ICL_EVALUATORS,
@@ -22,7 +23,7 @@ REGISTRIES = {
 }
 
 
-def check(name: str, dataset: Any, model: Any) -> Iterator[Finding]:
+def check(name: str, dataset: Any, model: Any, answers_only: bool) -> Iterator[Finding]:
     eval_cfg = dataset.get("eval_cfg") or {}
     if not eval_cfg.get("evaluator"):
         yield Finding(name, "it has no eval_cfg evaluator. Add one, or pass -m infer.")
@@ -33,7 +34,8 @@ def check(name: str, dataset: Any, model: Any) -> Iterator[Finding]:
             try:
                 kind = _find(key, part, registry)
                 if kind is FinalAnswerEvaluator:
-                    _try_ours(part, any(parts_named(scoring, "pred_postprocessor")))
+                    postprocessed = any(parts_named(scoring, "pred_postprocessor"))
+                    _try_ours(part, postprocessed and not answers_only)
                 else:
                     yield from (Finding(name, *it) for it in imports.missing(kind))
             except ConfigError as error:
@@ -56,11 +58,11 @@ def _find(key: str, part: Any, registry: Any) -> Any:
 
 
 def _try_ours(part: Any, postprocessed: bool) -> None:
-    evaluator = FinalAnswerEvaluator(part.get("choices"), part.get("thinking"))
+    evaluator = FinalAnswerEvaluator(**{key: part[key] for key in part.keys() - {"type"}})
     if evaluator.thinking and postprocessed:
         raise ConfigError(
-            "FinalAnswerEvaluator needs to see </think>, which a pred_postprocessor may remove. "
-            "Remove the pred_postprocessor, or set thinking=False."
+            "FinalAnswerEvaluator needs to see where the thinking ends, which a "
+            "pred_postprocessor may hide. Remove the pred_postprocessor, or set thinking=False."
         )
     if not evaluator.choices:
-        evaluator.score([r"</think>\boxed{2/4}"], ["0.5"])
+        mark(Answer(r"\boxed{2/4}"), "0.5", None)

@@ -11,16 +11,14 @@ from opencompass.utils import build_model_from_cfg, dataset_abbr_from_cfg, model
 
 from opencompass_fastvllm import hubs, integrity
 from opencompass_fastvllm.checkpoints import ADAPTER_CONFIG
+from opencompass_fastvllm.core.formats import THINK
 from opencompass_fastvllm.errors import FastVLLMError
 from opencompass_fastvllm.plugin import support
 from opencompass_fastvllm.plugin.caps import configured_cap
 from opencompass_fastvllm.plugin.options import plain
 from opencompass_fastvllm.plugin.preflight import disk
 from opencompass_fastvllm.plugin.preflight.findings import Finding, cause
-from opencompass_fastvllm.plugin.reasoning import Reasoning
-from opencompass_fastvllm.plugin.registries import parts_named
 from opencompass_fastvllm.replicas import installed
-from opencompass_fastvllm.scoring.answers import END, START
 
 # QwQ's AIME outputs average 15,000 tokens.
 LOW_CAP = 16384
@@ -38,16 +36,21 @@ def check(model: Any, datasets: Sequence[Any]) -> Iterator[Finding]:
     yield from broken
     if not (model.get("servers") or installed.has_vllm()):  # the engines are elsewhere, or lacking
         return
-    trial = plain(model)
-    if (trial.get("model_kwargs") or {}).get("tensor_parallel_size") == "auto":
-        del trial["model_kwargs"]["tensor_parallel_size"]
     try:
-        built = build_model_from_cfg(trial)  # no engine starts until it is asked something
+        built = build_unsized(model)
     except Exception as error:
         if not broken:
             yield Finding(name, f"{cause(error)}.")
     else:
         yield from _as_a_reasoner(model, datasets, built)
+
+
+def build_unsized(model: Any) -> Any:
+    """No engine starts until it is asked something."""
+    trial = plain(model)
+    if (trial.get("model_kwargs") or {}).get("tensor_parallel_size") == "auto":
+        del trial["model_kwargs"]["tensor_parallel_size"]
+    return build_model_from_cfg(trial)
 
 
 def check_files(model: Any) -> Iterator[Finding]:
@@ -89,18 +92,14 @@ def _still_to_download(name: str, revision: str | None, cache: Path) -> int:
 
 def _as_a_reasoner(model: Any, datasets: Sequence[Any], built: Any) -> Iterator[Finding]:
     name, encoder = model_abbr_from_cfg(model), built._generator.encoder
-    opened = Reasoning().thinking(encoder).opened_by_prompt
-    may_think = "enable_thinking" in str(built.tokenizer.chat_template) or REASONING_NAME.search(
-        "/".join(Path(str(model["path"])).parts[-2:])
+    thinking = built._generator.reasoning.for_dataset(None).thinking(encoder)
+    may_think = (
+        "enable_thinking" in encoder.template
+        or thinking.format is not THINK
+        or REASONING_NAME.search("/".join(Path(str(model["path"])).parts[-2:]))
     )
-    if not (opened or (may_think and END not in encoder.answer_cue())):
-        for dataset in datasets:
-            if any(it.get("thinking") for it in parts_named(dataset.get("eval_cfg"), "evaluator")):
-                text = (
-                    f"its evaluator has thinking=True, but {name}'s chat template does not open "
-                    f"{START}. If it does not think, it will score 0: set thinking=False."
-                )
-                yield Finding(dataset_abbr_from_cfg(dataset), text, fatal=False)
+    turned_off = thinking.format.end in encoder.answer_cue()
+    if not (thinking.opened_by_prompt or (may_think and not turned_off)):
         return
 
     if datasets and not built.generation_kwargs.get("temperature"):

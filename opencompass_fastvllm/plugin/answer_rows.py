@@ -1,0 +1,34 @@
+"""A predictions file, or a judge's, with only the answer in each row."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from opencompass_fastvllm.scoring.grading import Answer
+from opencompass_fastvllm.scoring.outputs import Output, answers_of_file, outputs_of, with_texts
+
+Rows = Mapping[str, Mapping[str, Any]]
+
+
+class Reading(NamedTuple):
+    outputs: list[Output]
+    answers: list[Answer | None]
+
+
+def holds_rows(content: Any) -> bool:
+    rows = content.values() if isinstance(content, dict) else [None]
+    return all(isinstance(row, dict) and "prediction" in row for row in rows)
+
+
+def read_answers(rows: Rows, file: Path, opened_by_prompt: bool | None = None) -> Reading:
+    outputs = [output for name, row in rows.items() for output in outputs_of(name, row)]
+    return Reading(outputs, answers_of_file(outputs, file, opened_by_prompt))
+
+
+def with_answers_only(rows: Rows, reading: Reading, blank: str = "") -> Rows:
+    texts = (answer.text if answer and answer.text else blank for answer in reading.answers)
+    return {
+        name: {key: value for key, value in row.items() if key != "answer_start"}
+        | {"prediction": with_texts(row["prediction"], texts)}
+        for name, row in rows.items()
+    }
