@@ -12,7 +12,7 @@ from benchmarks.machine import hardware
 from benchmarks.outputs import Traces
 from benchmarks.stage import stage
 from benchmarks.workloads import WORKLOADS
-from opencompass_fastvllm.reporting.report import versions
+from opencompass_fastvllm.storage.report import versions
 
 
 def _test_traces() -> Path | None:

@@ -10,8 +10,8 @@ from typing import Any
 from benchmarks import probes
 from benchmarks.deadline import run_for
 from benchmarks.workloads import Arm, Workload
-from opencompass_fastvllm.planning.settings import BLOCK_TOKENS
-from opencompass_fastvllm.plugin.image_sources import resolve_all
+from opencompass_fastvllm.planning.choices import BLOCK_TOKENS
+from opencompass_fastvllm.prompts.image_sources import resolve_all
 
 STOCK, FAST = "opencompass.models.VLLMwithChatTemplate", "opencompass_fastvllm.VLLMFastChat"
 

@@ -16,19 +16,19 @@ from pathlib import Path
 import click
 import psutil
 
-from opencompass_fastvllm.core.coordinator import Coordinator
-from opencompass_fastvllm.core.digests import digest_tokens
-from opencompass_fastvllm.core.formats import THINK
-from opencompass_fastvllm.core.journal import Journal, RecordKey
-from opencompass_fastvllm.core.lane import Lane
-from opencompass_fastvllm.core.lexicon import Lexicon
-from opencompass_fastvllm.core.reasoning import Thinking
-from opencompass_fastvllm.core.sample import Recipe, Sample
-from opencompass_fastvllm.core.source import Job, Source
-from opencompass_fastvllm.core.text import Needles
-from opencompass_fastvllm.core.trace import TraceRules
+from opencompass_fastvllm.checkpoints.tokenizer import load_tokenizer
+from opencompass_fastvllm.digests import digest_tokens
+from opencompass_fastvllm.pool.coordinator import Coordinator
+from opencompass_fastvllm.pool.lane import Lane
+from opencompass_fastvllm.pool.sample import Recipe, Sample
+from opencompass_fastvllm.pool.source import Job, Source
 from opencompass_fastvllm.replicas.protocol import Ready, Streamed
-from opencompass_fastvllm.tokenizer import load_tokenizer
+from opencompass_fastvllm.storage.journal import Journal, RecordKey
+from opencompass_fastvllm.traces.formats import THINK
+from opencompass_fastvllm.traces.lexicon import Lexicon
+from opencompass_fastvllm.traces.text import Needles
+from opencompass_fastvllm.traces.thinking import Thinking
+from opencompass_fastvllm.traces.trace import TraceRules
 
 REPLICAS, SEQUENCES, PROMPT = 8, 256, 500
 # 8 replicas × 256 sequences × 5 tokens, ten times a second, is 100,000 tokens/s.

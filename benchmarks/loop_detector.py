@@ -8,9 +8,9 @@ from pathlib import Path
 
 import click
 
-from opencompass_fastvllm.core.lexicon import Lexicon
-from opencompass_fastvllm.core.loops import LoopDetector, find_loop
-from opencompass_fastvllm.tokenizer import load_tokenizer
+from opencompass_fastvllm.checkpoints.tokenizer import load_tokenizer
+from opencompass_fastvllm.traces.lexicon import Lexicon
+from opencompass_fastvllm.traces.loops import LoopDetector, find_loop
 
 
 def tokens_per_second(traces: list[array], lexicon: Lexicon) -> float:

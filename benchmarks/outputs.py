@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from opencompass_fastvllm.tokenizer import load_tokenizer
+from opencompass_fastvllm.checkpoints.tokenizer import load_tokenizer
 
 # Enough different words that made-up text never repeats a phrase.
 WORDS = [f" w{number}" for number in range(64)]

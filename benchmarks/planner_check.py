@@ -6,10 +6,10 @@ from benchmarks.outputs import Traces, recorded_lengths
 from benchmarks.results import recorded
 from benchmarks.stage_vision import model_config
 from benchmarks.workloads import AUTOMATIC_TOKENS, SHAPES, WORKLOADS
+from opencompass_fastvllm.planning.choices import KV_BOUND_LIMITS, MOST_SHARE, setup_for
 from opencompass_fastvllm.planning.drafts import MOST_SEQUENCES, NGRAMS
 from opencompass_fastvllm.planning.estimate import Setup, estimate
 from opencompass_fastvllm.planning.gpus import find_card
-from opencompass_fastvllm.planning.settings import KV_BOUND_LIMITS, MOST_SHARE, setup_for
 from opencompass_fastvllm.planning.shapes import shape_of
 from opencompass_fastvllm.planning.workloads import PRESETS, Part
 

@@ -71,7 +71,7 @@ def register() -> None:
     from vllm.v1.core.sched.scheduler import Scheduler
 
     _start_clock_at_first(LLMEngine, "add_request")
-    if ours := sys.modules.get("opencompass_fastvllm.replicas.engine"):
+    if ours := sys.modules.get("opencompass_fastvllm.engine.driver"):
         _start_clock_at_first(ours.Engine, "prepare")  # which loads a request's images
     schedule, add_request = Scheduler.schedule, Scheduler.add_request
 

@@ -10,17 +10,17 @@ import click
 
 from benchmarks.outputs import jittered, recorded_lengths
 from benchmarks.simulated_engine import Clock, SimulatedReplica, StepModel
-from opencompass_fastvllm.core.coordinator import Coordinator
-from opencompass_fastvllm.core.formats import THINK
-from opencompass_fastvllm.core.journal import RecordKey
-from opencompass_fastvllm.core.lane import Lane
-from opencompass_fastvllm.core.lexicon import Lexicon
-from opencompass_fastvllm.core.reasoning import Thinking
-from opencompass_fastvllm.core.sample import Recipe, Sample
-from opencompass_fastvllm.core.source import Job, Source
-from opencompass_fastvllm.core.text import Needles
-from opencompass_fastvllm.core.trace import TraceRules
+from opencompass_fastvllm.pool.coordinator import Coordinator
+from opencompass_fastvllm.pool.lane import Lane
+from opencompass_fastvllm.pool.sample import Recipe, Sample
+from opencompass_fastvllm.pool.source import Job, Source
 from opencompass_fastvllm.replicas.protocol import Ready, Request
+from opencompass_fastvllm.storage.journal import RecordKey
+from opencompass_fastvllm.traces.formats import THINK
+from opencompass_fastvllm.traces.lexicon import Lexicon
+from opencompass_fastvllm.traces.text import Needles
+from opencompass_fastvllm.traces.thinking import Thinking
+from opencompass_fastvllm.traces.trace import TraceRules
 
 PROMPT, CAP = 128, 32768
 # The 32B shape on an H200.

@@ -10,9 +10,10 @@ from unittest.mock import Mock
 from vllm.v1.engine import EngineCoreOutput, EngineCoreOutputs
 
 from benchmarks.stage import write_model
+from opencompass_fastvllm.engine.driver import Engine
 from opencompass_fastvllm.replicas.bundler import Bundler
-from opencompass_fastvllm.replicas.engine import Engine
-from opencompass_fastvllm.replicas.protocol import EngineSpec, Request
+from opencompass_fastvllm.replicas.protocol import Request
+from opencompass_fastvllm.settings.engine import EngineSpec
 
 SEQUENCES, STEPS, PROMPT = 1024, 500, 128
 

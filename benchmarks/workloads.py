@@ -6,9 +6,9 @@ from functools import partial
 from typing import Any, Literal
 
 from benchmarks.outputs import Output, Traces, jittered, made_up_outputs, recorded_lengths
+from opencompass_fastvllm.planning.choices import BLOCK_TOKENS
 from opencompass_fastvllm.planning.drafts import MOST_SEQUENCES, NGRAMS
 from opencompass_fastvllm.planning.plan import FP8_KV, FP8_WEIGHTS
-from opencompass_fastvllm.planning.settings import BLOCK_TOKENS
 
 SHAPES = {  # Qwen2: hidden, intermediate, layers, heads, KV heads
     "tiny": (128, 256, 2, 2, 2),

@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+pytest_plugins = ["tests.support.fixtures"]
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
 )
@@ -49,6 +51,14 @@ def public_data(monkeypatch):
 def in_scratch_folder(tmp_path, monkeypatch):
     """OpenCompass leaves tmp/ and .cache/ wherever it is run."""
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def configs_saved_unformatted():
+    """Laying out the configs that OpenCompass saves took over half of the tests' time."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("yapf.yapflib.yapf_api.FormatCode", lambda text, **_: (text, False))
+        yield
 
 
 @pytest.fixture

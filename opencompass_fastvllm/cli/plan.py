@@ -15,9 +15,12 @@ from opencompass_fastvllm.planning import gpus, workloads
 from opencompass_fastvllm.planning.from_config import allows_drafts, workload_of
 from opencompass_fastvllm.planning.plan import Question, require_plan
 from opencompass_fastvllm.planning.shapes import read_config
-from opencompass_fastvllm.plugin import conversion
-from opencompass_fastvllm.plugin.config_files import read_plain, recipes
-from opencompass_fastvllm.reporting.report import find_reports, read_report
+from opencompass_fastvllm.settings.model import ModelSettings
+from opencompass_fastvllm.storage.report import read_report
+from opencompass_fastvllm.storage.run_folder import find_reports
+from opencompass_fastvllm.workflows import conversion
+from opencompass_fastvllm.workflows.config_files import read_plain, recipes
+from opencompass_fastvllm.workflows.past_workload import workload_of_report
 
 PROMPT_SLACK = 1024
 COUNT = click.IntRange(min=1)
@@ -54,14 +57,14 @@ def plan(model: str, cards: str | None, json_wanted: bool, **flags: Any) -> None
     count, card = _cards(cards, flags)
     answers = []
     for entry, datasets in _models(model):
-        engine = entry.get("model_kwargs") or {}
-        config = read_config(entry["path"], engine.get("revision"))
-        workload = _workload(entry, datasets, flags)
+        settings = ModelSettings.parse(entry)
+        config = read_config(settings.path, settings.revision)
+        workload = _workload(settings, datasets, flags)
         # Prompts vary about their mean, and a window that is too small costs answers.
         window = workloads.longest_sequence(workload) + PROMPT_SLACK
         # With no config, the workload is the user's own word on how long the outputs are.
-        may_draft = entry.keys() == {"path"} or allows_drafts(entry, datasets)
-        question = Question(config, card, count, workload, engine, window, may_draft)
+        may_draft = entry.keys() == {"path"} or allows_drafts(settings, datasets)
+        question = Question(config, card, count, workload, settings.engine, window, may_draft)
         if flags["max_out_len"]:
             entry = {**entry, "max_out_len": flags["max_out_len"]}
         answers.append((entry, question, require_plan(question)))
@@ -109,12 +112,12 @@ def _models(name: str) -> Iterator[tuple[Mapping[str, Any], list[Any]]]:
 
 
 def _workload(
-    model: Mapping[str, Any], datasets: list[Any], flags: Mapping[str, Any]
+    model: ModelSettings, datasets: list[Any], flags: Mapping[str, Any]
 ) -> workloads.Workload:
     if flags["report"] and flags["workload"]:
         raise click.UsageError("Give --report or --workload, and not both.")
     if flags["report"]:
-        parts = workloads.from_report(read_report(find_reports(flags["report"])[0]))
+        parts = workload_of_report(read_report(find_reports(flags["report"])[0]))
     elif datasets and not flags["workload"]:
         parts = workload_of(model, datasets)
     else:

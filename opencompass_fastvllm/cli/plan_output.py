@@ -11,7 +11,7 @@ from rich.table import Table
 
 from opencompass_fastvllm.planning import drafts
 from opencompass_fastvllm.planning.plan import Plan, Question, levers, plan_layout, pooling_gain
-from opencompass_fastvllm.reporting.words import BOTTLENECKS, duration
+from opencompass_fastvllm.planning.words import BOTTLENECKS, duration
 
 Model = Mapping[str, Any]  # its entry in a config
 

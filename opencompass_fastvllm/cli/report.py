@@ -8,10 +8,11 @@ from jinja2 import UndefinedError
 from opencompass_fastvllm.errors import StorageError
 from opencompass_fastvllm.reporting.diagnosis import diagnose
 from opencompass_fastvllm.reporting.page import render_page
-from opencompass_fastvllm.reporting.report import Report, find_reports, read_report
-from opencompass_fastvllm.reporting.run_scores import scores_so_far
 from opencompass_fastvllm.reporting.score_table import format_scores
 from opencompass_fastvllm.reporting.table import format_table
+from opencompass_fastvllm.storage.report import Report, read_report
+from opencompass_fastvllm.storage.run_folder import find_reports, page_for
+from opencompass_fastvllm.workflows.scores_so_far import scores_so_far
 
 
 @click.command()
@@ -36,8 +37,7 @@ def report(run_dir: Path, output: Path | None) -> None:
         page = _show(reports)
     except (LookupError, TypeError, ValueError, ZeroDivisionError, UndefinedError) as error:
         raise StorageError(f"A report in {run_dir} is damaged ({error!r}).") from error
-    home = next((it for it in paths[0].parents if it.name == "fastvllm"), paths[0].parent)
-    output = output or home / "report.html"
+    output = output or page_for(paths[0])
     try:
         output.write_text(page, encoding="utf-8", errors="replace")
     except OSError as error:
@@ -51,7 +51,7 @@ def _show(reports: dict[Path, Report]) -> str:
     """Prints them, and gives their page."""
     scores = {path: scores_so_far(path, found) for path, found in reports.items()}
     for path, found in reports.items():
-        click.echo(format_table(found, found["datasets"]))
+        click.echo(format_table(found, found.datasets))
         if scores[path]:
             click.echo(f"\n{format_scores(scores[path])}")
         click.echo("".join(f"\n{it.finding}\nNext: {it.advice}\n" for it in diagnose(found)))

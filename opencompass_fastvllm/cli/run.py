@@ -56,7 +56,7 @@ def run(
     if not arguments:
         raise click.UsageError("Give a config file, or --models and --datasets.")
     require_opencompass()
-    from opencompass_fastvllm.plugin.command import Command
+    from opencompass_fastvllm.workflows.run import Command
 
     command = Command(arguments, limit, path, convert, not skip_preflight, not keep_thinking, say)
     for model, scores in command.run().items():

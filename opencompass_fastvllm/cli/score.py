@@ -1,24 +1,13 @@
 """`fastvllm score`: existing predictions, marked as the recipes mark them."""
 
 import json
-import re
-from collections.abc import Sequence
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import click
 
-from opencompass_fastvllm.cli.saved_outputs import SavedOutput, read_outputs
-from opencompass_fastvllm.core.digests import digest_json
-from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.reporting.score_table import format_scores
-from opencompass_fastvllm.scoring.marking import mark_rows
-from opencompass_fastvllm.scoring.outputs import answers_of_file
-from opencompass_fastvllm.scoring.scores import Marks, combine
-
-LETTERS = "ABCDEFGHIJ"
-LETTER = re.compile(r"\(?([A-Ja-j])[).]?")
+from opencompass_fastvllm.workflows.score import score_files
 
 
 @click.command()
@@ -40,68 +29,6 @@ def score(files: tuple[Path, ...], thinking: bool | None, strict: bool, json_wan
     \b
       fastvllm score outputs/default/20260101_120000/predictions/qwq/*.json
     """
-    several_models = len({file.absolute().parent for file in files}) > 1
-    scores = combine(
-        _marks(file, thinking, strict, several_models) for file in dict.fromkeys(files)
-    )
+    scores = score_files(files, thinking, strict)
     as_json: list[dict[str, Any]] = [it._asdict() for it in scores]
     click.echo(json.dumps({"scores": as_json}, indent=2) if json_wanted else format_scores(scores))
-
-
-def _marks(file: Path, thinking: bool | None, strict: bool, with_folder: bool) -> Marks:
-    rows = list(read_outputs(file))
-    if not rows:
-        raise ConfigError(f"{file} has no rows. Give a predictions file.")
-    outputs, references = [row.output for row in rows], _references(file, rows)
-    answers = answers_of_file(outputs, file, thinking)
-    names = [output.row for output in outputs]
-    choices = _choices(references)
-    references = [
-        gold.strip("().") if kind else gold for gold, kind in zip(references, choices, strict=True)
-    ]
-    grades = mark_rows(str(file), names, answers, references, choices, strict)
-
-    questions: dict[str, list[bool]] = {}
-    for row, grade in zip(rows, grades, strict=True):
-        question = row.question or row.output.row.partition("[")[0]
-        questions.setdefault(digest_json([question, grade.reference]), []).append(grade.correct)
-    repeats = min(map(len, questions.values()))
-    means, endings = list(map(fmean, questions.values())), [output.ending for output in outputs]
-    return Marks(
-        name=f"{file.absolute().parent.name}/{file.stem}" if with_folder else file.stem,
-        family=digest_json([str(file.absolute().parent), *questions]),
-        metric="accuracy",
-        value=100 * fmean(means),
-        questions=len(means),
-        repeats=repeats,
-        planned_repeats=repeats,
-        means=means,
-        cut=endings.count("length") if all(endings) else None,
-        looping=sum(output.looped for output in outputs) if all(endings) else None,
-        unextracted=sum(grade.answer is None for grade in grades),
-        unboxed=sum(grade.unboxed for grade in grades),
-    )
-
-
-def _references(file: Path, rows: Sequence[SavedOutput]) -> list[str]:
-    references = []
-    # OpenCompass leaves out a reference that is the number 0.
-    numeric = {type(row.gold) for row in rows} & {int, float}
-    for row in rows:
-        gold = 0 if row.gold is None and numeric else row.gold
-        if type(gold) not in (str, int, float):
-            raise ConfigError(
-                f'{file}: row {row.output.row} needs one reference answer, as "gold".'
-            )
-        references.append(str(gold).strip())
-    return references
-
-
-def _choices(references: Sequence[str]) -> list[str | None]:
-    """Where most references are letters, those rows are choices. One odd row spoils no other."""
-    letters = [LETTER.fullmatch(text) for text in references]
-    found = [letter[1].upper() for letter in letters if letter]
-    if 2 * len(found) <= len(references):
-        return [None] * len(references)
-    offered = LETTERS[: LETTERS.index(max([*found, "D"])) + 1]
-    return [offered if letter else None for letter in letters]

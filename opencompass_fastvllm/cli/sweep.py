@@ -11,8 +11,9 @@ from opencompass_fastvllm.cli.run import (
     say,
     thinking_option,
 )
-from opencompass_fastvllm.sweeping.finding import find_checkpoints, sweep_name
-from opencompass_fastvllm.sweeping.output import format_sweep
+from opencompass_fastvllm.workflows.isolation import leaving_no_trace
+from opencompass_fastvllm.workflows.sweep.finding import find_checkpoints, sweep_name
+from opencompass_fastvllm.workflows.sweep.output import format_sweep
 
 
 @click.command(context_settings={"allow_extra_args": True})
@@ -54,13 +55,14 @@ def sweep(
         raise click.UsageError(f"Unexpected {extra[0]}. Put the glob in quotes, as in 'out/*'.")
     found = find_checkpoints(pattern)
     require_opencompass()
-    from opencompass_fastvllm.plugin.sweep import Sweep
+    from opencompass_fastvllm.workflows.sweep.sweep import Sweep
 
     trial = f"-limit-{limit}" if limit else ""
     folder = work_dir or Path("outputs/sweeps", sweep_name(pattern) + trial)
-    checkpoints = Sweep(config, folder, limit, not keep_thinking, say).run(
-        found, max_num_workers, not skip_preflight, debug
-    )
+    with leaving_no_trace():
+        checkpoints = Sweep(config, folder, limit, not keep_thinking, say).run(
+            found, max_num_workers, not skip_preflight, debug
+        )
     click.echo(f"\n{format_sweep(checkpoints)}\nWrote sweep.csv and sweep.png in {folder}")
     if failed := [it.name for it in checkpoints if it.status == "failed"]:
         raise click.ClickException(f"These failed: {', '.join(failed)}. Run again to retry them.")

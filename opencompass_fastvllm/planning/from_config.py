@@ -1,24 +1,25 @@
-"""What a model's and its datasets' config dicts say about the work, before anything is loaded."""
+"""What a model's settings and its datasets' configs say about the work."""
 
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from opencompass_fastvllm.checkpoints import chat_template
-from opencompass_fastvllm.core import formats
+from opencompass_fastvllm.checkpoints.contents import chat_template
 from opencompass_fastvllm.planning import drafts
 from opencompass_fastvllm.planning.workloads import PRESETS, USUAL_CAP, Part, guess
-from opencompass_fastvllm.plugin.caps import configured_cap
+from opencompass_fastvllm.settings.datasets import inferencer_of
+from opencompass_fastvllm.settings.model import ModelSettings
+from opencompass_fastvllm.traces import formats
 
 ROW_RANGE = re.compile(r"\[(\d*):(\d+)\]$")
 GENERATES = re.compile(r"(Gen|Chat)Inferencer")
 
 
-def workload_of(model: Mapping[str, Any], datasets: Sequence[Mapping[str, Any]]) -> list[Part]:
+def workload_of(model: ModelSettings, datasets: Sequence[Mapping[str, Any]]) -> list[Part]:
     parts = []
     for dataset in datasets:
-        cap = configured_cap(model, dataset).tokens or USUAL_CAP
+        cap = model.cap_for(dataset).tokens or USUAL_CAP
         part = guess(str(dataset.get("abbr", "dataset")), cap, repeats=dataset.get("n", 1))
         if rows := ROW_RANGE.search(str(dataset.get("reader_cfg", {}).get("test_range"))):
             part = replace(
@@ -30,26 +31,23 @@ def workload_of(model: Mapping[str, Any], datasets: Sequence[Mapping[str, Any]])
     return parts
 
 
-def allows_drafts(model: Mapping[str, Any], datasets: Sequence[Mapping[str, Any]]) -> bool:
-    inferencers = [it.get("infer_cfg", {}).get("inferencer", {}) for it in datasets]
-    samplings = (it.get("generation_kwargs") or {} for it in [model, *inferencers])
+def allows_drafts(model: ModelSettings, datasets: Sequence[Mapping[str, Any]]) -> bool:
+    inferencers = list(map(inferencer_of, datasets))
+    samplings = [model.sampling, *(each.get("generation_kwargs") or {} for each in inferencers)]
     return (
-        not model.get("lora_path")
+        not model.lora_path
         and all(GENERATES.search(str(it["type"])) for it in inferencers if "type" in it)
         and all(map(drafts.allows_sampling, samplings))
         and _thinks_at_length(model)
     )
 
 
-def _thinks_at_length(model: Mapping[str, Any]) -> bool:
+def _thinks_at_length(model: ModelSettings) -> bool:
     """The guessed lengths are a reasoning model's. On short outputs, drafts lose time."""
-    budget = (model.get("reasoning") or {}).get("budget")
-    if isinstance(budget, int) and budget < drafts.LONG_CAP:
+    reasoning = model.reasoning.for_dataset(None)
+    if isinstance(reasoning.budget, int) and reasoning.budget < drafts.LONG_CAP:
         return False
-    if not (model.get("chat_template_kwargs") or {}).get("enable_thinking", True):
+    if not model.template_kwargs.get("enable_thinking", True):
         return False
-    engine = model.get("model_kwargs") or {}
-    source = str(engine.get("tokenizer") or model["path"])
-    if (model.get("reasoning") or {}).keys() & {"start_marker", "end_marker"}:
-        return True
-    return formats.named_in(chat_template(source, engine.get("revision"))) is not None
+    template = chat_template(str(model.engine.get("tokenizer") or model.path), model.revision)
+    return bool(reasoning.own_format or formats.named_in(template))

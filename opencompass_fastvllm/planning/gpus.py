@@ -2,9 +2,9 @@
 
 import os
 import re
-import subprocess
 from dataclasses import dataclass, replace
 
+from opencompass_fastvllm import nvml
 from opencompass_fastvllm.errors import ConfigError
 
 MIB = 1 << 20
@@ -88,23 +88,18 @@ def unknown_card(name: str) -> ConfigError:
 
 def local_cards() -> list[Card]:
     """The visible ones as they are now. One that we do not know has 0 for its speeds."""
-    query = "--query-gpu=index,uuid,name,memory.total,memory.used"
-    try:
-        listing = subprocess.check_output(
-            ["nvidia-smi", query, "--format=csv,noheader,nounits"], text=True, timeout=60
+    gpus = nvml.installed_gpus()
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        names = filter(None, map(str.strip, visible.split(",")))
+        gpus = [gpu for name in names for gpu in gpus if gpu.is_called(name)]
+    return [
+        replace(
+            find_card(gpu.name) or Card(gpu.name, 0, 0, 0),
+            memory_mib=gpu.total_mib,
+            used_mib=gpu.used_mib,
         )
-        rows = [line.split(", ") for line in listing.splitlines()]
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        if visible is not None:
-            names = filter(None, map(str.strip, visible.split(",")))
-            rows = [row for it in names for row in rows if it == row[0] or row[1].startswith(it)]
-        cards = []
-        for _, _, name, total, used in rows:
-            known = find_card(name) or Card(name, 0, 0, 0)
-            cards.append(replace(known, memory_mib=float(total), used_mib=float(used)))
-    except (OSError, subprocess.SubprocessError, ValueError):
-        return []
-    return cards
+        for gpu in gpus
+    ]
 
 
 def tightest(cards: list[Card]) -> Card:

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from opencompass_fastvllm.errors import ConfigError
-from opencompass_fastvllm.planning import drafts, settings
+from opencompass_fastvllm.planning import drafts
+from opencompass_fastvllm.planning.choices import Choice, choose, setup_for
 from opencompass_fastvllm.planning.estimate import Estimate, Setup, estimate
 from opencompass_fastvllm.planning.gpus import Card
 from opencompass_fastvllm.planning.shapes import Shape, shape_of
@@ -38,7 +39,7 @@ class Question:
 
 class Plan(NamedTuple):
     setup: Setup
-    choices: dict[str, settings.Choice]
+    choices: dict[str, Choice]
     estimate: Estimate
 
     @property
@@ -57,11 +58,11 @@ class Lever(NamedTuple):
 def plan_layout(question: Question, tensor_parallel: int) -> Plan:
     shape, card, given = question.shape, question.card, question.engine
     layout = tensor_parallel, max(1, question.cards // tensor_parallel)
-    choices = settings.choose(
+    choices = choose(
         shape, card, layout, given, question.workload, question.window_needed, question.may_draft
     )
     engine = {**given, **{name: choice.value for name, choice in choices.items()}}
-    setup = settings.setup_for(shape, card, layout, engine)
+    setup = setup_for(shape, card, layout, engine)
     return Plan(setup, choices, estimate(setup, question.workload))
 
 

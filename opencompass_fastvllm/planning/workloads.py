@@ -2,22 +2,12 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import NormalDist, fmean
-from typing import Any
 
-from opencompass_fastvllm.core.ordering import hinted_length
-from opencompass_fastvllm.errors import ConfigError
+from opencompass_fastvllm.catalogue.lengths import KNOWN_SIZES, QWQ_AIME, hinted_length
 
-# QwQ-32B on AIME 2025, in Qwen tokens, counted on outputs published in
-# tianyi-lab/MiP-Overthinking and AngelaZZZ-611/reasoning_models_probing.
-QWQ_AIME = (
-    3725, 3927, 4443, 4687, 4688, 5598, 6741, 7302, 8605, 9446, 10659, 11177, 12867, 13131, 13422,
-    13643, 13732, 14128, 14936, 15720, 16215, 19555, 22820, 23920, 25960, 31786, 32301, 32302,
-    32767, 32768,
-)  # fmt: skip
-KNOWN_SIZES = {"aime": 30, "hmmt": 30, "math.*500": 500, "gsm8k": 1319, "gpqa.*diamond": 198}
 ASSUMED_SIZE = 500
 ASSUMED_PROMPT = 150
 SPREAD_SIGMA, SPREAD_POINTS = 0.7, 40
@@ -72,24 +62,6 @@ def guess(name: str, cap: int | None, samples: int | None = None, repeats: int =
     size = next((n for key, n in KNOWN_SIZES.items() if re.search(key, name.lower())), ASSUMED_SIZE)
     lengths = QWQ_AIME if "aime" in name.lower() else spread(hinted_length(name, None))
     return Part(name, (samples or size) * repeats, ASSUMED_PROMPT, lengths).capped(cap)
-
-
-def from_report(report: Mapping[str, Any]) -> list[Part]:
-    parts = []
-    for name, entry in report["datasets"].items():
-        done, lengths = (
-            entry["generated_samples"] + entry["resumed_samples"],
-            entry["output_tokens"],
-        )
-        if done and lengths["max"]:
-            prompt = entry["prompt_tokens"] / done
-            part = Part(
-                name, entry["samples"], prompt, [*lengths["quantiles"][:-1], lengths["max"]]
-            )
-            parts.append(replace(part, cap=entry["settings"].get("max_tokens") or USUAL_CAP))
-    if not parts:
-        raise ConfigError("That report has no finished samples yet. Use --workload or --samples.")
-    return parts
 
 
 def longest_sequence(workload: Workload) -> int:

@@ -1,1 +1,1 @@
-"""The bridge to OpenCompass, and its only importer."""
+"""What OpenCompass loads, calls or has patched."""

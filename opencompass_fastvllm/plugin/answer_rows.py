@@ -1,11 +1,17 @@
 """A predictions file, or a judge's, with only the answer in each row."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from msgspec import UNSET
+
 from opencompass_fastvllm.scoring.grading import Answer
-from opencompass_fastvllm.scoring.outputs import Output, answers_of_file, outputs_of, with_texts
+from opencompass_fastvllm.scoring.outputs import answers_of_file
+from opencompass_fastvllm.storage.rows import Output, outputs_of, with_texts
+
+BARE_VERDICT = re.compile(r"\W*\w+\W*")
 
 Rows = Mapping[str, Mapping[str, Any]]
 
@@ -23,6 +29,15 @@ def holds_rows(content: Any) -> bool:
 def read_answers(rows: Rows, file: Path, opened_by_prompt: bool | None = None) -> Reading:
     outputs = [output for name, row in rows.items() for output in outputs_of(name, row)]
     return Reading(outputs, answers_of_file(outputs, file, opened_by_prompt))
+
+
+def read_verdicts(rows: Rows, file: Path) -> Reading:
+    """A judge that thinks in some rows may give a bare letter in others."""
+    outputs, answers = read_answers(rows, file)
+    for place, output in enumerate(outputs):
+        if output.answer_start is UNSET and BARE_VERDICT.fullmatch(output.text):
+            answers[place] = Answer(output.text)
+    return Reading(outputs, answers)
 
 
 def with_answers_only(rows: Rows, reading: Reading, blank: str = "") -> Rows:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
-from opencompass_fastvllm.plugin.dataset_run import DatasetRun
+from opencompass_fastvllm.inference.dataset_run import DatasetRun
 
 # A waiting thread costs little, and engines run about a thousand sequences each.
 MOST_IN_FLIGHT = 4096
@@ -22,7 +22,7 @@ def converse(
     def one(index: int) -> T:
         row = (run.placement.first_row or 0) + index
         own = copy.copy(inferencer)
-        own.model = inferencer.model._bound(run, (f"{row}:{turn}" for turn in itertools.count()))
+        own.model = inferencer.model.for_rows(run, (f"{row}:{turn}" for turn in itertools.count()))
         return talk(own, chats[index], index)
 
     with ThreadPoolExecutor(MOST_IN_FLIGHT) as threads:

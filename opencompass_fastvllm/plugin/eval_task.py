@@ -1,33 +1,39 @@
 """OpenCompass's scoring tasks, in which nothing reads a model's or a judge's thinking."""
 
+import contextlib
 import inspect
+import itertools
 import logging
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
-import mmengine
 from opencompass import tasks as stock
 from opencompass.registry import TASKS
 from opencompass.tasks.openicl_eval_watch import OpenICLEvalWatchTask
 from opencompass.tasks.subjective_eval import SubjectiveEvalTask
 from opencompass.utils import get_logger
 
-from opencompass_fastvllm.core.guessing import guess_format
-from opencompass_fastvllm.core.sample import UNANSWERED
-from opencompass_fastvllm.plugin import answer_rows
+from opencompass_fastvllm.plugin import answer_rows, hooks
+from opencompass_fastvllm.plugin.config import ScoresAnswers
 from opencompass_fastvllm.plugin.evaluator import AnswerText, our_evaluators
+from opencompass_fastvllm.plugin.hooks import Stock
 from opencompass_fastvllm.reporting import terminal
-from opencompass_fastvllm.scoring.outputs import Output
 from opencompass_fastvllm.scoring.results import SCORING_VERSION, STAMP
+from opencompass_fastvllm.settings.datasets import parts_named
+from opencompass_fastvllm.storage.rows import Output
+from opencompass_fastvllm.storage.run_folder import RunFolder
+from opencompass_fastvllm.traces.guessing import guess_format
+from opencompass_fastvllm.traces.outcome import UNANSWERED
 
 log = logging.getLogger(__name__)
 
 
-class ReadsAnswers:
+class ReadsAnswers(ScoresAnswers):
     """Tasks and judges all read outputs through `mmengine.load`, so that is where they are cut."""
 
     work_dir: str
+    model_cfgs: list[Any]
+    dataset_cfgs: list[list[Any]]
 
     def get_command(self, cfg_path: str, template: str) -> str:
         command: str = super().get_command(cfg_path, template)  # type: ignore[misc]
@@ -37,26 +43,42 @@ class ReadsAnswers:
     def run(self) -> None:
         terminal.forward_logs_to(get_logger())
         self._begin_dataset()
-        stock_load = mmengine.load
-
-        def load(file: Any, *args: Any, **kwargs: Any) -> Any:
-            content = stock_load(file, *args, **kwargs)
-            is_output = isinstance(file, str | Path) and answer_rows.holds_rows(content)
-            return self._answers_only(content, Path(file)) if is_output else content
-
-        with patch.object(mmengine, "load", load):
+        with hooks.loading_files(self._load), hooks.finding_postprocessors(self._postprocessor):
             super().run()  # type: ignore[misc]
 
+    def _load(self, load: Stock, file: Any, *args: Any, **kwargs: Any) -> Any:
+        content = load(file, *args, **kwargs)
+        is_output = isinstance(file, str | Path) and answer_rows.holds_rows(content)
+        return self._answers_only(content, Path(file)) if is_output else content
+
+    def _postprocessor(self, find: Stock, name: str) -> Any:
+        """One that strips thinking may insist on finding some, and is then given an empty one."""
+        process = find(name)
+        configs = (*self.model_cfgs, *itertools.chain(*self.dataset_cfgs))
+        named = (part for config in configs for part in parts_named(config, "pred_postprocessor"))
+        if process is None or all(part.get("type") != name for part in named):
+            return process
+
+        def tolerant(text: Any, **options: Any) -> Any:
+            if not (self._empty_thinking and isinstance(text, str)):
+                return process(text, **options)
+            with contextlib.suppress(LookupError, AttributeError, ValueError):
+                if (result := process(text, **options)) not in ("", None) or not text:
+                    return result
+            return process(self._empty_thinking + text, **options)
+
+        return tolerant
+
     def _begin_dataset(self) -> None:
-        self._judges_cut = 0
+        self._judges_cut, self._empty_thinking = 0, ""
         self._outputs: list[Output] = []
 
     def _answers_only(self, rows: answer_rows.Rows, file: Path) -> answer_rows.Rows:
-        if file.resolve().is_relative_to(Path(self.work_dir, "results").resolve()):
+        if file.resolve().is_relative_to(RunFolder(Path(self.work_dir)).results.resolve()):
             return self._verdicts_only(rows, file)
         eval_cfg = getattr(self, "eval_cfg", {})
         opened = any(evaluator.get("thinking") for evaluator in our_evaluators(eval_cfg))
-        reading = answer_rows.read_answers(rows, file, opened or None)
+        reading = self._noting_markers(answer_rows.read_answers(rows, file, opened or None))
         self._outputs += [
             out._replace(answer_start=answer and len(out.text) - len(answer.text))
             for out, answer in zip(*reading, strict=True)
@@ -64,8 +86,15 @@ class ReadsAnswers:
         blank = UNANSWERED if "VLMEvalKit" in str(eval_cfg.get("evaluator")) else ""
         return answer_rows.with_answers_only(rows, reading, blank)
 
+    def _noting_markers(self, reading: answer_rows.Reading) -> answer_rows.Reading:
+        texts = [output.text for output in reading.outputs]
+        way = guess_format(texts)
+        if any(way.start in text or way.end in text for text in texts):
+            self._empty_thinking = way.start + way.closing
+        return reading
+
     def _verdicts_only(self, rows: answer_rows.Rows, file: Path) -> answer_rows.Rows:
-        reading = answer_rows.read_answers(rows, file)
+        reading = self._noting_markers(answer_rows.read_verdicts(rows, file))
         if cut := reading.answers.count(None):
             self._judges_cut += cut
             log.warning(
@@ -86,24 +115,11 @@ class AnswerEvalTask(ReadsAnswers, stock.OpenICLEvalTask):
     def _process_predictions(self, answers: Any) -> Any:
         if not (answers and all(isinstance(answer, str) for answer in answers)):
             return super()._process_predictions(answers)
-        texts = self._postprocessed(answers)
+        texts = super()._process_predictions(answers)
         if not (our_evaluators(self.eval_cfg) and len(texts) == len(self._outputs)):
             return texts
         pairs = zip(texts, self._outputs, strict=True)
         return [AnswerText.of(text, out) if isinstance(text, str) else text for text, out in pairs]
-
-    def _postprocessed(self, answers: list[str]) -> list[Any]:
-        """A postprocessor that strips thinking may insist on finding some, and then gets none."""
-        process = super()._process_predictions
-        way = guess_format([output.text for output in self._outputs])
-        if not (any(answers) and any(way.end in output.text for output in self._outputs)):
-            return list(process(answers))
-        try:
-            if any(texts := process(answers)):
-                return list(texts)
-        except (LookupError, AttributeError, ValueError):
-            pass
-        return list(process([f"{way.start}{way.closing}{answer}" for answer in answers]))
 
     def _save_results(self, result: dict[str, Any]) -> None:
         stamp = {"scoring_version": SCORING_VERSION, "judges_cut": self._judges_cut}

@@ -11,13 +11,14 @@ from msgspec import Meta
 from opencompass.openicl.icl_evaluator import BaseEvaluator
 from opencompass.registry import ICL_EVALUATORS
 
-from opencompass_fastvllm.core.guessing import guess_format
 from opencompass_fastvllm.errors import ConfigError
-from opencompass_fastvllm.plugin.options import require
-from opencompass_fastvllm.plugin.registries import parts_named
 from opencompass_fastvllm.scoring.grading import Answer
 from opencompass_fastvllm.scoring.marking import mark_rows
-from opencompass_fastvllm.scoring.outputs import Output, answers_in, outputs_of
+from opencompass_fastvllm.scoring.outputs import answers_in, past_unseen_thinking
+from opencompass_fastvllm.settings.datasets import parts_named
+from opencompass_fastvllm.settings.values import require
+from opencompass_fastvllm.storage.rows import Output, outputs_of
+from opencompass_fastvllm.storage.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +70,7 @@ class FinalAnswerEvaluator(BaseEvaluator):
         else:
             answers = answers_in(outputs, source, self.thinking)
         if self.thinking:
-            answers = list(map(_past_unseen_thinking, outputs, answers))
+            answers = list(map(past_unseen_thinking, outputs, answers))
         if not any(answers):
             log.warning(
                 "%s: none of %d outputs ends its thinking, so none has an answer. Raise the "
@@ -97,23 +98,12 @@ class FinalAnswerEvaluator(BaseEvaluator):
     def _recorded(self) -> dict[str, Output]:
         """Stock's task gives an evaluator no rows, only the place of its results."""
         results = Path(f"{getattr(self, '_out_dir', '')}.json")
-        for home in (folder for folder in results.parents if folder.name == "results"):
-            file = home.parent / "predictions" / results.relative_to(home)
+        for run in RunFolder.around_results(results):
+            file = run.predictions / results.relative_to(run.results)
             if file.exists():
                 rows = json.loads(file.read_bytes()).items()
                 return {out.text: out for name, row in rows for out in outputs_of(name, row)}
         return {}
-
-
-def _past_unseen_thinking(output: Output, answer: Answer | None) -> Answer | None:
-    """The user says that the prompt opens the thinking, though generation saw no sign of it."""
-    if output.answer_start != 0:
-        return answer
-    way = guess_format([output.text])
-    if not (output.cut or way.end in output.text):
-        return answer
-    start = way.find_answer(output.text, opened_by_prompt=True)
-    return None if start is None else Answer(output.text[start:], not output.cut)
 
 
 def our_evaluators(eval_cfg: Mapping[str, Any]) -> list[Any]:

@@ -1,40 +1,76 @@
-"""Every patch that this package makes to OpenCompass, so that changing `type=` is enough.
+"""Every patch that this package makes to OpenCompass, and every private part of it that we use.
 
 Methods are patched, and not the registry, because the judge builds its inferencer directly.
-For other models each patch goes straight to the stock method. For ours:
+The lasting patches go straight to the stock method for other models. For ours:
 
 - An inferencer's `inference` runs with its whole dataset in flight, or is refused.
 - `ChatInferencer` leaves the model's template parser alone.
 - An output handler gives us its rows, and reads no checkpoint.
 - `MODELS.build` frees our idle engines before the next model loads.
+
+The others hold for one `with` block, or on a copy of an inferencer.
 """
 
+import copy
 import functools
-from collections.abc import Callable
+import logging
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from typing import Any
+from unittest.mock import patch
 
+import mmengine
+from opencompass.cli import main as stock_command
+from opencompass.models import VLLMwithChatTemplate
+from opencompass.models import huggingface_above_v4_33 as stock_chat
 from opencompass.openicl import icl_inferencer as stock_inferencers
 from opencompass.openicl.icl_inferencer import icl_base_inferencer as stock_handlers
 from opencompass.openicl.icl_inferencer.icl_ll_inferencer import LLInferencerOutputHandler
-from opencompass.registry import MODELS
+from opencompass.registry import MODELS, TEXT_POSTPROCESSORS
+from opencompass.runners import LocalRunner
+from opencompass.runners.base import BaseRunner
+from opencompass.tasks import OpenICLEvalTask
+from opencompass.utils import get_logger
+from opencompass.utils import run as stock_run
 
-from opencompass_fastvllm.plugin import inferencers, support
-from opencompass_fastvllm.plugin.engines import Engines, release_idle
-from opencompass_fastvllm.plugin.registries import is_a
+from opencompass_fastvllm.inference.pools import LazyPool, release_idle
+from opencompass_fastvllm.plugin import support
+from opencompass_fastvllm.plugin.config import Hooked, is_a
+from opencompass_fastvllm.prompts.encoder import Message
 
+Stock = Callable[..., Any]
+Ours = Callable[..., Any]  # takes the stock function, and then its arguments
 
-class Hooked:
-    """Marks the models that the patches act on."""
+# Called here, or overridden by our subclasses. A test checks that each exists.
+PRIVATE_NAMES: dict[Any, tuple[str, ...]] = {
+    stock_chat: (
+        "_convert_chat_messages",
+        "_format_with_fast_chat_template",
+        "_get_meta_template",
+        "_get_possible_max_seq_len",
+    ),
+    stock_inferencers.GenInferencer: ("_fill_single_chat_turns", "_generate_multiround"),
+    stock_inferencers.ChatInferencer: ("_set_meta_template",),
+    stock_inferencers.ChatMLInferencer: ("_get_prompt_list_and_gold_ans",),
+    VLLMwithChatTemplate: ("_get_potential_stop_words",),
+    OpenICLEvalTask: ("_process_predictions", "_save_results", "_score"),
+    LocalRunner: ("_launch",),
+}
+
+# While set, stock's output handlers are collected here and read no checkpoint.
+_handlers_wanted: ContextVar[list[Any] | None] = ContextVar("handlers_wanted", default=None)
 
 
 @functools.cache
-def install() -> None:
-    _divert(stock_inferencers.GenInferencer, "inference", inferencers.run_generation)
-    _divert(stock_inferencers.ChatMLInferencer, "inference", inferencers.run_generation)
-    _divert(stock_inferencers.ChatInferencer, "inference", inferencers.run_chats)
-    _divert(stock_inferencers.ChatInferencer, "_set_meta_template", inferencers.keep_own_parser)
-    _divert(stock_inferencers.PPLInferencer, "inference", inferencers.run_scoring)
-    _divert(stock_inferencers.LLInferencer, "inference", inferencers.run_scoring)
+def install(generation: Ours, chats: Ours, likelihoods: Ours) -> None:
+    _divert(stock_inferencers.GenInferencer, "inference", generation)
+    _divert(stock_inferencers.ChatMLInferencer, "inference", generation)
+    _divert(stock_inferencers.ChatInferencer, "inference", chats)
+    _divert(stock_inferencers.ChatInferencer, "_set_meta_template", _keep_own_parser)
+    _divert(stock_inferencers.PPLInferencer, "inference", likelihoods)
+    _divert(stock_inferencers.LLInferencer, "inference", likelihoods)
     for kind in support.NEEDS:
         _divert(kind, "inference", lambda *_, kind=kind, **__: support.refuse(kind))
     for handler in (stock_handlers.GenInferencerOutputHandler, stock_handlers.ChatOutputHandler):
@@ -61,7 +97,7 @@ def _collect(owner: type, first_method: str, skip: bool) -> None:
 
     @functools.wraps(stock)
     def method(handler: Any, *args: Any, **kwargs: Any) -> Any:
-        wanted = inferencers.handlers_wanted.get()
+        wanted = _handlers_wanted.get()
         if wanted is not None:
             wanted.append(handler)
         return {} if skip and wanted is not None else stock(handler, *args, **kwargs)
@@ -72,7 +108,7 @@ def _collect(owner: type, first_method: str, skip: bool) -> None:
 def _release_engines_between_models() -> None:
     """Under --debug, OpenCompass keeps the last model alive while the next one loads."""
     stock = MODELS.build
-    last_used: list[Engines] = []  # a judge is built anew for each repeat and each dataset
+    last_used: list[LazyPool] = []  # a judge is built anew for each repeat and each dataset
 
     @functools.wraps(stock)
     def build(cfg: Any, *args: Any, **kwargs: Any) -> Any:
@@ -80,8 +116,116 @@ def _release_engines_between_models() -> None:
             release_idle()
             return stock(cfg, *args, **kwargs)
         model = stock(cfg, *args, **kwargs)
-        last_used[:] = [model._generator.engines]
+        last_used[:] = [model.chat_model.pool]
         release_idle(keep=last_used[0])
         return model
 
     MODELS.build = build
+
+
+def _keep_own_parser(stock: Stock, inferencer: Any, model: Any) -> None:
+    """ChatInferencer replaces its model's template parser, so it is given a copy of the model."""
+    inferencer.model = copy.copy(model)
+    stock(inferencer, inferencer.model)
+
+
+@contextmanager
+def collecting_handlers() -> Iterator[list[Any]]:
+    handlers: list[Any] = []
+    token = _handlers_wanted.set(handlers)
+    try:
+        yield handlers
+    finally:
+        _handlers_wanted.reset(token)
+
+
+def divert_rounds(inferencer: Any, converse: Callable[..., Any]) -> None:
+    """`converse(chats, talk)` takes the place of stock's own threads."""
+    inferencer._generate_multiround = lambda chats, options: converse(
+        chats, lambda own, chat, _: own._fill_single_chat_turns(chat, options)
+    )
+
+
+def pass_chatml_blocks(inferencer: Any) -> None:
+    """Stock puts each message through a text template, which blocks cannot pass."""
+    if (stock := getattr(inferencer, "_get_prompt_list_and_gold_ans", None)) is None:
+        return
+
+    def prompts_and_gold(retriever: Any, **templates: Any) -> Any:
+        rows = retriever.test_ds
+        chats = list(rows["chatml_question"])
+        if all(isinstance(message["content"], str) for chat in chats for message in chat):
+            return stock(retriever, **templates)
+        return chats, [answers[0] for answers in rows["chatml_answer"]]
+
+    inferencer._get_prompt_list_and_gold_ans = prompts_and_gold
+
+
+def gather_chats(inferencer: Any) -> tuple[list[Any], Stock]:
+    """Its chats go into this list, and not to its model. The function holds one of them."""
+    method = f"infer_{inferencer.infer_mode}"
+    chats: list[Any] = []
+    setattr(inferencer, method, lambda chat, *_: chats.append(chat))
+    return chats, getattr(type(inferencer), method)
+
+
+def run_command(words: Sequence[str], load: Ours, after_stage: Ours) -> None:
+    """OpenCompass's own command, on the config that `load` gives."""
+    with (
+        patch.object(sys, "argv", ["fastvllm run", *words]),
+        _around(stock_command, "get_config_from_arg", load),
+        _around(BaseRunner, "summarize", after_stage),
+    ):
+        stock_command.main()
+
+
+def default_flags() -> Any:
+    with patch.object(sys, "argv", ["opencompass"]):
+        return stock_command.parse_args()
+
+
+def accelerating(ours: Ours) -> AbstractContextManager[object]:
+    return _around(stock_run, "change_accelerator", ours)
+
+
+def loading_files(ours: Ours) -> AbstractContextManager[object]:
+    return _around(mmengine, "load", ours)
+
+
+def finding_postprocessors(ours: Ours) -> AbstractContextManager[object]:
+    return _around(TEXT_POSTPROCESSORS, "get", ours)
+
+
+def logging_only_to(handler: logging.Handler) -> AbstractContextManager[object]:
+    return patch.object(get_logger(), "handlers", [handler])
+
+
+def _around(owner: Any, name: str, ours: Ours) -> AbstractContextManager[object]:
+    stock = getattr(owner, name)
+    return patch.object(owner, name, lambda *args, **kwargs: ours(stock, *args, **kwargs))
+
+
+def chat_messages(stock_form: list[Any]) -> list[Message]:
+    return list(stock_chat._convert_chat_messages([stock_form])[0])
+
+
+def render_with_fastchat(messages: list[Message], template: str) -> str:
+    return str(stock_chat._format_with_fast_chat_template([messages], template)[0])
+
+
+def template_parser(meta_template: Mapping[str, Any] | None) -> Any:
+    return stock_chat._get_meta_template(meta_template)
+
+
+def model_length(path: str) -> int | None:
+    try:
+        return int(stock_chat._get_possible_max_seq_len(None, path))
+    except ValueError:  # vision models nest it; the engine finds the window itself
+        return None
+
+
+def end_of_turn_words(model: Any) -> list[str]:
+    try:
+        return list(model._get_potential_stop_words(model.path))
+    except AssertionError:  # stock trips over a generation config without an end token
+        return [model.tokenizer.eos_token] if model.tokenizer.eos_token else []

@@ -5,30 +5,28 @@ import inspect
 import itertools
 import json
 import time
-import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from opencompass_fastvllm.files import write_json
-from opencompass_fastvllm.origins import Origin
-from opencompass_fastvllm.plugin import launcher, recording, scoring
+from opencompass_fastvllm.inference.chat_model import ChatModel
+from opencompass_fastvllm.inference.dataset_run import DatasetRun
+from opencompass_fastvllm.plugin import hooks, watchdog
 from opencompass_fastvllm.plugin.conversations import Transcript, converse
-from opencompass_fastvllm.plugin.dataset_run import DatasetRun
-from opencompass_fastvllm.plugin.placement import Placement, calling_task, place
+from opencompass_fastvllm.plugin.hooks import Stock
+from opencompass_fastvllm.plugin.messages import mark_unscored
+from opencompass_fastvllm.plugin.placement import situation_of
 from opencompass_fastvllm.plugin.predictions import with_endings
+from opencompass_fastvllm.plugin.recording import origin_for, record
 from opencompass_fastvllm.plugin.thinking_notice import on_thinking
 from opencompass_fastvllm.reporting import terminal
-from opencompass_fastvllm.reporting.monitor import Monitor, monitor_for
-
-Stock = Callable[..., Any]
-
-# While set, stock's output handlers are collected here and read no checkpoint.
-handlers_wanted: ContextVar[list[Any] | None] = ContextVar("handlers_wanted", default=None)
+from opencompass_fastvllm.reporting.monitor import Monitor
+from opencompass_fastvllm.storage.origins import Origin
+from opencompass_fastvllm.storage.run_folder import Placement
 
 
 @dataclass
@@ -40,7 +38,7 @@ class Takeover:
 
     def save(self, rows: Mapping[str, dict[str, Any]]) -> None:
         if self.origin:  # first, since the predictions' existence means done
-            recording.record(self.origin, self.run.placement, self.run.generated_any)
+            record(self.origin, self.run.placement, self.run.generated_any)
         write_json(self.run.placement.predictions, rows)
 
 
@@ -50,11 +48,8 @@ def run_generation(stock: Stock, inferencer: Any, *args: Any, **kwargs: Any) -> 
     started = time.monotonic()
     with _take_over(stock, inferencer, args, kwargs) as ours:
         whole, path = ours.inferencer, ours.run.placement.predictions
-        whole._generate_multiround = lambda chats, options: converse(
-            whole, ours.run, chats, lambda own, chat, _: own._fill_single_chat_turns(chat, options)
-        )
-        if hasattr(whole, "_get_prompt_list_and_gold_ans"):
-            whole._get_prompt_list_and_gold_ans = partial(_chatml_prompts, whole)
+        hooks.divert_rounds(whole, partial(converse, whole, ours.run))
+        hooks.pass_chatml_blocks(whole)
         predictions = stock(whole, *args, **kwargs)
         ours.save(with_endings(ours.handlers[0].results_dict))
     if inferencer.dump_timer:
@@ -62,26 +57,14 @@ def run_generation(stock: Stock, inferencer: Any, *args: Any, **kwargs: Any) -> 
     return predictions
 
 
-def _chatml_prompts(inferencer: Any, retriever: Any, **templates: Any) -> Any:
-    """Stock puts each message through a text template, which blocks cannot pass."""
-    rows = retriever.test_ds
-    chats = list(rows["chatml_question"])
-    if all(isinstance(message["content"], str) for chat in chats for message in chat):
-        return type(inferencer)._get_prompt_list_and_gold_ans(inferencer, retriever, **templates)
-    return chats, [answers[0] for answers in rows["chatml_answer"]]
-
-
 def run_chats(stock: Stock, inferencer: Any, *args: Any, **kwargs: Any) -> Any:
-    method = f"infer_{inferencer.infer_mode}"
-
     def talk(own: Any, chat: Any, index: int) -> Transcript:
         transcript = Transcript()
-        getattr(type(own), method)(own, chat, index, transcript)
+        hold_chat(own, chat, index, transcript)
         return transcript
 
     with _take_over(stock, inferencer, args, kwargs) as ours:
-        chats: list[Any] = []
-        setattr(ours.inferencer, method, lambda chat, *_: chats.append(chat))
+        chats, hold_chat = hooks.gather_chats(ours.inferencer)
         rows = stock(ours.inferencer, *args, **kwargs)  # only gathers the chats
         for transcript in converse(ours.inferencer, ours.run, chats, talk):
             transcript.replay(ours.handlers[0])
@@ -89,33 +72,23 @@ def run_chats(stock: Stock, inferencer: Any, *args: Any, **kwargs: Any) -> Any:
     return rows
 
 
-def run_scoring(stock: Stock, inferencer: Any, *args: Any, **kwargs: Any) -> Any:
-    inferencer.model._generator.engines.prepare_for_scoring()
+def run_likelihoods(stock: Stock, inferencer: Any, *args: Any, **kwargs: Any) -> Any:
+    inferencer.model.chat_model.pool.prepare_for_scoring()
     with _take_over(stock, inferencer, args, kwargs) as ours:
-        ours.inferencer.model._read_as_text()
+        ours.inferencer.model.read_as_text()
         stock(ours.inferencer, *args, **kwargs)
         rows = ours.handlers[0].results_dict
         for row in rows.values():
-            scoring.mark_unscored(row)
+            mark_unscored(row)
         ours.save(rows)
     return [row["prediction"] for row in rows.values()]
 
 
-def keep_own_parser(stock: Stock, inferencer: Any, model: Any) -> None:
-    """ChatInferencer replaces its model's template parser, so it is given a copy of the model."""
-    inferencer.model = copy.copy(model)
-    stock(inferencer, inferencer.model)
-
-
-def watch(model: Any, placement: Placement) -> Monitor:
-    if placement.run_dir and launcher.logs_to_run_folder(placement.run_dir):
-        launcher.follow(placement.run_dir)
+def watch(model: ChatModel, placement: Placement) -> Monitor:
+    if placement.run and watchdog.logs_to_run_folder(placement.run):
+        watchdog.follow(placement.run)
         terminal.mirror_to_launcher()
-    invocation = launcher.own_invocation(placement.run_dir)
-    engines = model._generator.engines
-    monitor = monitor_for(engines.pool, placement.folder, placement.model_abbr, invocation)
-    monitor.describe_engine = weakref.WeakMethod(engines.describe)  # it must not keep them alive
-    return monitor
+    return model.monitor(placement, watchdog.own_invocation(placement.run))
 
 
 @contextmanager
@@ -125,26 +98,19 @@ def _take_over(
     given = inspect.signature(stock).bind(inferencer, *args, **kwargs).arguments
     folder = given.get("output_json_filepath") or inferencer.output_json_filepath
     name = given.get("output_json_filename") or inferencer.output_json_filename
-    task = calling_task()
-    placement = place(Path(folder, name), task)
-    origin = recording.origin_for(placement, task, inferencer.model._files)
-    with DatasetRun(placement, watch(inferencer.model, placement)) as run:
-        if origin and placement.run_dir:
-            invocation = launcher.own_invocation(placement.run_dir)
-            configs = task.model_cfg, task.dataset_cfg
-            run.on_thinking = on_thinking(placement.run_dir, invocation, *configs)
+    placement, configs = situation_of(Path(folder, name))
+    model = inferencer.model
+    origin = configs and origin_for(placement.dataset, *configs, model.chat_model.files)
+    with DatasetRun(placement, watch(model.chat_model, placement)) as run:
+        if configs and placement.run:
+            invocation = watchdog.own_invocation(placement.run)
+            run.on_thinking = on_thinking(placement.run, invocation, *configs)
         whole = copy.copy(inferencer)
-        whole.model = inferencer.model._bound(
-            run, map(str, itertools.count(placement.first_row or 0))
-        )
+        whole.model = model.for_rows(run, map(str, itertools.count(placement.first_row or 0)))
         whole.batch_size = max(1, len(given["retriever"].test_ds))
         whole.is_main_process = False  # so it writes nothing: its writes are not atomic
-        handlers: list[Any] = []
-        token = handlers_wanted.set(handlers)
-        try:
+        with hooks.collecting_handlers() as handlers:
             yield Takeover(run, whole, handlers, origin)
-        finally:
-            handlers_wanted.reset(token)
 
 
 def _append_timer(predictions: Path, seconds: float, samples: int) -> None:

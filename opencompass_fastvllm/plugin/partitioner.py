@@ -1,6 +1,8 @@
 """One task for each model, with all its datasets and all its replicas."""
 
+import copy
 import sys
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal
@@ -13,16 +15,18 @@ from opencompass.runners import LocalRunner
 from opencompass.utils import get_infer_output_path, model_abbr_from_cfg
 
 from opencompass_fastvllm.errors import ConfigError, reject_unknown
+from opencompass_fastvllm.inference.tuner import best_tensor_parallel
 from opencompass_fastvllm.plugin import staleness
-from opencompass_fastvllm.plugin.options import Positive, require
+from opencompass_fastvllm.plugin.config import Work, is_a, is_ours, scores_answers_only
 from opencompass_fastvllm.plugin.preflight import check_before_running
-from opencompass_fastvllm.plugin.registries import is_a
 from opencompass_fastvllm.plugin.renewal import renew
 from opencompass_fastvllm.plugin.task import FastInferTask
-from opencompass_fastvllm.plugin.tuning import with_a_layout
-from opencompass_fastvllm.plugin.work import Work, is_ours, scores_answers_only
 from opencompass_fastvllm.replicas import devices
 from opencompass_fastvllm.reporting import terminal
+from opencompass_fastvllm.settings.layout import Layout
+from opencompass_fastvllm.settings.model import ModelSettings
+from opencompass_fastvllm.settings.values import Positive, require
+from opencompass_fastvllm.storage.run_folder import RunFolder
 
 OPTIONS = ("num_worker", "replicas_per_gpu", "ray_address", "preflight", "keep_keys")
 
@@ -90,11 +94,12 @@ class DataParallelPartitioner(BasePartitioner):
             for abbr, datasets in outputs.items()
         ]
         terminal.forward_logs_to(self.logger)
+        run = RunFolder(Path(work_dir))
         if self._answers_only and "--dry-run" not in sys.argv:  # we are not told of that flag
-            renew(work, Path(work_dir), will_infer=True, will_score=True)
-        staleness.refuse_stale((it for it in work if is_ours(it.model)), Path(work_dir))
+            renew(work, run, will_infer=True, will_score=True)
+        staleness.refuse_stale((it for it in work if is_ours(it.model)), run)
         if self.preflight:
-            check_before_running(work, Path(work_dir))
+            check_before_running(work, run)
 
         tasks, extra = [], add_cfg or {}
         for abbr, datasets in outputs.items():
@@ -129,26 +134,39 @@ class DataParallelPartitioner(BasePartitioner):
         return max(1, len(devices.visible_gpus()) // each) * per_gpu if each else 1
 
     def _spread(self, model: Any, datasets: list[Any]) -> Any:
-        is_auto = (model.get("model_kwargs") or {}).get("tensor_parallel_size") == "auto"
-        if is_auto and (self.ray_address or not self._runs_here):
+        settings = ModelSettings.parse(model)
+        if settings.chooses_its_layout and (self.ray_address or not self._runs_here):
             raise ConfigError(
                 "tensor_parallel_size='auto' sizes for this machine's GPUs, but the replicas "
                 "run elsewhere. Give it a number; `fastvllm plan` recommends one."
             )
         model = with_a_layout(model, datasets)
         per_gpu, each = self.replicas_per_gpu, _gpus_each(model)
-        if model.get("servers"):
-            layout = devices.Layout()
+        if settings.servers:
+            layout = Layout()
         elif self.ray_address:  # the task asks the cluster what 'auto' comes to
             count = None if self.num_worker == "auto" else int(self.num_worker)
-            layout = devices.Layout(count, each, ray_address=self.ray_address)
+            layout = Layout(count, each, ray_address=self.ray_address)
         else:
-            layout = devices.Layout(self._workers(model, per_gpu), each, per_gpu)
+            layout = Layout(self._workers(model, per_gpu), each, per_gpu)
         if self._runs_here:  # LocalRunner would wait for ever
             layout.check(len(devices.visible_gpus()))
         model["run_cfg"] = {**model.get("run_cfg", {}), "num_gpus": layout.gpus}
         model["_layout"] = asdict(layout)
         return model
+
+
+def with_a_layout(model: Any, datasets: Sequence[Any]) -> Any:
+    """A copy of its config, with a number for tensor_parallel_size='auto'."""
+    model, settings = copy.deepcopy(model), ModelSettings.parse(model)
+    run_cfg = model.get("run_cfg", {})
+    if settings.chooses_its_layout and (settings.servers or run_cfg.get("num_gpus") == 0):
+        del model["model_kwargs"]["tensor_parallel_size"]
+    elif settings.chooses_its_layout:
+        size = best_tensor_parallel(settings, datasets)
+        model["model_kwargs"]["tensor_parallel_size"] = size
+        model["run_cfg"] = {**run_cfg, "num_gpus": size}
+    return model
 
 
 def _gpus_each(model: Any) -> int:

@@ -1,37 +1,71 @@
-"""Where a dataset sits in its run, which OpenCompass does not tell a model or an inferencer."""
+"""What the calling task knows, which OpenCompass does not tell a model or an inferencer."""
 
 import inspect
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from opencompass.tasks.base import BaseTask
 from opencompass.utils import model_abbr_from_cfg
 
+from opencompass_fastvllm.inference.chat_model import Expected
+from opencompass_fastvllm.plugin import support
+from opencompass_fastvllm.settings.model import ModelSettings
+from opencompass_fastvllm.storage.run_folder import Placement, RunFolder
+
 LAST_RANGE = re.compile(r"\[(\d+):(\d+)\]$")
-ABBR = re.compile(r"""\babbr=\s*['"](.*?)['"]""")
 
 
-@dataclass(frozen=True)
-class Placement:
-    predictions: Path
-    run_dir: Path | None
-    folder: Path  # for the journal and the report
-    model_abbr: str
-    # Stock partitioners rename a shard and renumber its rows. These two undo that.
-    dataset: str
-    first_row: int | None
-    model_cap: int | None
-    is_judge: bool = False
-
-    @property
-    def name(self) -> str:
-        return self.dataset[: self.dataset.rfind("/") + 1] + self.predictions.stem
+class Situation(NamedTuple):
+    placement: Placement
+    # The configs of the model and the dataset, unless this is a judge or there is no task.
+    configs: tuple[Any, Any] | None = None
 
 
-def calling_task() -> Any:
+def expected_work() -> Expected | None:
+    task = _calling_task()
+    if task is None or task.output_subdir != "predictions":  # a judge runs none of its datasets
+        return None
+    datasets = [dataset for datasets in task.dataset_cfgs for dataset in datasets]
+    support.check_datasets(datasets)
+    model = getattr(task, "model_cfg", task.model_cfgs[0])
+    return Expected(ModelSettings.parse(model), datasets, support.any_scores(datasets))
+
+
+def situation_of(predictions: Path) -> Situation:
+    predictions, task = predictions.absolute(), _calling_task()
+    out_dir, name = predictions.parent, predictions.stem
+    run = RunFolder(Path(task.work_dir).absolute() if task else out_dir.parent.parent)
+    home = next((up for up in (run.predictions, run.results) if up in out_dir.parents), None)
+    if home is None:
+        return Situation(Placement(predictions, None, out_dir.name, name))
+
+    abbr, model = out_dir.relative_to(home).as_posix(), getattr(task, "model_cfg", None)
+    # Either abbr may hold a slash, and only the task knows where the model's ends.
+    if model and abbr.startswith(f"{(known := model_abbr_from_cfg(model))}/"):
+        abbr, name = known, f"{abbr.removeprefix(f'{known}/')}/{name}"
+    if home == run.results or not (model and hasattr(task, "dataset_cfg")):
+        return Situation(Placement(predictions, run, abbr, name, is_judge=home == run.results))
+    test_range = task.dataset_cfg.get("reader_cfg", {}).get("test_range")
+    dataset, first_row = unshard(name, test_range, run)
+    placement = Placement(predictions, run, abbr, dataset, first_row, model.get("max_out_len"))
+    return Situation(placement, (model, task.dataset_cfg))
+
+
+def unshard(name: str, test_range: object, run: RunFolder) -> tuple[str, int | None]:
+    """Shard k of `data` is named `data_k`, and its range ends in `[k * step:(k + 1) * step]`."""
+    dataset, _, part = name.rpartition("_")
+    bounds = LAST_RANGE.search(str(test_range))
+    if not (bounds and part.isdecimal()):
+        return name, None
+    start, end = int(bounds[1]), int(bounds[2])
+    if start != int(part) * (end - start):
+        return name, None
+    # A user's own `aime_0` with `[0:30]` looks the same, but is named in the run's config.
+    return (name, None) if name in run.configured_abbrs() else (dataset, start)
+
+
+def _calling_task() -> Any:
     """The task further up this thread's stack.
 
     It cannot be hooked: it is running, often as `__main__`, before this package is imported.
@@ -44,53 +78,3 @@ def calling_task() -> Any:
                 return owner
         frame = frame.f_back
     return None
-
-
-def work_to_infer() -> tuple[Any, list[Any]]:
-    """The calling task's model config, and its datasets."""
-    task = calling_task()
-    if task is None or task.output_subdir != "predictions":  # a judge runs none of them
-        return {}, []
-    return task.model_cfgs[0], [dataset for datasets in task.dataset_cfgs for dataset in datasets]
-
-
-def place(predictions: Path, task: Any) -> Placement:
-    predictions = predictions.absolute()
-    out_dir = predictions.parent
-    run_dir = Path(task.work_dir).absolute() if task else out_dir.parent.parent
-    parts = out_dir.relative_to(run_dir).parts if out_dir.is_relative_to(run_dir) else ()
-    name = predictions.stem
-    if len(parts) < 2 or parts[0] not in ("predictions", "results"):
-        return Placement(predictions, None, out_dir / "fastvllm", out_dir.name, name, None, None)
-
-    abbr = "/".join(parts[1:])
-    # Either abbr may hold a slash, and only the task knows where the model's ends.
-    known = model_abbr_from_cfg(task.model_cfg) if hasattr(task, "model_cfg") else abbr
-    if abbr.startswith(f"{known}/"):
-        abbr, name = known, f"{abbr.removeprefix(f'{known}/')}/{name}"
-    folder = run_dir / "fastvllm" / abbr
-    if parts[0] == "results":
-        return Placement(predictions, run_dir, folder / "judge", abbr, name, None, None, True)
-    test_range = getattr(task, "dataset_cfg", {}).get("reader_cfg", {}).get("test_range")
-    dataset, first_row = unshard(name, test_range, run_dir)
-    model_cap = getattr(task, "model_cfg", {}).get("max_out_len")
-    return Placement(predictions, run_dir, folder, abbr, dataset, first_row, model_cap)
-
-
-def unshard(name: str, test_range: object, run_dir: Path) -> tuple[str, int | None]:
-    """Shard k of `data` is named `data_k`, and its range ends in `[k * step:(k + 1) * step]`."""
-    dataset, _, part = name.rpartition("_")
-    bounds = LAST_RANGE.search(str(test_range))
-    if not (bounds and part.isdecimal()):
-        return name, None
-    start, end = int(bounds[1]), int(bounds[2])
-    if start != int(part) * (end - start):
-        return name, None
-    # A user's own `aime_0` with `[0:30]` looks the same, but is named in the run's config.
-    return (name, None) if name in configured_abbrs(run_dir) else (dataset, start)
-
-
-def configured_abbrs(run_dir: Path | None) -> Iterator[str]:
-    """A task is given only its own datasets, but the run's saved configs name them all."""
-    for config in (run_dir / "configs").glob("*.py") if run_dir else ():
-        yield from ABBR.findall(config.read_text(errors="replace"))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from opencompass_fastvllm.core.outcome import Outcome
+from opencompass_fastvllm.traces.outcome import Outcome
 
 Rows = Mapping[str, dict[str, Any]]
 

@@ -3,31 +3,31 @@
 import logging
 from typing import Any
 
-from opencompass_fastvllm.checkpoints import content_digest
-from opencompass_fastvllm.origins import OUTDATED, Origin, read_origin, results_of, write_origin
-from opencompass_fastvllm.plugin import origin_settings as settings
-from opencompass_fastvllm.plugin.placement import Placement
+from opencompass_fastvllm.checkpoints.fingerprint import content_digest
+from opencompass_fastvllm.plugin.config import data_file
+from opencompass_fastvllm.settings import identity
+from opencompass_fastvllm.settings.model import ModelSettings
+from opencompass_fastvllm.storage.origins import OUTDATED, Origin, read_origin, write_origin
+from opencompass_fastvllm.storage.run_folder import Placement
 
 log = logging.getLogger(__name__)
 
 
-def origin_for(placement: Placement, task: Any, files: settings.Settings) -> Origin | None:
-    if task is None or placement.run_dir is None or placement.is_judge:
-        return None
-    model, dataset = task.model_cfg, task.dataset_cfg
+def origin_for(name: str, model: Any, dataset: Any, files: identity.Settings) -> Origin:
+    settings = ModelSettings.parse(model)
     return Origin(
-        paths=settings.paths(model),
+        paths=settings.paths,
         files=files,
-        model=settings.model_settings(model, dataset, placement.dataset),
-        dataset=settings.dataset_settings(dataset),
-        scoring=settings.scoring_settings(model, dataset),
+        model=identity.of_model(settings, dataset, name),
+        dataset=identity.of_dataset(dataset, data_file(dataset)),
+        scoring=identity.of_scoring(model, dataset),
         answers_recorded=True,
     )
 
 
 def record(origin: Origin, placement: Placement, generated: bool) -> None:
-    assert placement.run_dir is not None
-    results = results_of(placement.predictions, placement.run_dir)
+    assert placement.run is not None
+    results = placement.run.files(placement.model_abbr, placement.name).results
     if results.exists():
         before = read_origin(placement.predictions) or origin
         origin.scoring, origin.outdated_results = before.scoring, before.outdated_results
@@ -37,5 +37,5 @@ def record(origin: Origin, placement: Placement, generated: bool) -> None:
     write_origin(placement.predictions, origin)
 
 
-def _inputs(origin: Origin) -> tuple[settings.Settings, ...]:
-    return origin.files, origin.model, origin.dataset
+def _inputs(origin: Origin) -> tuple[identity.Settings, ...]:
+    return origin.files, identity.comparable(origin.model), origin.dataset

@@ -6,8 +6,8 @@ from typing import Any
 from opencompass.registry import TASKS
 from opencompass.runners import LocalRunner
 
-from opencompass_fastvllm.plugin.engines import close_all
-from opencompass_fastvllm.plugin.registries import judges_of
+from opencompass_fastvllm.inference.pools import close_all
+from opencompass_fastvllm.settings.datasets import judges_of
 
 
 class ScoreHereRunner(LocalRunner):

@@ -12,58 +12,60 @@ from pathlib import Path
 
 from opencompass.utils import dataset_abbr_from_cfg
 
-from opencompass_fastvllm.checkpoints import weight_files
+from opencompass_fastvllm.checkpoints.fingerprint import weight_files
 from opencompass_fastvllm.errors import ConfigError, StorageError
-from opencompass_fastvllm.origins import (
+from opencompass_fastvllm.inference.hosts import served_now
+from opencompass_fastvllm.plugin.config import Work, data_file, files_of
+from opencompass_fastvllm.settings import identity
+from opencompass_fastvllm.settings.identity import SERVED, Config, Settings
+from opencompass_fastvllm.settings.model import ModelSettings
+from opencompass_fastvllm.storage.origins import (
     OUTDATED,
     Origin,
     changes,
     read_origin,
-    results_of,
     write_origin,
 )
-from opencompass_fastvllm.plugin import origin_settings as settings
-from opencompass_fastvllm.plugin.origin_settings import SERVED, Config, Settings
-from opencompass_fastvllm.plugin.work import Work, predictions_path
+from opencompass_fastvllm.storage.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 FILES_NAMED = 3
 
 
-def refuse_stale(work: Iterable[Work], run_dir: Path, will_infer: bool = True) -> None:
+def refuse_stale(work: Iterable[Work], run: RunFolder, will_infer: bool = True) -> None:
     found = []
     for model, datasets, _ in work:
-        audit = _Audit(model, run_dir)
+        audit = _Audit(model, run)
         found += [it for dataset in datasets for it in audit.stale_files(dataset, will_infer)]
         if audit.unrecorded:
             _warn_of_unrecorded(audit.unrecorded[0].parent.absolute())
     _refuse(found)
 
 
-def refuse_outdated_results(work: Iterable[Work], run_dir: Path) -> None:
+def refuse_outdated_results(work: Iterable[Work], run: RunFolder) -> None:
     """After inference, when the weights may have moved on and the predictions still stand."""
     found = []
     for model, datasets, _ in work:
         for dataset in datasets:
-            predictions = predictions_path(model, dataset, run_dir)
-            origin, results = read_origin(predictions), results_of(predictions, run_dir)
+            predictions, results = files_of(run, model, dataset)
+            origin = read_origin(predictions)
             if origin and origin.outdates(results):
                 found.append((results, OUTDATED))
     _refuse(found)
 
 
 class _Audit:
-    def __init__(self, model: Config, run_dir: Path) -> None:
+    def __init__(self, model: Config, run: RunFolder) -> None:
         self._model = model
-        self._run_dir = run_dir
+        self._run = run
+        self._settings = ModelSettings.parse(model)
         self.unrecorded: list[Path] = []
 
     def stale_files(self, dataset: Config, will_infer: bool) -> Iterator[tuple[Path, str]]:
-        predictions = predictions_path(self._model, dataset, self._run_dir)
-        results, origin = results_of(predictions, self._run_dir), read_origin(predictions)
+        predictions, results = files = files_of(self._run, self._model, dataset)
+        origin, first_shard = read_origin(predictions), files.first_shard
         if predictions.exists() and not (origin and origin.files):
             self.unrecorded.append(predictions)
-        first_shard = predictions.with_stem(f"{predictions.stem}_0")
         sharded = not predictions.exists() and first_shard.exists()
         if sharded and (results.exists() or not will_infer):
             changed = self._changes(read_origin(first_shard), dataset, whole=False)
@@ -75,7 +77,7 @@ class _Audit:
             yield from ((file, "; ".join(changed)) for file in scored)
             return
 
-        scoring = settings.scoring_settings(self._model, dataset)
+        scoring = identity.of_scoring(self._model, dataset)
         if not results.exists():
             if predictions.exists() and not (origin and origin.scoring == scoring):
                 origin = origin or Origin()
@@ -94,21 +96,20 @@ class _Audit:
     def _changes(self, origin: Origin | None, dataset: Config, whole: bool = True) -> list[str]:
         if not (origin and origin.files):  # stock records nothing
             return []
-        now = settings.model_settings(self._model, dataset, dataset_abbr_from_cfg(dataset))
-        found = self._changed_files(origin) + changes(origin.model, now)
+        now = identity.of_model(self._settings, dataset, dataset_abbr_from_cfg(dataset))
+        found = self._changed_files(origin) + changes(identity.comparable(origin.model), now)
         if whole:  # a shard's own config names only its rows
-            found += changes(origin.dataset, settings.dataset_settings(dataset))
+            found += changes(origin.dataset, identity.of_dataset(dataset, data_file(dataset)))
         return found
 
     def _changed_files(self, origin: Origin) -> list[str]:
-        paths = settings.paths(self._model)
-        moved = f", from {' + '.join(origin.paths)} to {' + '.join(paths)}" * (
-            paths != origin.paths
-        )
+        paths = self._settings.paths
+        moved = f", from {' + '.join(origin.paths)} to {' + '.join(paths)}"
+        moved = "" if paths == origin.paths else moved
         if self._files is None:  # a checkpoint may be deleted once it has been run
-            return [f"the weights changed{moved}"] * bool(moved)
+            return [f"the weights changed{moved}"] if moved else []
         now = self._files
-        if self._model.get("servers") and SERVED in origin.files:
+        if self._settings.servers and SERVED in origin.files:
             now = {SERVED: origin.files[SERVED]} | now
         found = changes({SERVED: origin.files.get(SERVED)}, {SERVED: now.get(SERVED)})
         if parts := [
@@ -119,11 +120,11 @@ class _Audit:
 
     @cached_property
     def _files(self) -> Settings | None:
-        folder = Path(settings.paths(self._model)[-1]).expanduser()
-        if folder.is_dir() and not (weight_files(folder) or self._model.get("servers")):
+        folder = Path(self._settings.paths[-1]).expanduser()
+        if folder.is_dir() and not (weight_files(folder) or self._settings.servers):
             return None
         try:
-            return settings.model_files(self._model) | settings.served_now(self._model)
+            return identity.of_files(self._settings) | served_now(self._settings)
         except ConfigError:
             return None
 
@@ -139,7 +140,7 @@ def _warn_of_unrecorded(folder: Path) -> None:
 
 def _judge_of(origin: Origin) -> Settings:
     """Finished results can be read with no judge in the environment."""
-    return {key: it for key, it in origin.scoring.items() if key == settings.DEFAULT_JUDGE}
+    return {key: it for key, it in origin.scoring.items() if key == identity.DEFAULT_JUDGE}
 
 
 def _is_json(file: Path) -> bool:

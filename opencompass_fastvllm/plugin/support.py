@@ -8,7 +8,7 @@ from opencompass.openicl.icl_inferencer.icl_gen_inferencer import GLMChoiceInfer
 from opencompass.registry import ICL_INFERENCERS
 
 from opencompass_fastvllm.errors import ConfigError
-from opencompass_fastvllm.plugin.registries import is_a
+from opencompass_fastvllm.plugin.config import is_a
 
 SCORING = (stock.LLInferencer, stock.PPLInferencer, stock.PPLOnlyInferencer)
 NEEDS = {

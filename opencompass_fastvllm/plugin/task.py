@@ -17,16 +17,19 @@ from opencompass.utils import (
     model_abbr_from_cfg,
 )
 
-from opencompass_fastvllm.core.ordering import hinted_length
+from opencompass_fastvllm.catalogue.lengths import hinted_length
 from opencompass_fastvllm.errors import FastVLLMError, StorageError
 from opencompass_fastvllm.files import allow_open_files, lock
-from opencompass_fastvllm.plugin import inferencers, launcher, leftovers, staleness, support
+from opencompass_fastvllm.plugin import inferencers, staleness, support, watchdog
+from opencompass_fastvllm.plugin.config import Work, files_of, is_ours
 from opencompass_fastvllm.plugin.model import VLLMFastChat
-from opencompass_fastvllm.plugin.placement import place
-from opencompass_fastvllm.plugin.task_main import START_AT_ONCE
-from opencompass_fastvllm.plugin.work import Work, is_ours, predictions_path
-from opencompass_fastvllm.replicas.devices import Layout
+from opencompass_fastvllm.plugin.placement import situation_of
 from opencompass_fastvllm.reporting.monitor import Monitor
+from opencompass_fastvllm.reporting.tally import finished_by_stock
+from opencompass_fastvllm.settings.datasets import inferencer_of
+from opencompass_fastvllm.settings.layout import START_AT_ONCE, Layout
+from opencompass_fastvllm.storage import stock_rows
+from opencompass_fastvllm.storage.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +66,7 @@ class FastInferTask(OpenICLInferTask):
         left = [self._output(it) for it in datasets if not self._output(it).exists()]
         if len(left) < 2 or self.dump_only_message_path:
             return False
-        return leftovers.nothing_to_resume(place(left[0], self))
+        return stock_rows.nothing_to_resume(situation_of(left[0]).placement)
 
     def run(self, cur_model: Any = None, cur_model_abbr: str | None = None) -> None:
         if not self._is_ours():
@@ -72,44 +75,47 @@ class FastInferTask(OpenICLInferTask):
         self.model = None  # LocalRunner reads it under --debug
         for model_cfg, datasets in zip(self.model_cfgs, self.dataset_cfgs, strict=True):
             self.model_cfg = model_cfg
-            work, run_dir = [Work(model_cfg, list(datasets))], Path(self.work_dir)
-            staleness.refuse_stale(work, run_dir)
+            work = [Work(model_cfg, list(datasets))]
+            staleness.refuse_stale(work, self._run)
             if not all(self._output(dataset).exists() for dataset in datasets):
                 self.model = build_model_from_cfg(self.model_cfg)
                 with self._turn_on_the_cluster():
                     self._run_pooled(self.model, datasets)
-                staleness.refuse_outdated_results(work, run_dir)
+                staleness.refuse_outdated_results(work, self._run)
 
     def _turn_on_the_cluster(self) -> AbstractContextManager[object]:
         """Tasks on Ray ask their runner for no GPUs, so it starts them all at once."""
         if not self.model_cfg.get("_layout", {}).get("ray_address"):
             return nullcontext()
-        run_dir = Path(self.work_dir).absolute()
-        launcher.follow(run_dir)
-        return lock(run_dir / f".ray-{launcher.own_invocation(run_dir)}.lock", wait=True)
+        watchdog.follow(self._run)
+        return lock(self._run.path / f".ray-{watchdog.own_invocation(self._run)}.lock", wait=True)
+
+    @property
+    def _run(self) -> RunFolder:
+        return RunFolder(Path(self.work_dir).absolute())
 
     def _is_ours(self) -> bool:
         return all(map(is_ours, self.model_cfgs))
 
     def _output(self, dataset: Any) -> Path:
-        return predictions_path(self.model_cfg, dataset, Path(self.work_dir))
+        return files_of(self._run, self.model_cfg, dataset).predictions
 
     def _run_pooled(self, model: VLLMFastChat, datasets: list[Any]) -> None:
         left = [dataset for dataset in datasets if not self._output(dataset).exists()]
-        placement = place(self._output(left[0]), self)
-        monitor = inferencers.watch(model, placement)
+        placement = situation_of(self._output(left[0])).placement
+        monitor = inferencers.watch(model.chat_model, placement)
         failures: dict[str, Exception] = {}
         threads = []
         allow_open_files()  # each dataset holds two
         with monitor.held():
             for dataset in datasets:
-                if tally := leftovers.finished_by_stock(
+                if tally := finished_by_stock(
                     dataset_abbr_from_cfg(dataset), self._output(dataset)
                 ):
                     monitor.note(tally)
             try:
                 if self._starts_early(datasets):
-                    model._generator.engines.pool.warm_up()
+                    model.chat_model.pool.opened.warm_up()
                 for dataset in sorted(left, key=_longest_first):
                     threads.append(self._begin(model, dataset, monitor, failures))
                 for thread in threads:
@@ -140,7 +146,7 @@ class FastInferTask(OpenICLInferTask):
 
         def work() -> None:
             try:
-                view = model._announcing(prepared.set)
+                view = model.announcing(prepared.set)
                 OpenICLInferTask(one).run(view, model_abbr_from_cfg(self.model_cfg))
             except Exception as error:
                 failures[name] = error
@@ -158,7 +164,7 @@ class FastInferTask(OpenICLInferTask):
 
 
 def _longest_first(dataset: Any) -> int:
-    cap = dataset.get("infer_cfg", {}).get("inferencer", {}).get("max_out_len")
+    cap = inferencer_of(dataset).get("max_out_len")
     return -hinted_length(dataset_abbr_from_cfg(dataset), cap)
 
 

@@ -2,13 +2,17 @@
 
 import contextlib
 import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
+from opencompass_fastvllm.checkpoints import hubs
 from opencompass_fastvllm.errors import ConfigError
-from opencompass_fastvllm.imports import without_collecting
-from opencompass_fastvllm.replicas.devices import Layout, environments
+from opencompass_fastvllm.replicas.devices import environments
+from opencompass_fastvllm.replicas.imports import without_collecting
 from opencompass_fastvllm.replicas.launch import launch_ahead
-
-START_AT_ONCE = "--start"
+from opencompass_fastvllm.settings.layout import START_AT_ONCE, Layout
+from opencompass_fastvllm.storage.run_folder import RunFolder
 
 
 def main(path: str, *arguments: str) -> None:
@@ -24,8 +28,6 @@ def main(path: str, *arguments: str) -> None:
     with without_collecting():
         from mmengine.config import Config
 
-        from opencompass_fastvllm.plugin.head_start import start_engines
-
         config = Config.fromfile(path)
         started = start_engines(config) if START_AT_ONCE in arguments else None
 
@@ -33,6 +35,33 @@ def main(path: str, *arguments: str) -> None:
 
     FastInferTask(config).run()
     del started  # held until here, since engines close when nothing refers to them
+
+
+def start_engines(config: Mapping[str, Any]) -> object:
+    """The model finds them running, for as long as the caller holds the result."""
+    from opencompass.utils import get_logger  # this part of it is quick to import
+
+    from opencompass_fastvllm.inference.pools import pool_for
+    from opencompass_fastvllm.plugin import watchdog
+    from opencompass_fastvllm.reporting import terminal
+    from opencompass_fastvllm.settings.model import ModelSettings
+
+    [model], [datasets] = config["models"], config["datasets"]
+    terminal.forward_logs_to(get_logger())
+    if watchdog.logs_to_run_folder(RunFolder(Path(config["work_dir"]))):
+        terminal.mirror_to_launcher()
+    try:
+        settings = ModelSettings.parse(model)
+        with hubs.signed_in(settings.engine.get("hf_token")):
+            spec = settings.locate().spec
+            pool = pool_for(spec, settings.layout or Layout(), ())
+        if pool.tuner:
+            pool.tuner.expect(settings, datasets, only_these=True)
+            pool.tuner.tuned(spec)  # on the pool's thread, its imports would race with ours
+    except Exception:  # the model will say what is wrong
+        return None
+    pool.opened.warm_up()
+    return pool
 
 
 if __name__ == "__main__":

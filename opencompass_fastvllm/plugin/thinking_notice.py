@@ -3,15 +3,14 @@
 import logging
 from collections.abc import Callable
 from functools import cache
-from pathlib import Path
 from typing import Any
 
-from opencompass_fastvllm.core.outcome import Outcome
 from opencompass_fastvllm.plugin.evaluator import our_evaluators
-from opencompass_fastvllm.reporting.saved_config import saved_config
+from opencompass_fastvllm.storage.run_folder import RunFolder
+from opencompass_fastvllm.storage.saved_config import KEEP_THINKING_KEY, saved_config
+from opencompass_fastvllm.traces.outcome import Outcome
 
 log = logging.getLogger(__name__)
-KEEP_THINKING_KEY = "fastvllm_keep_thinking"
 CURE = (
     "eval = dict(partitioner=dict(type='NaivePartitioner'), "
     "runner=dict(type='LocalRunner', task=dict(type='opencompass_fastvllm.AnswerEvalTask')))"
@@ -19,7 +18,7 @@ CURE = (
 
 
 def on_thinking(
-    run_dir: Path, invocation: str, model: Any, dataset: Any
+    run: RunFolder, invocation: str, model: Any, dataset: Any
 ) -> Callable[[Outcome], None]:
     eval_cfg = dataset.get("eval_cfg") or {}
     postprocessors = str([model.get("pred_postprocessor"), eval_cfg.get("pred_postprocessor")])
@@ -31,14 +30,14 @@ def on_thinking(
     def see(outcome: Outcome) -> None:
         # OpenCompass's own postprocessor lets unfinished thinking through.
         if not (reads_records or (strips and outcome.answer_start is not None)):
-            _warn(run_dir, invocation)
+            _warn(run, invocation)
 
     return see
 
 
 @cache
-def _warn(run_dir: Path, invocation: str) -> None:
-    config = saved_config(run_dir, invocation)
+def _warn(run: RunFolder, invocation: str) -> None:
+    config = saved_config(run, invocation)
     task = str((config.get("eval") or {}).get("runner", {}).get("task", {}).get("type"))
     if not (config.get(KEEP_THINKING_KEY) or task.rpartition(".")[2].startswith("Answer")):
         log.warning(

@@ -1,41 +1,14 @@
 """Which GPUs and cores each replica gets, and what keeps replicas out of each other's way."""
 
 import itertools
-import math
 import os
-import subprocess
-from dataclasses import dataclass
 
+from opencompass_fastvllm import nvml
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.replicas import caches
+from opencompass_fastvllm.settings.layout import VISIBLE, Layout
 
-VISIBLE = "CUDA_VISIBLE_DEVICES"
 PORTS_PER_REPLICA = 100
-
-
-@dataclass(frozen=True)
-class Layout:
-    replicas: int | None = 1  # None for as many as a Ray cluster holds
-    gpus_each: int | None = None  # None leaves the devices as the process found them
-    per_gpu: int = 1
-    ray_address: str | None = None
-    beside_others: bool = False  # whose engines must not get the same caches and ports
-
-    @property
-    def gpus(self) -> int:
-        """On this machine."""
-        if self.ray_address:
-            return 0
-        return math.ceil((self.replicas or 1) / self.per_gpu) * (self.gpus_each or 0)
-
-    def check(self, visible: int) -> None:
-        if self.gpus > visible:
-            raise ConfigError(
-                f"{self.replicas} replicas with run_cfg num_gpus={self.gpus_each} need "
-                f"{self.gpus} GPUs, but {visible} are visible ({VISIBLE}="
-                f"{os.environ.get(VISIBLE, 'unset')}). Lower num_worker or num_gpus, make more "
-                "GPUs visible, or let replicas share one with replicas_per_gpu."
-            )
 
 
 def visible_gpus() -> list[str]:
@@ -55,17 +28,13 @@ def number_visible_gpus() -> None:
     names = visible_gpus()
     if all(name.isdecimal() for name in names):
         return
-    query = ["nvidia-smi", "--query-gpu=index,uuid", "--format=csv,noheader"]
-    try:
-        cards = [
-            line.split(", ") for line in subprocess.check_output(query, text=True).splitlines()
-        ]
-        indices = [next(it for it, uuid in cards if uuid.startswith(name)) for name in names]
-    except (OSError, subprocess.CalledProcessError, StopIteration):
+    gpus = nvml.installed_gpus()
+    indices = [str(gpu.number) for name in names for gpu in gpus if gpu.is_called(name)]
+    if len(indices) != len(names):
         raise ConfigError(
-            f"OpenCompass's LocalRunner needs GPU indices, and nvidia-smi gives none for "
+            f"OpenCompass's LocalRunner needs GPU indices, and the driver gives none for "
             f"{VISIBLE}={os.environ[VISIBLE]}. Use indices, or pass --debug, which takes UUIDs."
-        ) from None
+        )
     os.environ.update({VISIBLE: ",".join(indices), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"})
 
 

@@ -18,6 +18,9 @@ RENDEZVOUS_VARIABLES = {
 }  # fmt: skip
 
 
+WORKER = "opencompass_fastvllm.engine.worker"
+
+
 class Launched(NamedTuple):
     """A worker that imports vLLM, and then waits to be told what to load."""
 
@@ -62,5 +65,5 @@ def _launch(own: Mapping[str, str]) -> Launched:
     connection, env = Connection(ours.detach()), worker_environment(own)
     with theirs:
         connection.send(sys.path)
-        command = [sys.executable, "-m", f"{__package__}.worker", str(theirs.fileno())]
+        command = [sys.executable, "-m", WORKER, str(theirs.fileno())]
         return Launched(GuardedProcess(command, env, theirs.fileno()), connection, env)

@@ -10,7 +10,8 @@ from queue import SimpleQueue
 
 from opencompass_fastvllm.replicas.launch import take_worker, worker_environment
 from opencompass_fastvllm.replicas.process import GuardedProcess
-from opencompass_fastvllm.replicas.protocol import Died, EngineSpec, Event, Ready, Request
+from opencompass_fastvllm.replicas.protocol import Died, Event, Ready, Request
+from opencompass_fastvllm.settings.engine import EngineSpec
 
 EXIT_GRACE_SECONDS = 4
 
@@ -26,6 +27,8 @@ class LocalReplica:
     def start(self, emit: Callable[[Event], None]) -> None:
         self._process, receiver, launched_with = take_worker(self._env)
         set_since = dict(worker_environment(self._env).items() - launched_with.items())
+        if isinstance(token := self._spec.kwargs.get("hf_token"), str):
+            set_since["HF_TOKEN"] = token  # vLLM does not pass its own to every download
         self._outbox.put((sys.path, set_since))
         self._outbox.put(self._spec)
         # Each thread owns a descriptor, so neither can close the other's.

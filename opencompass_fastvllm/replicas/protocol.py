@@ -2,33 +2,15 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from functools import cached_property
+from typing import Any, Literal, Protocol
 
-if TYPE_CHECKING:
-    from opencompass_fastvllm.images import ImageRef
+from opencompass_fastvllm.prompts.media import Media
+from opencompass_fastvllm.replicas.faults import Fault, classify
+from opencompass_fastvllm.traces.outcome import Ending
 
-Ending = Literal["stop", "length"]
 # A request's id, its new tokens, and why it ended if it did. A plain tuple: these are many.
 Chunk = tuple[int, list[int], Ending | None]
-
-
-@dataclass(frozen=True)
-class EngineSpec:
-    """What to load. Models with equal specs can share an engine."""
-
-    path: str
-    kwargs: Mapping[str, Any]
-    lora_path: str | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Media:
-    """A prompt's images, for each of which its tokens hold one placeholder."""
-
-    images: "tuple[ImageRef, ...]"
-    # For a server, which takes images only in messages.
-    messages: Sequence[Mapping[str, Any]] = ()
-    template_kwargs: Mapping[str, Any] | None = None
 
 
 @dataclass(slots=True)
@@ -104,6 +86,10 @@ class Interrupted:
 class Died:
     cause: str
     final: bool = False  # starting it again cannot help
+
+    @cached_property
+    def fault(self) -> Fault:
+        return classify(self.cause)
 
 
 Event = Ready | Resized | Sized | Streamed | Scored | Refused | Rejected | Interrupted | Died

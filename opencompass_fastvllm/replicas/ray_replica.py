@@ -9,12 +9,13 @@ from dataclasses import replace
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
-from opencompass_fastvllm import checkpoints
+from opencompass_fastvllm.checkpoints.fingerprint import ADAPTER_CONFIG, fingerprint
 from opencompass_fastvllm.errors import EngineError
-from opencompass_fastvllm.images import BadImage
+from opencompass_fastvllm.prompts.images import BadImage
 from opencompass_fastvllm.replicas import devices, ray_cluster
 from opencompass_fastvllm.replicas.local import LocalReplica
-from opencompass_fastvllm.replicas.protocol import Died, EngineSpec, Event, Rejected, Request
+from opencompass_fastvllm.replicas.protocol import Died, Event, Rejected, Request
+from opencompass_fastvllm.settings.engine import EngineSpec
 
 PLACEMENT_SECONDS = 60.0
 POLL_SECONDS = 0.02
@@ -37,14 +38,14 @@ def drain(queue: "SimpleQueue[T]", seconds: float = 0) -> list[T]:
 
 def weights_seen(spec: EngineSpec) -> list[str]:
     """Without times, since each node may have its own copy."""
-    found = [checkpoints.fingerprint(spec.path, spec.kwargs.get("revision"), timed=False)]
+    found = [fingerprint(spec.path, spec.kwargs.get("revision"), timed=False)]
     if spec.lora_path:
-        marker = checkpoints.ADAPTER_CONFIG
-        found.append(checkpoints.fingerprint(spec.lora_path, marker=marker, timed=False))
+        marker = ADAPTER_CONFIG
+        found.append(fingerprint(spec.lora_path, marker=marker, timed=False))
     return found
 
 
-class Host:
+class EngineActor:
     """The actor. If it dies, however it dies, so does its engine."""
 
     def __init__(
@@ -115,8 +116,10 @@ class RayReplica:
             if name.startswith(FORWARDED_PREFIXES) and not name.endswith(NOT_FORWARDED)
         }
         strategy = PlacementGroupSchedulingStrategy(group, placement_group_bundle_index=0)
-        host = ray.remote(num_cpus=1, num_gpus=self._gpus, scheduling_strategy=strategy)(Host)
-        actor = host.remote(self._spec, self._number, env, weights_seen(self._spec))
+        actor_class = ray.remote(num_cpus=1, num_gpus=self._gpus, scheduling_strategy=strategy)(
+            EngineActor
+        )
+        actor = actor_class.remote(self._spec, self._number, env, weights_seen(self._spec))
         taken.callback(ray.kill, actor)
         return actor
 

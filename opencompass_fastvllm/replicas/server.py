@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import re
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,13 +11,12 @@ import msgspec
 
 from opencompass_fastvllm.errors import ConfigError, EngineError
 from opencompass_fastvllm.files import allow_open_files
-from opencompass_fastvllm.images import TOO_MANY_IMAGES, BadImage
+from opencompass_fastvllm.prompts.images import BadImage
 from opencompass_fastvllm.replicas import server_api, server_probe
 from opencompass_fastvllm.replicas.bundler import FLUSH_SECONDS, Bundler
+from opencompass_fastvllm.replicas.faults import Fault, classify
 from opencompass_fastvllm.replicas.protocol import (
     Died,
-    Ending,
-    EngineSpec,
     Event,
     Interrupted,
     Ready,
@@ -30,6 +28,8 @@ from opencompass_fastvllm.replicas.protocol import (
     Sized,
 )
 from opencompass_fastvllm.replicas.server_api import Load, Served
+from opencompass_fastvllm.settings.engine import EngineSpec
+from opencompass_fastvllm.traces.outcome import Ending
 
 COME_BACK_SECONDS = 600.0
 MOST_FAILED_ROUNDS = 10
@@ -37,7 +37,6 @@ LOAD_SECONDS = 0.5
 FIRST_SEQUENCES = 64
 LEAST_SEQUENCES = 8  # for each engine
 MOST_SEQUENCES = 4096
-TOO_LONG = re.compile(r"maximum (model|context) length|context length|too large", re.IGNORECASE)
 
 
 class Setback(Exception):
@@ -196,12 +195,12 @@ class ServerReplica:
         else:
             route, body = server_api.route_and_body(*arguments)
         refusal = await self._exchange(request, route, body)
-        if refusal and request.media and TOO_LONG.search(refusal):
+        if refusal and request.media and classify(refusal) is Fault.PROMPT_TOO_LONG:
             # Only the server knows what room the images leave. The pool still applies the cap.
             route, body = await asyncio.to_thread(server_api.route_and_body, *arguments)
             refusal = await self._exchange(request, route, body | {"max_tokens": None})
-        if refusal and request.media and not TOO_MANY_IMAGES.search(refusal):
-            too_long = TOO_LONG.search(refusal)
+        if refusal and request.media and (fault := classify(refusal)) is not Fault.TOO_MANY_IMAGES:
+            too_long = fault is Fault.PROMPT_TOO_LONG
             self._emit(
                 Rejected(request.id, "prompt_too_long" if too_long else "bad_input", refusal)
             )

@@ -11,7 +11,8 @@ from urllib.parse import urlsplit
 from prometheus_client.parser import text_string_to_metric_families
 
 from opencompass_fastvllm.errors import ConfigError
-from opencompass_fastvllm.replicas.protocol import EngineSpec, Request
+from opencompass_fastvllm.replicas.protocol import Request
+from opencompass_fastvllm.settings.engine import EngineSpec
 
 API_KEY_VARIABLE = "VLLM_API_KEY"
 # A server fills in whatever is left out from the model's generation_config.json. Stock does not.

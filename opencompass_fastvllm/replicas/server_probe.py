@@ -1,16 +1,16 @@
 """Asks a server what it serves, waiting a bounded time for it to answer."""
 
 import asyncio
-import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import aiohttp
+import tenacity
 
 from opencompass_fastvllm.errors import ConfigError, EngineError
 from opencompass_fastvllm.replicas import server_api
-from opencompass_fastvllm.replicas.protocol import EngineSpec
 from opencompass_fastvllm.replicas.server_api import Served
+from opencompass_fastvllm.settings.engine import EngineSpec
 
 FIRST_CONTACT_SECONDS = 20.0
 FIRST_PAUSE_SECONDS = 0.5
@@ -38,26 +38,31 @@ def open_session() -> aiohttp.ClientSession:
 
 
 async def ask(session: aiohttp.ClientSession, url: str, spec: EngineSpec, seconds: float) -> Served:
-    deadline, failures = time.monotonic() + seconds, 0
-    while True:
-        try:
-            async with session.get(f"{url}/v1/models", timeout=ANSWER_TIMEOUT) as response:
-                if response.status in (401, 403):
-                    raise ConfigError(
-                        f"{url} refuses us (HTTP {response.status}). Put its API key in the "
-                        f"environment variable {server_api.API_KEY_VARIABLE}."
-                    )
-                if not is_temporary(response.status):
-                    is_json = response.ok and response.content_type == "application/json"
-                    listing = await response.json() if is_json else None
-                    return server_api.find_model(listing, spec, url)
-                cause = f"HTTP {response.status}"
-        except NETWORK_ERRORS as error:
-            cause = server_api.redacted(f"{type(error).__name__}: {error}")
-        if time.monotonic() + pause(failures) > deadline:
-            raise EngineError(f"{url} does not answer ({cause}). Check that it is running.")
-        await asyncio.sleep(pause(failures))
-        failures += 1
+    retrying = tenacity.AsyncRetrying(
+        retry=tenacity.retry_if_exception_type(EngineError),
+        stop=tenacity.stop_before_delay(seconds),
+        wait=lambda attempt: pause(attempt.attempt_number - 1),
+        reraise=True,
+    )
+    served: Served = await retrying(_ask_once, session, url, spec)
+    return served
+
+
+async def _ask_once(session: aiohttp.ClientSession, url: str, spec: EngineSpec) -> Served:
+    try:
+        async with session.get(f"{url}/v1/models", timeout=ANSWER_TIMEOUT) as response:
+            if response.status in (401, 403):
+                raise ConfigError(
+                    f"{url} refuses us (HTTP {response.status}). Put its API key in the "
+                    f"environment variable {server_api.API_KEY_VARIABLE}."
+                )
+            if not is_temporary(response.status):
+                is_json = response.ok and response.content_type == "application/json"
+                return server_api.find_model(await response.json() if is_json else None, spec, url)
+            cause = f"HTTP {response.status}"
+    except NETWORK_ERRORS as error:
+        cause = server_api.redacted(f"{type(error).__name__}: {error}")
+    raise EngineError(f"{url} does not answer ({cause}). Check that it is running.")
 
 
 def served_by(urls: Sequence[str], spec: EngineSpec, seconds: float | None = None) -> Served:

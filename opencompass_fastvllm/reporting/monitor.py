@@ -10,15 +10,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from opencompass_fastvllm.core.pool import Pool
-from opencompass_fastvllm.core.source import Source
-from opencompass_fastvllm.core.status import Status
 from opencompass_fastvllm.errors import EngineClosed, FastVLLMError, StorageError
+from opencompass_fastvllm.pool.pool import Pool
+from opencompass_fastvllm.pool.source import Source
+from opencompass_fastvllm.pool.status import Status
 from opencompass_fastvllm.reporting.progress import Progress
-from opencompass_fastvllm.reporting.report import Report, task_entry, update_report
 from opencompass_fastvllm.reporting.table import format_table
 from opencompass_fastvllm.reporting.tally import Tally
 from opencompass_fastvllm.reporting.timeline import Timeline
+from opencompass_fastvllm.storage.report import (
+    Point,
+    ReplicaEntry,
+    Report,
+    TaskEntry,
+    update_report,
+)
 
 log = logging.getLogger(__name__)
 REFRESH_SECONDS = 1.0
@@ -130,6 +136,24 @@ class Monitor:
         except StorageError as error:  # predictions matter more than their report
             log.warning("%s", error)
             return None
+
+
+def task_entry(
+    invocation: str, status: Status, engine: dict[str, Any], timeline: list[Point]
+) -> TaskEntry:
+    replicas = [
+        ReplicaEntry(
+            one.name,
+            one.samples,
+            one.tokens,
+            one.restarts,
+            one.kv_tokens,
+            round(one.startup_seconds, 2),
+        )
+        for one in status.replicas
+    ]
+    seconds = round(status.startup_seconds, 2), round(status.generation_seconds, 2)
+    return TaskEntry(invocation, *seconds, status.window, engine, timeline, replicas)
 
 
 def _fail(tally: Tally, error: Exception) -> None:

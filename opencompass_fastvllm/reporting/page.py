@@ -8,21 +8,22 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from opencompass_fastvllm.planning.words import duration
 from opencompass_fastvllm.reporting.diagnosis import diagnose
-from opencompass_fastvllm.reporting.report import Report, latest_tasks
 from opencompass_fastvllm.reporting.score_table import HEADINGS, cells, score_notes
-from opencompass_fastvllm.reporting.words import duration
 from opencompass_fastvllm.scoring.scores import Score
+from opencompass_fastvllm.storage.report import Point, Report
 
 CHARTS = {"tokens_per_second": "Tokens/s", "running": "Running samples", "kv_use": "KV use"}
 # A running task rewrites its report every 30 s.
 ABANDONED_SECONDS = 300
 
 
-def chart(timelines: Sequence[Sequence[Mapping[str, Any]]], key: str) -> dict[str, Any] | None:
+def chart(timelines: Sequence[Sequence[Point]], key: str) -> dict[str, Any] | None:
     """Lines in a box of 100 by 100, one for each task."""
     series = [
-        [(it["seconds"], it[key]) for it in line if it[key] is not None] for line in timelines
+        [(point.seconds, value) for point in line if (value := getattr(point, key)) is not None]
+        for line in timelines
     ]
     points = [point for line in series for point in line]
     if len(points) < 2:
@@ -48,10 +49,10 @@ def _round_up(value: float) -> float:
 def render_page(reports: Mapping[Path, Report], scores: Mapping[Path, Sequence[Score]]) -> str:
     sections = []
     for path, report in reports.items():
-        timelines = [task["timeline"] for task in latest_tasks(report)]
+        timelines = [task.timeline for task in report.latest_tasks]
         age = time.time() - path.stat().st_mtime
         state = ""
-        if any(entry["state"] == "running" for entry in report["datasets"].values()):
+        if any(entry.state == "running" for entry in report.datasets.values()):
             state = "In progress" if age < ABANDONED_SECONDS else "Stopped before it finished"
             state += f"; last written {duration(max(0, age))} before this page."
         sections.append(
@@ -62,7 +63,7 @@ def render_page(reports: Mapping[Path, Report], scores: Mapping[Path, Sequence[S
                 "score_notes": score_notes(scores[path]),
                 "findings": diagnose(report),
                 "charts": list(filter(None, (chart(timelines, key) for key in CHARTS))),
-                "tasks": latest_tasks(report),
+                "tasks": report.latest_tasks,
             }
         )
     # Escaping is what keeps a model's output from becoming markup.

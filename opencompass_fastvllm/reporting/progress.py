@@ -1,15 +1,16 @@
 """A bar on a terminal, and a line now and then in a log."""
 
-import contextlib
 import logging
 import sys
 from collections import deque
 from collections.abc import Iterator, Sequence
-from typing import NoReturn, TextIO
+from datetime import timedelta
+from typing import TextIO
 
-from tqdm import tqdm
+import rich.progress
+from rich.console import Console
 
-from opencompass_fastvllm.core.status import Status
+from opencompass_fastvllm.pool.status import Status
 from opencompass_fastvllm.reporting import terminal
 from opencompass_fastvllm.reporting.tally import Tally
 
@@ -37,7 +38,7 @@ class Progress:
     def __init__(self, now: float) -> None:
         self._history: deque[tuple[float, int]] = deque()
         self._logged_at = now
-        self._bars: list[tqdm[NoReturn]] = []
+        self._bars: rich.progress.Progress | None = None
 
     def show(self, now: float, status: Status, tallies: Sequence[Tally]) -> None:
         done, total = sum(t.done for t in tallies), sum(t.total for t in tallies)
@@ -49,17 +50,23 @@ class Progress:
             self._draw(screen, [(done, total, detail), *_breakdown(status, tallies)])
 
     def _draw(self, screen: TextIO, lines: Sequence[Line]) -> None:
-        while len(self._bars) > len(lines):
-            self._bars.pop().close()
-        while len(self._bars) < len(lines):
-            place = len(self._bars)
-            self._bars.append(
-                tqdm(file=screen, position=place, leave=False, dynamic_ncols=True, bar_format=" ")
-            )
-        for bar, (done, total, text) in zip(self._bars, lines, strict=True):
-            bar.bar_format = "|{bar:20}| {n}/{total} done, {desc}" if total else "{desc}"
-            bar.n, bar.total = done, total
-            bar.set_description_str(text)
+        bars = self._bars = self._bars or rich.progress.Progress(
+            rich.progress.BarColumn(20),
+            rich.progress.TextColumn("{task.description}", markup=False),
+            console=Console(file=screen, force_terminal=True),
+            auto_refresh=False,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+        for surplus in bars.task_ids[len(lines) :]:
+            bars.remove_task(surplus)
+        for _ in lines[len(bars.task_ids) :]:
+            bars.add_task("")
+        for task, (done, total, text) in zip(bars.task_ids, lines, strict=True):
+            words = f"{done}/{total} done, {text}" if total else text
+            bars.update(task, completed=done, total=total or 1, description=words)
+        terminal.show(bars)
 
     def describe(self, now: float, status: Status, tallies: Sequence[Tally]) -> str:
         waiting = max(0, sum(tally.total - tally.done for tally in tallies) - status.running)
@@ -75,13 +82,12 @@ class Progress:
             return f"{counts}, 0 tokens/s, time left unknown"
         seconds = sum(tokens_left(tally, status.window) for tally in tallies) / rate
         measured = all(t.source.finished or t.done == t.total for t in tallies)
-        left = f"{'about' if measured else 'up to'} {tqdm.format_interval(seconds)} left"
+        left = f"{'about' if measured else 'up to'} {timedelta(seconds=round(seconds))} left"
         return f"{counts}, {rate:,.0f} tokens/s, {left}"
 
     def close(self) -> None:
-        with contextlib.suppress(OSError):
-            while self._bars:
-                self._bars.pop().close()
+        if self._bars:
+            terminal.hide(self._bars)
 
 
 def _breakdown(status: Status, tallies: Sequence[Tally]) -> Iterator[Line]:

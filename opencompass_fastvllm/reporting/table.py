@@ -7,7 +7,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from opencompass_fastvllm.reporting.report import Report, cut_outputs
+from opencompass_fastvllm.storage.report import DatasetEntry, Report
 
 LENGTHS = ("mean", "median", "p90", "max")
 HEADINGS = ("dataset", "done", "resumed", "mean tokens", *LENGTHS[1:], "finish reasons")
@@ -28,41 +28,41 @@ def format_table(report: Report, names: Iterable[str]) -> str:
     rows = []
     notes: list[str] = []
     for name in names:
-        entry = report["datasets"][name]
+        entry = report.datasets[name]
         notes += _notes(name, entry)
-        done = entry["generated_samples"] + entry["resumed_samples"]
-        reasons = sorted(entry["finish_reasons"].items())
+        done = entry.done
+        reasons = sorted(entry.finish_reasons.items())
         rows.append(
             [
-                name if entry["state"] == "complete" else f"{name} ({entry['state']})",
-                f"{done}/{entry['samples']}",
-                str(entry["resumed_samples"]),
-                *(f"{entry['output_tokens'][key]:,.0f}" for key in LENGTHS),
+                name if entry.state == "complete" else f"{name} ({entry.state})",
+                f"{done}/{entry.samples}",
+                str(entry.resumed_samples),
+                *(f"{getattr(entry.output_tokens, key):,.0f}" for key in LENGTHS),
                 ", ".join(f"{key} {count}" for key, count in reasons),
             ]
         )
     table = as_text(HEADINGS, rows, left=("dataset", "finish reasons"))
-    tokens = sum(replica["tokens"] for replica in report["replicas"])
-    seconds = report["generation_seconds"]
-    named = {entry.get("thinking_format") for entry in report["datasets"].values()}
+    tokens = sum(replica.tokens for replica in report.replicas)
+    seconds = report.generation_seconds
+    named = {entry.thinking_format for entry in report.datasets.values()}
     if formats := ", ".join(sorted(filter(None, named))):
         notes.append(f"Reasoning format: {formats}.")
     return (
-        f"{report['model']}: start-up {report['startup_seconds']:.1f} s, "
+        f"{report.model}: start-up {report.startup_seconds:.1f} s, "
         f"generation {seconds:.1f} s, {tokens / max(seconds, 0.01):,.0f} tokens/s\n"
         + "\n".join([table, *notes])
     )
 
 
-def _notes(name: str, entry: Report) -> Iterator[str]:
-    if entry["score_at_stake"]:
+def _notes(name: str, entry: DatasetEntry) -> Iterator[str]:
+    if entry.score_at_stake:
         yield (
-            f"{name}: {cut_outputs(entry)} were cut, {entry['loops']} looped, "
-            f"{entry['forced_answers']} had an answer forced and {entry['ended_in_thinking']} "
+            f"{name}: {entry.cut_outputs} were cut, {entry.loops} looped, "
+            f"{entry.forced_answers} had an answer forced and {entry.ended_in_thinking} "
             "ended inside their thinking. These rows can have moved the score by at most "
-            f"{entry['score_at_stake']:g} points."
+            f"{entry.score_at_stake:g} points."
         )
-    if adopted := entry["unverified_samples"]:
+    if adopted := entry.unverified_samples:
         yield f"{name}: {adopted} rows are from a stock run, whose settings cannot be verified."
-    if passed := entry["stops_in_thinking"]:
+    if passed := entry.stops_in_thinking:
         yield f"{name}: {passed} thought on past a stop string that would have ended them in stock."

@@ -5,10 +5,13 @@ from array import array
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
-from opencompass_fastvllm.core.outcome import Outcome
-from opencompass_fastvllm.core.source import Source
+from opencompass_fastvllm.pool.source import Source
+from opencompass_fastvllm.storage.report import CutSample, DatasetEntry, Lengths
+from opencompass_fastvllm.storage.stock_rows import count_stock_rows
+from opencompass_fastvllm.traces.outcome import Outcome
 
 CUT_SAMPLES_KEPT = 20
 ENDING_CHARACTERS = 300
@@ -37,7 +40,7 @@ class Tally:
     doubtful: int = 0
     ran_out: int = 0
     lengths: "array[int]" = field(default_factory=lambda: array("i"))
-    cut: list[dict[str, Any]] = field(default_factory=list)
+    cut: list[CutSample] = field(default_factory=list)
     reasons: Counter[str] = field(default_factory=Counter)
 
     @property
@@ -47,12 +50,12 @@ class Tally:
     def add(self, row: str, outcome: Outcome) -> None:
         if outcome.finish_reason != "stop" and len(self.cut) < CUT_SAMPLES_KEPT:
             self.cut.append(
-                {
-                    "row": row,
-                    "finish_reason": outcome.finish_reason,
-                    "output_tokens": outcome.output_tokens,
-                    "ending": outcome.problem or outcome.text[-ENDING_CHARACTERS:],
-                }
+                CutSample(
+                    row=row,
+                    finish_reason=outcome.finish_reason,
+                    output_tokens=outcome.output_tokens,
+                    ending=outcome.problem or outcome.text[-ENDING_CHARACTERS:],
+                )
             )
         self.reasons[outcome.finish_reason] += 1
         self.truncated_prompts += outcome.prompt_truncated
@@ -71,38 +74,44 @@ class Tally:
             self.lengths.append(outcome.output_tokens)
             self.prompt_tokens += outcome.prompt_tokens
 
-    def entry(self) -> dict[str, Any]:
+    def entry(self) -> DatasetEntry:
         lengths = sorted(self.lengths) or [0]
-        return {
-            "state": self.state,
-            "error": self.error,
-            "shard_of": self.shard_of,
-            "prompts": self.prompts,
-            "samples": self.total,
-            "generated_samples": self.generated,
-            "resumed_samples": self.resumed,
-            "continued_samples": self.continued,
-            "unverified_samples": self.unverified,
-            "truncated_prompts": self.truncated_prompts,
-            "thinking_format": self.thinking_format,
-            "cut": self.ran_out,
-            "loops": self.loops,
-            "forced_answers": self.forced_answers,
-            "ended_in_thinking": self.ended_in_thinking,
-            "stops_in_thinking": self.stops_in_thinking,
+        return DatasetEntry(
+            state=self.state,
+            error=self.error,
+            shard_of=self.shard_of,
+            prompts=self.prompts,
+            samples=self.total,
+            generated_samples=self.generated,
+            resumed_samples=self.resumed,
+            continued_samples=self.continued,
+            unverified_samples=self.unverified,
+            truncated_prompts=self.truncated_prompts,
+            thinking_format=self.thinking_format,
+            cut=self.ran_out,
+            loops=self.loops,
+            forced_answers=self.forced_answers,
+            ended_in_thinking=self.ended_in_thinking,
+            stops_in_thinking=self.stops_in_thinking,
             # Rounded up, since it is a bound.
-            "score_at_stake": math.ceil(10_000 * self.doubtful / max(self.total, 1)) / 100,
-            "finish_reasons": dict(self.reasons.copy()),
-            "prompt_tokens": self.prompt_tokens,
-            "output_tokens": {
-                "total": sum(lengths),
-                "mean": round(sum(lengths) / len(lengths), 1),
-                "median": lengths[len(lengths) // 2],
-                "p90": lengths[len(lengths) * 9 // 10],
-                "max": lengths[-1],
-                # The middle of each twentieth.
-                "quantiles": [lengths[len(lengths) * (2 * k + 1) // 40] for k in range(20)],
-            },
-            "cut_samples": list(self.cut),
-            "settings": self.settings,
-        }
+            score_at_stake=math.ceil(10_000 * self.doubtful / max(self.total, 1)) / 100,
+            finish_reasons=dict(self.reasons.copy()),
+            prompt_tokens=self.prompt_tokens,
+            output_tokens=Lengths(
+                total=sum(lengths),
+                mean=round(sum(lengths) / len(lengths), 1),
+                median=lengths[len(lengths) // 2],
+                p90=lengths[len(lengths) * 9 // 10],
+                max=lengths[-1],
+                quantiles=[lengths[len(lengths) * (2 * k + 1) // 40] for k in range(20)],
+            ),
+            cut_samples=list(self.cut),
+            settings=dict(self.settings),
+        )
+
+
+def finished_by_stock(name: str, predictions: Path) -> Tally | None:
+    """The account of a whole file that stock wrote, which stays as it is."""
+    if not (rows := count_stock_rows(predictions)):
+        return None
+    return Tally(Source(name), state="complete", total=rows, resumed=rows, unverified=rows)

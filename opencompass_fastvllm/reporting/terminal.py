@@ -5,12 +5,15 @@ import functools
 import logging
 import os
 import sys
+import threading
 from pathlib import Path
 from typing import TextIO
 
-from tqdm import tqdm
+from rich.progress import Progress as Bars
 
 _launcher_terminal: list[TextIO] = []
+_showing: list[Bars] = []
+_drawing = threading.RLock()
 
 
 def screen() -> TextIO | None:
@@ -30,26 +33,43 @@ def mirror_to_launcher() -> None:
         _launcher_terminal.append(Path("/dev/tty").open("w", buffering=1))  # noqa: SIM115
 
 
+def show(bars: Bars) -> None:
+    with _drawing, contextlib.suppress(OSError):
+        if bars not in _showing:
+            _showing.append(bars)
+            bars.start()
+            bars.console.show_cursor()  # a killed task could not bring it back
+        bars.refresh()
+
+
+def hide(bars: Bars) -> None:
+    with _drawing, contextlib.suppress(OSError):
+        if bars in _showing:
+            _showing.remove(bars)
+            bars.stop()
+
+
 class _Forwarder(logging.Handler):
     def __init__(self, target: logging.Logger) -> None:
         super().__init__()
         self._target = target
 
     def emit(self, record: logging.LogRecord) -> None:
-        message = record.getMessage()
-        with contextlib.suppress(OSError), tqdm.external_write_mode():
+        message, terminal = record.getMessage(), screen()
+        mirrored = terminal in _launcher_terminal and not getattr(record, "log_only", False)
+        with _drawing, contextlib.suppress(OSError):
+            for bars in list(_showing) if mirrored or sys.stderr.isatty() else ():
+                hide(bars)  # they come back below the message, within a second
             self._target.log(record.levelno, message)
-        terminal = screen()
-        if terminal in _launcher_terminal and not getattr(record, "log_only", False):
-            prefix = "" if record.levelno < logging.WARNING else f"{record.levelname}: "
-            with contextlib.suppress(OSError):
-                tqdm.write(f"\r{prefix}{message}", file=terminal)
+            if mirrored:
+                prefix = "" if record.levelno < logging.WARNING else f"{record.levelname}: "
+                print(f"\r{prefix}{message}", file=terminal)
 
 
-@functools.cache
 def forward_logs_to(target: logging.Logger) -> None:
     """Send this package's messages through OpenCompass's logger, and to the user's terminal."""
     ours = logging.getLogger("opencompass_fastvllm")
-    ours.addHandler(_Forwarder(target))
-    ours.setLevel(logging.INFO)
-    ours.propagate = False
+    if not any(isinstance(handler, _Forwarder) for handler in ours.handlers):
+        ours.addHandler(_Forwarder(target))
+        ours.setLevel(logging.INFO)
+        ours.propagate = False

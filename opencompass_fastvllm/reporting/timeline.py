@@ -1,10 +1,9 @@
 """Speed, running samples and KV use over time, in a bounded number of points."""
 
-from opencompass_fastvllm.core.status import Status
+from opencompass_fastvllm.pool.status import Status
+from opencompass_fastvllm.storage.report import Point
 
 MOST_POINTS = 400
-
-Point = dict[str, float | None]
 
 
 class Timeline:
@@ -28,13 +27,6 @@ class Timeline:
         since, before = 0.0, 0
         for seconds, tokens, running, kv_use in list(self._seen):
             rate = round((tokens - before) / (seconds - since), 1)
-            points.append(
-                {
-                    "seconds": round(seconds, 1),
-                    "tokens_per_second": rate,
-                    "running": running,
-                    "kv_use": kv_use,
-                }
-            )
+            points.append(Point(round(seconds, 1), rate, running, kv_use))
             since, before = seconds, tokens
         return points

@@ -24,11 +24,29 @@ DOUBT = re.compile(
     r"|无法确定",
     re.IGNORECASE,
 )
+SUPPOSING = re.compile(
+    r"(?:\b(?:if|unless|whether|suppos(?:e|ing)|assum(?:e|ing)|(?:might|may|could) (?:think|say))"
+    r"(?: that)? (?:the|our|my) (?:final |correct )?|\b(?:wrong|tempting) |\bin(?:correct )?"
+    r"|如果|假设|若|错误)$",
+    re.IGNORECASE,
+)
+RETRACTION = re.compile(
+    r"(?:^|[.!?] )\W{0,4}(?:correction:|on (?:reflection|second thought))"
+    r"|\bI (?:made (?:an error|a mistake)|misread|miscalculated|was wrong)"
+    r"|\b(?:wait|no|actually),? (?:that|this)(?: is|'s) (?:wrong|incorrect|not (?:right|correct))",
+    re.IGNORECASE | re.MULTILINE,
+)
+GUESS = r"(?:possibly|maybe|perhaps|(?:it )?(?:could|might|may) (?:also )?be)"
 
 
 class Found(NamedTuple):
     text: str
     unboxed: bool = False  # read from a conclusion that had no box or label
+
+
+def asserted(text: str, lead: re.Match[str]) -> bool:
+    """False for "if the answer is" and "a wrong answer:"."""
+    return not SUPPOSING.search(text, max(0, lead.start() - 40), lead.start())
 
 
 def tidy(text: str) -> str:

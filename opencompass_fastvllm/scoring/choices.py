@@ -2,7 +2,17 @@
 
 import re
 
-from opencompass_fastvllm.scoring.answers import CONCLUDING, DOUBT, LABEL, PHRASE, Found, tidy
+from opencompass_fastvllm.scoring.answers import (
+    CONCLUDING,
+    DOUBT,
+    GUESS,
+    LABEL,
+    PHRASE,
+    RETRACTION,
+    Found,
+    asserted,
+    tidy,
+)
 from opencompass_fastvllm.scoring.boxes import find_boxes
 
 ENDING_CHARACTERS = 2000
@@ -16,6 +26,15 @@ AFTER_CHOICE = (
     r" ?(?:$|[])）】>。，、：]|选?项|[.,:;!](?:\s|$)|\.(?=[A-Z][a-z]|\d|[一-鿿]))"
     r"| (?:[(（–—\d]|- |[A-Z][a-z]|(?:is|as|because|since|which|with|and|based|for|here)\b)"
 )
+ARTICLE = r"A (?:\d+[- ](?:year|month|week|day)|(?!The |This |It )[A-Z][a-z]+(?: [a-z]+){4})"
+DISMISSED = (
+    r"[A-Z]\)?(?:(?:,|,? and|,? or) \(?[A-Z]\)?){0,8} (?:is|are) (?:both |all |\w+ly )?"
+    r"(?:wrong|incorrect|not (?:correct|right|the answer))"
+)
+SECOND_THOUGHT = re.compile(
+    rf"{RETRACTION.pattern}|(?:^|[.!?] )(?:but )?(?:wait|actually)\b", RETRACTION.flags
+)
+LONE = r"\A(?=.*\Z)(?!.{1,10} is\b)"
 OPENING = r"[(\[（【<]"
 OPTION = r"(?i:option|choice|answer|letter|statement|选项)"
 VERDICT = (
@@ -35,21 +54,40 @@ def chosen_letter(text: str, letters: str, strict: bool, finished: bool) -> Foun
     text = _plain(text)
     one = f"[{re.escape(letters)}]"
     another = (
-        rf"\)? ?(?:[,/&、和或]|,? ?(?:or|and)) ?(?:{OPTION} )?\(?{one}(?![\w-]| [a-z]{{3}}| is )"
+        rf"\)? ?(?:[,/&、和或]|[,(]? ?(?:or|and|(?:or|but|though),? {GUESS})) ?"
+        rf"(?:{OPTION} )?\(?{one}(?![\w-]| [a-z]{{3}}| is )"
     )
     choice = (
         rf"\s?(?:- |(?:[a-z]{{1,12}}ly|therefore|thus) )?(?:{OPTION}:? ?)?{OPENING}? ?"
+        rf"(?!{ARTICLE}|{DISMISSED})"
         rf"(?:(?P<several>{one}{another})|({one})(?={AFTER_CHOICE})|((?i:{one}))(?=\)|\.? ?$))"
     )
     # A label outranks a phrase, which may be part of an explanation.
-    for lead in (LABEL,) if strict else (LABEL, PHRASE, r"\A(?=.*\Z)(?!.{1,10} is\b)"):
-        if found := re.findall(lead + choice, text, re.MULTILINE):
-            several, *letter = found[-1]
-            return None if several else Found("".join(letter).upper())
-    if strict or not finished:
+    prose = finished and not strict
+    for lead in (LABEL, PHRASE, LONE) if prose else (LABEL,):
+        if found := _last(lead + choice, text):
+            if prose and (turn := SECOND_THOUGHT.search(text, found.end())):
+                rest = text[turn.end() :]
+                if revised := _last(PHRASE + choice, rest):
+                    return _letter(revised)
+                concluded = _concluded(rest[-ENDING_CHARACTERS:], one, another)
+                if concluded and Found(concluded) != _letter(found):
+                    return Found(concluded, unboxed=True)
+            return _letter(found)
+    if not prose:
         return None
-    concluded = _concluded(text[-ENDING_CHARACTERS:], one, another) or _set_apart(text, one)
+    ending = text[-ENDING_CHARACTERS:]
+    concluded = _concluded(ending, one, another) or _ticked(ending, one) or _set_apart(text, one)
     return Found(concluded, unboxed=True) if concluded else None
+
+
+def _last(pattern: str, text: str) -> re.Match[str] | None:
+    found = [lead for lead in re.finditer(pattern, text, re.MULTILINE) if asserted(text, lead)]
+    return found[-1] if found else None
+
+
+def _letter(found: re.Match[str]) -> Found | None:
+    return None if found["several"] else Found(found[found.lastindex or 0].upper())
 
 
 def _plain(text: str) -> str:
@@ -67,7 +105,7 @@ def _concluded(text: str, one: str, another: str) -> str | None:
     """The letter in the last sentence that settles on one."""
     mention = re.compile(
         rf"{OPTION}s? ?{OPENING}?({one})(?![A-Za-z\d-])|(?<![\w)])[(（]({one})[)）]"
-        rf"|(?:\b(?:is|be|choose|select|pick|with|to):?\s|[:：]\s|[选是为]择?)(?:- )?"
+        rf"|(?:\b(?:is|be|choose|select|pick|with|to|so):?\s|[:：]\s|[选是为]择?)(?:- )?"
         rf"({one})(?= ?[.)。]|:? ?$|[,:] | [(-])"
         rf"|(?<![\w-])({one})(?=\) | ?选?项| (?:{VERDICT}))",
         re.MULTILINE,
@@ -106,6 +144,8 @@ def _settles(before: str, after: str, distance: int) -> bool:
     concluding = bool(CONCLUDING.search(before))
     if not re.search(r"\w\w", lead) or re.search(r"\b(?:[Ii]f|[Uu]nless)\b", lead):
         return False
+    if lead.endswith(", so") and not after.strip(").。 "):
+        return not distance
     # "The false statement is D" picks D, so a rejection counts only next to the letter.
     if re.search(r"(?:\b(?:is|be|are):?|[选是为]择?[:：]?)\s?$", lead):
         return not REJECTION.search(lead[-8:]) and (concluding or distance < 4)
@@ -113,6 +153,17 @@ def _settles(before: str, after: str, distance: int) -> bool:
         return False
     picking = re.search(r"match|correspond|closest|choose|select|pick|go with|align|对应", lead)
     return distance < 4 if concluding or picking else not distance and not after.strip(").。 ")
+
+
+def _ticked(text: str, one: str) -> str | None:
+    """The only option that a list marks as correct."""
+    ticked = {
+        letter
+        for line in text.split("\n")
+        if (letter := _option_line(line, one))
+        and re.search(r"(?i)[-.:)(–—] ?(?:this is )?correct(?:[.!:,)]| [-–—]|$)", line)
+    }
+    return ticked.pop() if len(ticked) == 1 else None
 
 
 def _set_apart(text: str, one: str) -> str | None:

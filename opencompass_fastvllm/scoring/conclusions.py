@@ -4,8 +4,18 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from opencompass_fastvllm.scoring.answers import CONCLUDING, DOUBT, LABEL, PHRASE, Found, tidy
-from opencompass_fastvllm.scoring.notation import NUMBER_WORDS
+from opencompass_fastvllm.scoring.amounts import SPELT, spelt_numbers, with_their_words
+from opencompass_fastvllm.scoring.answers import (
+    CONCLUDING,
+    DOUBT,
+    GUESS,
+    LABEL,
+    PHRASE,
+    RETRACTION,
+    Found,
+    asserted,
+    tidy,
+)
 from opencompass_fastvllm.scoring.values import Value, find_values
 
 # Only so much is read closely, which bounds the time whatever the length of the output.
@@ -63,8 +73,28 @@ SUBORDINATE = re.compile(
 )
 NEGATED = re.compile(
     r"(?:\bnot(?: be| equal to)?|n't(?: be)?|rather than|instead of"
-    r"|(?:more|less|greater|fewer) than|不是) ?\**$"
+    r"|(?:more|less|greater|fewer) than|不是|(?:[Ii]f|[Ss]uppose)(?: that)? the answer is) ?\**$"
 )
+REJECTED = re.compile(
+    r"\**,? (?:which )?(?:(?:does not|doesn't) (?:satisfy|work)"
+    r"|is (?:an )?(?:extraneous|rejected|invalid|not (?:a )?(?:valid|solution)))"
+)
+# What takes a value back when it comes later. "For k = 3 there is no solution" does not.
+DENIAL = re.compile(
+    r"\b(?:but|however),? (?:this|that|it)(?: value| root| solution)? "
+    r"(?:is (?:extraneous|invalid|impossible|not (?:valid|possible))|(?:does not|doesn't) satisfy)"
+    r"|\b(?:so|thus|hence|therefore),? (?:there (?:is|are)|the \w+ has) no (?:real )?solutions?\W*$"
+    r"|(?:^|[.!?] )(?:(?:could|can) you (?:please )?|please )(?:provide|clarify|specify)\b",
+    re.IGNORECASE | re.MULTILINE,
+)
+SECOND_GUESS = re.compile(
+    rf"(?:\b(?:it|answer) (?:could|might|may) also be|\bor,? {GUESS}) \**{MASK}", re.IGNORECASE
+)
+APPOSITION = re.compile(rf"(?:, |\(|(?:which|that) (?:is|was|are) ){HEDGE}\**$")
+COMPARISON = re.compile(
+    r"\**(?: [a-z]+)? (?:(?:more|less|[a-z]+er)(?: [a-z]+)? than|times (?:as|the|what)|short of)\b"
+)
+SCALE = re.compile(r"\** ?((?:dozen|hundred|thousand|million|billion)(?=s?\b)|percent|万|亿)")
 REMARK = re.compile(
     r"correct|right|valid|consistent|reasonable|worth|\b(?:the|in|not|an?|as|indeed)\b|verified",
     re.IGNORECASE,
@@ -81,12 +111,22 @@ def prose_answer(text: str, finished: bool, fallback: Callable[[str], str | None
     """What follows the last label, or else the conclusion, or else what `fallback` finds."""
     text = tidy(NOISE.sub("", DRAWING.sub("", text)))
     text = re.sub(r"(?i)\*\*((?:final )?answer:?)\*\*", r"\1", text)
-    for lead in reversed(list(ANNOUNCEMENT.finditer(text))[-3:]):
+    leads = [
+        lead
+        for lead in ANNOUNCEMENT.finditer(text)
+        if (finished or lead["label"]) and asserted(text, lead)
+    ]
+    for lead in reversed(leads[-3:]):
         following = text[lead.end() : lead.end() + WINDOW_CHARACTERS]
+        retraction = RETRACTION.search(following)
+        # An apology may also follow the corrected answer, with no new one after it.
+        if retraction and re.search(r"\d", following[retraction.end() :]):
+            text = text[lead.end() + retraction.end() :]
+            break
         if DOUBT.search(following.lstrip().partition("\n")[0]):
             return None
         if stated := _stated(following, bool(lead["label"]), text[: lead.start()]):
-            return Found(stated)
+            return None if _withdrawn(_sentences(following)[:2]) else Found(stated)
     if not finished:
         return None
     if len(text) > WINDOW_CHARACTERS:
@@ -96,10 +136,20 @@ def prose_answer(text: str, finished: bool, fallback: Callable[[str], str | None
     if not sentences or DOUBT.search(sentences[-1].masked):
         return None
     if conclusion := _conclusion(sentences):
+        if _withdrawn(sentences[sentences.index(conclusion) :]):
+            return None
         answer = _pick(conclusion, text[: conclusion.start]) or _words(conclusion.masked)
     else:
         answer = _words(sentences[-1].masked) or fallback(text)
     return Found(answer, unboxed=True) if answer else None
+
+
+def _withdrawn(sentences: list[Sentence]) -> bool:
+    """Whether the first one's value is hedged, or is denied with no other put in its place."""
+    masked = "".join(sentence.masked for sentence in sentences)
+    if MASK not in sentences[0].masked:
+        return False
+    return bool(SECOND_GUESS.search(masked) or DENIAL.search(masked, masked.rfind(MASK)))
 
 
 def _stated(following: str, labelled: bool, working: str) -> str | None:
@@ -129,7 +179,7 @@ def _sentences(text: str) -> list[Sentence]:
     text = ITEM_NUMBER.sub(lambda found: "-".ljust(len(found[0])), text)
     values = []
     characters = list(text)
-    for value in find_values(text):
+    for value in with_their_words(text, find_values(text)):
         characters[value.start : value.end] = MASK * (value.end - value.start)
         # Punctuation at the end of a formula belongs to the sentence.
         if stop := CLOSING_PUNCTUATION.search(text, value.start, value.end):
@@ -213,6 +263,7 @@ def _pick(sentence: Sentence, working: str, favour_first: bool = False) -> str |
         total += 4 * (re.sub(r"[\\$,%]", "", first.text) == last_result)
         total -= 5 * bool(SUBORDINATE.search(before[-80:]))
         total -= 6 * bool(re.match(r"-[a-z]|(?:st|nd|rd|th)\b", after))
+        total -= 12 * bool(APPOSITION.search(before[-30:]) and COMPARISON.match(after))
         # What is followed by "is" or "=" is being asked about.
         total -= 3 * bool(re.match(r"\s(?:is|are|equals)\b(?! the| our)", after))
         total -= 12 * bool(re.match(r"[^,;:=\n]{0,40}[=≈]", after))
@@ -220,14 +271,17 @@ def _pick(sentence: Sentence, working: str, favour_first: bool = False) -> str |
         return total
 
     groups = [
-        group for group in _groups(sentence) if not NEGATED.search(masked[: group[0].start][-20:])
+        group
+        for group in _groups(sentence)
+        if not NEGATED.search(masked[: group[0].start][-30:])
+        and not REJECTED.match(masked, group[-1].end)
     ]
     if not groups:
         return None
     # Working and Chinese end in the result, while English prose tends to lead with it.
     ends_in_result = _calculates(sentence) or re.search("[一-鿿]", masked)
     best = max(reversed(groups) if ends_in_result else groups, key=points)
-    scale = re.match(r"\** ?(million|billion|percent|万|亿)", masked[best[-1].end :])
+    scale = SCALE.match(masked, best[-1].end)
     listed = ", ".join(value.text for value in best)
     return f"{listed} {scale[1]}" if scale else listed
 
@@ -274,6 +328,8 @@ def _words(sentence: str) -> str | None:
         r"\b(?:is|are) (?:an? )?([A-Za-z]+)\.?$", sentence
     )
     if found and not REMARK.match(found[1]):
-        return found[1]
-    spelt = [word for word in re.findall(r"[a-z-]+", sentence) if word in NUMBER_WORDS]
-    return spelt[0] if len(spelt) == 1 and spelt != ["one"] else None
+        if not (SPELT.fullmatch(found[1]) and spelt_numbers(found[1])):
+            return found[1]
+        sentence = found[1]
+    spelt = spelt_numbers(sentence)
+    return spelt[0] if len(spelt) == 1 else None

@@ -26,6 +26,7 @@ DECIMAL = re.compile(r"-?\d*\.(\d+)")
 LETTERS = re.compile(r"(?:\\text|[^\W\d]|[ {}().'])+")
 MEMBERSHIP = re.compile(r"^\\?[a-z]+ ?\\in(?![a-z]) ?")
 DEGREES = re.compile(r"°|\\circ")
+TWO_UNITS = re.compile(r"(\d{1,9})([a-z]+?)s?,?(?:and)?(\d{1,9})(ounce|minute|[a-z]+?)(?:e?s)?")
 CLOCK = re.compile(r"\d?\d:\d\d")
 
 
@@ -35,7 +36,16 @@ def equivalent(answer: str, reference: str) -> bool:
         ours = rf"\frac{{{ours}\pi}}{{180}}"
     elif DEGREES.search(reference) and theirs.isdecimal() and r"\pi" in ours:
         theirs = rf"\frac{{{theirs}\pi}}{{180}}"
-    return _same(ours, theirs)
+    return any(_same(our, their) for our in _in_one_unit(ours) for their in _in_one_unit(theirs))
+
+
+def _in_one_unit(text: str) -> list[str]:
+    """Both readings of "2 hours 30 minutes", since the question may ask for either unit."""
+    found = TWO_UNITS.fullmatch(re.sub(r"\\text|[{} ]", "", text))
+    if not found or not (size := notation.SUBUNITS.get((found[2], found[4]))):
+        return [text]
+    total = int(found[1]) * size + int(found[3])
+    return [rf"\frac{{{total}}}{{{size}}} {found[2]}", f"{total} {found[4]}"]
 
 
 def last_expression(text: str) -> str | None:
@@ -171,11 +181,12 @@ def _same_quantity(answer: str, reference: str) -> bool:
     said = {*ours.words.split(), *theirs.words.split()}
     if ours.words != theirs.words and any(said.issuperset(pair) for pair in notation.OPPOSITES):
         return False
-    scales = [notation.SCALES.get(side.words.partition(" ")[0], 0) for side in (ours, theirs)]
+    scales = [notation.SCALES.get(side.words.partition(" ")[0], 1) for side in (ours, theirs)]
     if scales[0] != scales[1]:
-        if _same_value(f"({ours.value})*10^{scales[0]}", f"({theirs.value})*10^{scales[1]}"):
+        if _same_value(f"({ours.value})*{scales[0]}", f"({theirs.value})*{scales[1]}"):
             return True
-        if all(scales):
+        # "5 million" is also 5: a bare reference means that the question asked for millions.
+        if 1 not in scales:
             return False
     return _same_value(ours.value, theirs.value)
 

@@ -8,7 +8,19 @@ _SMALL = (
     "fifteen sixteen seventeen eighteen nineteen twenty"
 )
 NUMBER_WORDS = {word: str(number) for number, word in enumerate(_SMALL.split())}
-SCALES = {"thousand": 3, "million": 6, "billion": 9, "万": 4, "亿": 8}
+SCALES = {"dozen": 12, "hundred": 100, "thousand": 1000, "million": 10**6, "billion": 10**9}
+SCALES |= {"万": 10**4, "亿": 10**8}
+SUBUNITS = {
+    ("hour", "minute"): 60,
+    ("minute", "second"): 60,
+    ("day", "hour"): 24,
+    ("week", "day"): 7,
+    ("year", "month"): 12,
+    ("feet", "inch"): 12,
+    ("foot", "inch"): 12,
+    ("pound", "ounce"): 16,
+    ("dollar", "cent"): 100,
+}
 # Units that are told apart. Any other word after a value is taken to agree.
 _UNITS = (
     "mm millimeter|cm centimeter|m meter metre|km kilometer|in inch inches|ft foot feet|yd yard"

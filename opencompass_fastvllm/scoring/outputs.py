@@ -1,67 +1,18 @@
 """From saved outputs to the answers in them: by their record, or else by a guess."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
 
-from msgspec import UNSET, UnsetType
+from msgspec import UNSET
 
-from opencompass_fastvllm.core.formats import Format, with_markers
-from opencompass_fastvllm.core.guessing import Unmarked, guess
-from opencompass_fastvllm.origins import read_origin
 from opencompass_fastvllm.scoring.grading import Answer
+from opencompass_fastvllm.storage.origins import read_origin
+from opencompass_fastvllm.storage.rows import Output
+from opencompass_fastvllm.traces.formats import Format, with_markers
+from opencompass_fastvllm.traces.guessing import Unmarked, guess, guess_format
 
 log = logging.getLogger(__name__)
-# In a dialogue's turn, and in a rollout.
-TEXT_KEYS = ("assistant", "prediction")
-
-
-class Output(NamedTuple):
-    row: str
-    text: str
-    answer_start: int | UnsetType | None = UNSET
-    ending: str | None = None  # of its last stretch, which may be a forced answer
-    looped: bool = False
-
-    @property
-    def cut(self) -> bool:
-        return self.ending in ("length", "loop")
-
-
-def outputs_of(name: str, row: Mapping[str, Any], key: str = "prediction") -> Iterator[Output]:
-    """Each text in a row of a predictions file, in order."""
-
-    def within(name: str, value: Any, start: Any, ending: Any, reason: Any) -> Iterator[Output]:
-        if isinstance(value, str):
-            recorded = start is None or (type(start) is int and 0 <= start <= len(value))
-            yield Output(
-                name,
-                value,
-                start if recorded else UNSET,
-                ending or reason or None,
-                reason == "loop",
-            )
-        elif isinstance(value, list):
-            for index, item in enumerate(value):
-                parts = (_part(whole, index, len(value)) for whole in (start, ending, reason))
-                yield from within(f"{name}[{index}]", item, *parts)
-        elif inner := _text_key(value):
-            yield from within(name, value[inner], start, ending, reason)
-
-    start = row.get("answer_start", UNSET)
-    return within(name, row.get(key), start, row.get("ending"), row.get("finish_reason"))
-
-
-def with_texts(prediction: Any, texts: Iterator[str]) -> Any:
-    """A prediction of the same shape, with the next of `texts` for each of its own."""
-    if isinstance(prediction, str):
-        return next(texts)
-    if isinstance(prediction, list):
-        return [with_texts(item, texts) for item in prediction]
-    if inner := _text_key(prediction):
-        return {**prediction, inner: with_texts(prediction[inner], texts)}
-    return prediction
 
 
 def answers_in(
@@ -96,11 +47,12 @@ def answers_of_file(
     return answers_in(outputs, str(file), opened_by_prompt or markers.opened_by_prompt, known)
 
 
-def _part(whole: Any, index: int, size: int) -> Any:
-    return whole[index] if isinstance(whole, list) and len(whole) == size else UNSET
-
-
-def _text_key(value: Any) -> str | None:
-    return (
-        next((key for key in TEXT_KEYS if key in value), None) if isinstance(value, dict) else None
-    )
+def past_unseen_thinking(output: Output, answer: Answer | None) -> Answer | None:
+    """The user says that the prompt opens the thinking, though generation saw no sign of it."""
+    if output.answer_start != 0:
+        return answer
+    way = guess_format([output.text])
+    if not (output.cut or way.end in output.text):
+        return answer
+    start = way.find_answer(output.text, opened_by_prompt=True)
+    return None if start is None else Answer(output.text[start:], not output.cut)

@@ -6,9 +6,10 @@ import pytest
 from click.testing import CliRunner
 
 from opencompass_fastvllm.cli.main import main
-from opencompass_fastvllm.core.status import ReplicaStatus, Status
+from opencompass_fastvllm.pool.status import ReplicaStatus, Status
 from opencompass_fastvllm.reporting.diagnosis import diagnose
 from opencompass_fastvllm.reporting.timeline import MOST_POINTS, Timeline
+from opencompass_fastvllm.storage.report import read_report
 from tests.reporting.test_report import FIXTURE
 
 MARKUP = '</pre><script>alert(1)</script><img src="x">'
@@ -61,8 +62,8 @@ def test_the_diagnosis_follows_the_timeline(running, kv_used, expected):
         replica = ReplicaStatus("r", True, 0, 50 * second, running(second), 1000, kv_used, 1.0)
         timeline.add(Status((replica,), 4096, 1.0, second))
     points = timeline.points()
-    assert len(points) <= MOST_POINTS and {it["tokens_per_second"] for it in points} == {50}
+    assert len(points) <= MOST_POINTS and {point.tokens_per_second for point in points} == {50}
 
-    report = json.loads(FIXTURE.read_bytes()) | dict(generation_seconds=3000)
-    next(iter(report["tasks"].values()))["timeline"] = points
+    report = read_report(FIXTURE)
+    report.generation_seconds, report.latest_tasks[0].timeline = 3000, points
     assert expected in diagnose(report)[-1].finding

@@ -8,11 +8,12 @@ import pytest
 from opencompass.registry import TEXT_POSTPROCESSORS
 
 from opencompass_fastvllm import VLLMFastChat
+from opencompass_fastvllm.plugin.answer_rows import read_verdicts
 from opencompass_fastvllm.plugin.thinking_notice import CURE
-from tests.core.test_formats import OUTPUTS
 from tests.support import runs
 from tests.support.commands import fastvllm, run
 from tests.support.runs import RUN_DIR, column, model, results, template_ending
+from tests.traces.test_formats import OUTPUTS
 
 QWQ = dict(chat_template=template_ending("<think>\n"))
 EXACT = dict(evaluator=dict(type="AccwithDetailsEvaluator"))
@@ -153,15 +154,16 @@ def test_an_output_that_never_thinks_is_all_answer(path, engine):
     [
         lambda text: text.split("</think>")[1].strip(),
         lambda text: "".join(re.findall(r"</think>\s*(.*)", text)),
-        lambda text: text.rpartition("</think>")[2],
+        lambda text: text.partition("</think>")[2],
     ],
 )
 def test_a_config_that_strips_thinking_itself_is_not_harmed(path, engine, strip):
     TEXT_POSTPROCESSORS.register_module("own-strip", module=strip, force=True)
-    says(engine, "3</think>4")
-    own = dict(pred_postprocessor=dict(type="own-strip"))
-    run([model(path, chat_template_kwargs=QWQ)], [quiz(EXACT | own)], "--debug")
-    assert accuracy() == 100
+    says(engine, "3</think>4", judge="B?</think>A")
+    thinker = model(path, chat_template_kwargs=QWQ, pred_postprocessor=dict(type="own-strip"))
+    gsm8k = dict(pred_postprocessor=dict(type="opencompass.datasets.gsm8k_postprocess"))
+    run([thinker], [quiz(EXACT | gsm8k, "numbers"), judged(thinker)], "--debug")
+    assert accuracy("numbers") == accuracy() == 100
 
 
 def test_plain_opencompass_warns_once_and_its_cure_works(path, engine, logged):
@@ -246,3 +248,35 @@ def test_each_of_a_rows_outputs_is_an_answer(path, engine, monkeypatch):
     several = dict(generation_kwargs=dict(num_return_sequences=2), chat_template_kwargs=QWQ)
     run([model(path, **several)], [runs.dataset("data", ["a", "b"])], "--debug")
     assert seen == [["4", "4"]] * 2
+
+
+def test_a_cascade_takes_no_verdicts_from_an_earlier_scoring(path, engine):
+    says(engine, "3</think>3", judge="</think>B")
+    thinker = model(path, chat_template_kwargs=QWQ)
+    data = judged(thinker)
+    parts = dict(llm_evaluator=data["eval_cfg"]["evaluator"], rule_evaluator=EXACT["evaluator"])
+    data["eval_cfg"] = dict(evaluator=dict(type="CascadeEvaluator", parallel=False, **parts))
+    run([thinker], [data], "--debug", "-m", "infer")
+    earlier = RUN_DIR / "results/m/data_llm_judge_replica0.json"
+    earlier.parent.mkdir(parents=True)
+    earlier.write_text(json.dumps({str(row): dict(prediction="A") for row in range(2)}))
+    assert run([thinker], [data], "--debug").exit_code == 0 and accuracy() == 0
+
+
+def test_a_bare_verdict_stands_beside_those_that_thought():
+    rows = {
+        str(row): dict(prediction=text) for row, text in enumerate(["Hm</think>A", "A", "A, hm"])
+    }
+    assert [answer and answer.text for answer in read_verdicts(rows, Path("x")).answers] == [
+        "A",
+        "A",
+        None,
+    ]
+
+
+def test_thinking_that_nothing_opened_is_warned_of(path, engine, logged):
+    says(engine, r"\boxed{4}?</think>No idea")
+    run([model(path)], [quiz(EXACT)], "--debug")
+    assert any("2 outputs have </think> but never open" in line for line in logged)
+    told = fastvllm("score", runs.predictions_path("data"), "--thinking", "--json").stdout
+    assert json.loads(told)["scores"][0]["score"] == 0

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -141,12 +142,9 @@ def test_each_replica_gets_its_own_gpus(
     assert engine.specs[0].kwargs.get("gpu_memory_utilization") == (0.45 if options else None)
 
 
-def test_uuids_become_indices_for_local_runner(path, monkeypatch, tmp_path):
-    tool = tmp_path / "nvidia-smi"
-    tool.write_text("#!/bin/sh\necho '0, GPU-1111'; echo '1, GPU-9999'")
-    tool.chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-99")
+def test_uuids_become_indices_for_local_runner(path, monkeypatch, install_gpus):
+    install_gpus("NVIDIA L20", 46068, [0, 0])
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-11")
     monkeypatch.setenv("CUDA_DEVICE_ORDER", "FASTEST_FIRST")
     partition([gpus(path)], [saying(1)], pooled("auto"))
     assert os.environ["CUDA_VISIBLE_DEVICES"] == "1"
@@ -177,7 +175,7 @@ def test_slurm_is_asked_for_every_replicas_gpus(path, monkeypatch, tmp_path):
     slurm = dict(type="opencompass.runners.SlurmRunner", partition="gpu", retry=0)
     opencompass([gpus(path, 2)], [saying(1)], infer=pooled(4, runner=slurm))
     asked = eventually(Path(tmp_path, "asked").read_text)
-    assert "--gres=gpu:8" in asked and "-m opencompass_fastvllm.plugin.task" in asked
+    assert "--gres=gpu:8" in asked and re.search(r"-m \S+\.task_main \S+ 4 2 1 0\b", asked)
     with pytest.raises(ConfigError, match="Give num_worker a number"):
         opencompass([gpus(path, 2)], [saying(1)], infer=pooled("auto", runner=slurm))
 

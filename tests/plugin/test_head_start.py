@@ -7,8 +7,8 @@ from mmengine.config import Config
 
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.plugin import task_main
-from opencompass_fastvllm.plugin.head_start import start_engines
 from opencompass_fastvllm.plugin.task import FastInferTask
+from opencompass_fastvllm.plugin.task_main import start_engines
 from opencompass_fastvllm.replicas import caches
 from tests.plugin.test_runs import saying
 from tests.support.runs import eventually, model
@@ -33,7 +33,7 @@ def test_the_model_takes_over_the_engines_that_were_started_for_it(path, engine)
 
     task = FastInferTask(config)
     task.run()
-    assert task.model._generator.engines is started and len(engine.replicas) == 2
+    assert task.model.chat_model.pool is started and len(engine.replicas) == 2
     assert len(list(Path("run/predictions").glob("*/*.json"))) == 2
 
 
@@ -63,7 +63,8 @@ def test_bad_settings_are_left_for_the_model_to_explain(path, engine, options):
 
 def test_the_head_start_needs_none_of_the_slow_imports():
     program = (
-        f"import sys, {task_main.__name__}, {start_engines.__module__}\n"
+        f"import sys, {task_main.__name__} as main\n"
+        "main.start_engines(dict(models=[dict(path='/none')], datasets=[[]], work_dir='.'))\n"
         "print(*{'vllm', 'opencompass.models', 'opencompass.tasks'} & set(sys.modules), end='')"
     )
     assert subprocess.check_output([sys.executable, "-c", program]) == b""

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from opencompass_fastvllm.errors import ConfigError
-from opencompass_fastvllm.plugin.preflight import imports, judges
+from opencompass_fastvllm.plugin.preflight import judges
 from tests.plugin.test_runs import saying
 from tests.support import runs
 from tests.support.commands import run
@@ -29,7 +29,6 @@ def test_every_finding_comes_at_once_and_no_engine_starts(path, engine, monkeypa
     weights = Path(path, "model.safetensors")
     weights.write_bytes(weights.read_bytes()[:-4])
     monkeypatch.setitem(sys.modules, "math_verify", None)
-    imports.missing.cache_clear()
     monkeypatch.setattr(shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(1 << 20))
     for variable in judges.VARIABLES:
         monkeypatch.delenv(variable, raising=False)
@@ -43,17 +42,16 @@ def test_every_finding_comes_at_once_and_no_engine_starts(path, engine, monkeypa
         judged({}),
     ]
     result = run([model(path)], datasets, "--debug")
-    imports.missing.cache_clear()
     assert result.exit_code == 1 and not engine.replicas
     for finding in (
         "lost: it does not load (FileNotFoundError",
         "sliced: OpenCompass applies test_range after",
-        "stock_maths: MATHVerifyEvaluator needs math_verify",
+        "stock_maths: MATHVerifyEvaluator cannot import math_verify",
         "our_maths: Comparing maths needs math_verify",
         "unknown: its evaluator 'NoSuchEvaluator' is not known",
         "Did you mean 'choices'?",
         "judged: its judge_cfg is empty, and OC_JUDGE_MODEL",
-        f"model.safetensors has {weights.stat().st_size} bytes and should have",
+        "model.safetensors is cut short or damaged",
         "its disk has 1 MiB free",
         "--skip-preflight",
     ):

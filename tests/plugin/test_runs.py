@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from opencompass_fastvllm.core.journal import Journal
 from opencompass_fastvllm.errors import EngineError, StorageError
+from opencompass_fastvllm.storage.journal import Journal
 from tests.support.runs import (
     RUN_DIR,
     column,
@@ -33,6 +33,8 @@ def test_the_whole_dataset_is_in_flight_and_comes_out_in_order(path, engine):
     opencompass([model(path, batch_size=2)], [saying(*lengths)])
     assert column("data") == [engine.text(length) for length in lengths]
     assert predictions("data")[-1] == dict(
+        ending="stop",
+        answer_start=0,
         origin_prompt=[dict(role="HUMAN", prompt="say 2\n")],
         prediction=engine.text(2),
         gold="4",
@@ -120,7 +122,7 @@ def test_seeds_differ_by_repeat_and_not_by_worker_count(path, engine):
 
 
 def test_resume_takes_finished_samples_from_other_shards_and_starts_no_engine(path, engine):
-    from opencompass_fastvllm.plugin.engines import close_all
+    from opencompass_fastvllm.inference.pools import close_all
 
     data = saying(*range(40))
     opencompass([model(path)], [data], "--max-num-workers", "2")
@@ -152,7 +154,7 @@ def test_speed_settings_do_not_spoil_a_resume(path, engine):
 
 
 def test_dying_engines_leave_no_predictions_and_lose_no_work(path, engine):
-    from opencompass_fastvllm.plugin.engines import close_all
+    from opencompass_fastvllm.inference.pools import close_all
 
     def die_after_two_steps(replica):
         if replica.generated >= 14 or replica is not engine.replicas[0]:

@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 from opencompass_fastvllm.errors import StorageError
-from opencompass_fastvllm.origins import read_origin
-from opencompass_fastvllm.plugin.origin_settings import scoring_settings
+from opencompass_fastvllm.settings.identity import of_scoring
+from opencompass_fastvllm.storage.origins import read_origin
 from tests.plugin.test_runs import saying
-from tests.plugin.test_servers import serve  # noqa: F401
+from tests.replicas.test_servers import serve  # noqa: F401
 from tests.support import runs
 from tests.support.commands import fastvllm, run
 from tests.support.runs import RUN_DIR, model, opencompass, pooled, predictions_path
@@ -158,7 +158,7 @@ def test_the_default_judge_is_recorded_and_no_key_is(monkeypatch):
     monkeypatch.setenv("OC_JUDGE_MODEL", "first")
 
     def recorded(judge):
-        return str(scoring_settings({}, dict(eval_cfg=dict(evaluator=dict(judge_cfg=judge)))))
+        return str(of_scoring({}, dict(eval_cfg=dict(evaluator=dict(judge_cfg=judge)))))
 
     assert "first" in recorded({})
     assert "secret" not in recorded(dict(key="secret", judgers=[dict(key="secret")]))
@@ -170,3 +170,14 @@ def test_predictions_with_no_record_are_kept_with_one_warning(path, engine, logg
     predictions_path("data").with_suffix(".origin").unlink()
     assert run([model(path)], [data], "--debug").exit_code == 0 and RESULTS.exists()
     assert sum("no record of what made them" in line for line in logged) == 1
+
+
+def test_another_spelling_of_the_same_sampling_is_not_stale(path, engine):
+    data = saying(1)
+    again([model(path, generation_kwargs=dict(max_new_tokens=9), stop_words=["a", "b"])], [data])
+    respelled = dict(max_tokens=9, pad_token_id=0, temperature=0, do_sample=False, seed=0)
+    same = model(path, generation_kwargs=respelled, stop_words=["b", "a"])
+    again([same], [data])
+    predictions_path("data").unlink()  # and the journal agrees
+    again([same], [data])
+    assert len(engine.requests) == 1

@@ -1,16 +1,18 @@
+import json
 import shutil
 from pathlib import Path
 
 import pytest
 
-from opencompass_fastvllm.core.outcome import Outcome
-from opencompass_fastvllm.core.source import Source
-from opencompass_fastvllm.core.status import ReplicaStatus, Status
 from opencompass_fastvllm.errors import StorageError
+from opencompass_fastvllm.pool.source import Source
+from opencompass_fastvllm.pool.status import ReplicaStatus, Status
+from opencompass_fastvllm.reporting.monitor import task_entry
 from opencompass_fastvllm.reporting.progress import Progress
-from opencompass_fastvllm.reporting.report import read_report, task_entry, update_report
 from opencompass_fastvllm.reporting.table import format_table
 from opencompass_fastvllm.reporting.tally import Tally
+from opencompass_fastvllm.storage.report import update_report
+from opencompass_fastvllm.traces.outcome import Outcome
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "report-1.json"
 
@@ -32,14 +34,16 @@ def test_tasks_of_one_command_add_up_and_earlier_commands_count_as_resumed(tmp_p
     add(tmp_path, "first", "a", 5)
     add(tmp_path, "second", "b_0", 2)
     report = add(tmp_path, "second", "b_1", 1)
-    assert (report["generated_samples"], report["resumed_samples"]) == (3, 5)
-    assert [replica["samples"] for replica in report["replicas"]] == [2, 1]
+    assert (report.generated_samples, report.resumed_samples) == (3, 5)
+    assert [replica.samples for replica in report.replicas] == [2, 1]
 
 
 def test_format_1_opens_whole_and_can_be_added_to(tmp_path):
     shutil.copy(FIXTURE, tmp_path / "report.json")
     report = add(tmp_path, "later", "other", 1)
-    assert report["datasets"]["arithmetic"] == read_report(FIXTURE)["datasets"]["arithmetic"]
+    old, new = (json.loads(file.read_bytes()) for file in (FIXTURE, tmp_path / "report.json"))
+    assert old["datasets"]["arithmetic"].items() <= new["datasets"]["arithmetic"].items()
+    assert old["tasks"].items() <= new["tasks"].items()
     assert "length 2, stop 18" in format_table(report, ["arithmetic"])
 
 
@@ -57,8 +61,8 @@ def test_a_log_gets_a_line_every_30_s_that_counts_unfinished_tokens(logged):
         tally.source.tokens = 100 * second
         progress.show(second, status(tokens=100 * second), [tally])
     assert logged == [
-        "0/10 done, 3 running, 7 waiting, 100 tokens/s, up to 01:10 left",
-        "0/10 done, 3 running, 7 waiting, 100 tokens/s, up to 00:40 left",
+        "0/10 done, 3 running, 7 waiting, 100 tokens/s, up to 0:01:10 left",
+        "0/10 done, 3 running, 7 waiting, 100 tokens/s, up to 0:00:40 left",
     ]
 
 

@@ -163,3 +163,93 @@ def test_what_is_extracted_never_depends_on_the_reference(text):
     one, other = (mark(Answer(text), reference, None) for reference in ("1", "25"))
     assert one.answer == other.answer
     assert not (one.correct and other.correct) and not one.problem
+
+
+@pytest.mark.parametrize(
+    ("text", "right", "wrong"),
+    [
+        ("Therefore, Tom has 12 apples, which is 4 more than Jane.", "12", "4"),
+        ("So Tom is 12, which is 3 years older than Jane.", "12", "3"),
+        ("So Tom has 4 more apples than Jane.", "4", "12"),
+        ("If the answer is 7, then 7 + 3 = 10, which is too many. Therefore x = 9.", "9", "7"),
+        ("Suppose the answer is 7. That fails. Therefore x = 9.", "9", "7"),
+        ("The answer is 12.\nWait, I made a mistake. So she has 15 apples.", "15", "12"),
+        ("The answer is 15. Sorry, I made a mistake earlier.", "15", "12"),
+        ("Since x = -1 is extraneous, the solution is x = 5.", "5", "-1"),
+        ("So x = 5. The other root is extraneous.", "5", "-1"),
+        ("Therefore, for k = 3 the system has no solution.", "3", "0"),
+        ("So it costs $18. If you meant something else, please clarify.", "18", "1"),
+        ("Thus the probability is 3 out of 8.", r"\frac38", "3"),
+        ("The answer is 3 out of 8.", r"\frac38", "3"),
+        ("So 25 out of 40 students passed.", "25", "40"),
+        ("So the ratio is 3 to 4.", "3:4", "3"),
+        ("So the trip takes 2 hours 30 minutes.", "150", "2"),
+        ("So the trip takes 2 hours and 30 minutes.", "2.5", "30"),
+        ("So he is 5 feet 6 inches tall.", "66", "5"),
+        ("So the trip takes 150 minutes, or 2 hours and 30 minutes.", "150", "30"),
+        ("She buys 3 dozen eggs.", "36", "12"),
+        ("She buys 3 dozen eggs.", "3", "12"),
+        ("The answer is 5 thousand dollars.", "5000", "1000"),
+        (r"\boxed{5 \text{ million}}", "5000000", "5 billion"),
+        (r"\boxed{5 \text{ million}}", "5", "5000"),
+        ("There are two hundred students.", "200", "2"),
+        ("There are twenty-four students.", "24", "20"),
+        ("The answer is one hundred and five.", "105", "5"),
+        ("So she ate three quarters of the pie.", "0.75", "3"),
+        ("The answer is 2 times the square root of 3.", r"2\sqrt3", "2"),
+        ("The answer is 5 squared.", "25", "5"),
+        ("The answer is negative 4.", "-4", "4"),
+        ("The answer is minus 4.", "-4", "4"),
+        ("So 10 minus 4 is 6.", "6", "-4"),
+    ],
+)
+def test_a_value_is_read_whole_and_in_its_context(text, right, wrong):
+    assert mark(Answer(text), right, None).correct
+    assert not mark(Answer(text), wrong, None).correct
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x = 5 does not satisfy the equation, so there is no solution.",
+        "We get x = 5. But this is extraneous.",
+        "We get x = 5. Therefore, the equation has no solutions.",
+        "First, 2 + 3 = 5. The tax rate is not given. Could you provide it?",
+        "Suppose the answer is 5.",
+        "The answer is 5 (or possibly 6).",
+        "It could be 6. It could also be 5.",
+        "The answer is 5. It could also be 6.",
+        "So it takes 5 to 6 days.",
+    ],
+)
+def test_a_value_that_is_denied_or_hedged_is_wrong(text):
+    assert not mark(Answer(text), "5", None).correct
+
+
+@pytest.mark.parametrize(
+    ("text", "chosen"),
+    [
+        ("Answer: A and B are both wrong, so C.", "C"),
+        ("Answer: A is incorrect because mass is conserved. C is correct.", "C"),
+        ("Answer: A 45-year-old man with these symptoms has gout, option C.", "C"),
+        ("Answer: A 45 J", "A"),
+        ("Answer: A\n\nWait, I misread. The correct answer is C.", "C"),
+        ("Answer: A\n\nWait, let me check option C. It is too slow.", "A"),
+        ("The answer is A. Actually, on reflection, B is correct.", "B"),
+        ("If the answer is A, the mass is negative. So C is the correct option.", "C"),
+        ("The answer is \\boxed{D}.\n\nA common wrong answer: B.", "D"),
+        ("The incorrect option is B.", "B"),
+        ("A. Incorrect.\nB. Incorrect.\nC. Correct.\nD. Incorrect.", "C"),
+        ("A. Correct.\nB. Incorrect.\nC. Correct.", None),
+        ("The answer is B, or maybe C.", None),
+        ("The answer is B (or possibly C).", None),
+    ],
+)
+def test_a_letter_is_read_in_its_context(text, chosen):
+    assert mark(Answer(text), "A", "ABCD").answer == chosen
+
+
+@pytest.mark.parametrize(("answer", "choices"), [("18", None), ("C", "ABCD")])
+def test_a_cut_output_needs_a_box_or_a_label(answer, choices):
+    assert mark(Answer(f"So the answer is {answer}. But", False), answer, choices).answer is None
+    assert mark(Answer(f"Answer: {answer}\nBut", False), answer, choices).correct

@@ -2,25 +2,22 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
-from opencompass.utils import dataset_abbr_from_cfg
-
 from opencompass_fastvllm.errors import ConfigError
-from opencompass_fastvllm.origins import results_of
+from opencompass_fastvllm.plugin.config import Work, files_of, is_ours
 from opencompass_fastvllm.plugin.preflight import datasets, disk, evaluators, judges, models
 from opencompass_fastvllm.plugin.preflight.findings import Finding, summed_up
-from opencompass_fastvllm.plugin.work import Work, is_ours, predictions_path
+from opencompass_fastvllm.storage.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 
 
 def check_before_running(
-    work: Sequence[Work], run_dir: Path, mode: str = "all", judge_models: Sequence[Any] = ()
+    work: Sequence[Work], run: RunFolder, mode: str = "all", judge_models: Sequence[Any] = ()
 ) -> None:
     """`mode` is OpenCompass's. What is done already is not checked."""
-    findings = list(_findings(work, run_dir, mode, judge_models))
+    findings = list(_findings(work, run, mode, judge_models))
     if warnings := [it for it in findings if not it.fatal]:
         log.warning("Preflight warns:\n%s", summed_up(warnings))
     if any(it.fatal for it in findings):
@@ -33,32 +30,33 @@ def check_before_running(
 
 
 def _findings(
-    work: Sequence[Work], run_dir: Path, mode: str, judge_models: Sequence[Any]
+    work: Sequence[Work], run: RunFolder, mode: str, judge_models: Sequence[Any]
 ) -> Iterator[Finding]:
     to_infer, to_score = [], []
     for model, its_datasets, answers_only in work:
-        paths = [(it, predictions_path(model, it, run_dir)) for it in its_datasets]
+        paths = [(dataset, files_of(run, model, dataset)) for dataset in its_datasets]
         if mode in ("all", "infer"):
-            to_infer.append(Work(model, [it for it, path in paths if not path.exists()]))
+            to_infer.append(
+                Work(model, [dataset for dataset, files in paths if not files.predictions.exists()])
+            )
         if mode in ("all", "eval"):
-            left = [it for it, path in paths if not results_of(path, run_dir).exists()]
+            left = [dataset for dataset, files in paths if not files.results.exists()]
             to_score.append(Work(model, left, answers_only))
 
-    rows: dict[str, int] = {}
+    rows: dict[str, Any] = {}
+    tried: dict[str, str] = {}
     for name, dataset in _by_name([*to_infer, *to_score]).items():
         rows[name], found = datasets.check(name, dataset)
         yield from found
     for model, left, answers_only in to_score:
-        for dataset in left:
-            yield from evaluators.check(
-                dataset_abbr_from_cfg(dataset), dataset, model, answers_only
-            )
+        for name, dataset in Work(model, left).by_name.items():
+            yield from evaluators.check(name, dataset, rows[name], model, answers_only, tried)
     if unscored := _by_name(to_score):
         yield from judges.check(unscored, judge_models)
     for model, left, _ in to_infer:
         if left and is_ours(model):
             yield from models.check(model, left)
-    yield from disk.check(to_infer, rows, run_dir)
+    yield from disk.check(to_infer, rows, run.path)
 
 
 def _by_name(work: Sequence[Work]) -> dict[str, Any]:

@@ -14,8 +14,8 @@ SOURCE_KEYS = {"ModelScope": "ms_id", "HF": "hf_id"}
 LOCAL_FIX = "put OpenCompass's data/ folder under the folder that COMPASS_DATA_CACHE names"
 
 
-def check(name: str, dataset: Any) -> tuple[int, list[Finding]]:
-    """Also gives its number of rows."""
+def check(name: str, dataset: Any) -> tuple[Any, list[Finding]]:
+    """Also gives its rows."""
     source, path = os.environ.get("DATASET_SOURCE", ""), str(dataset.get("path"))
     known = DATASETS_MAPPING.get(path)
     nameless = known and source in SOURCE_KEYS and not known.get(SOURCE_KEYS[source])
@@ -31,8 +31,8 @@ def check(name: str, dataset: Any) -> tuple[int, list[Finding]]:
         else:
             unset = f"unset DATASET_SOURCE={source}, " * bool(source)
             problem = f"it does not load ({cause(error)}). Check its path, {unset}or {LOCAL_FIX}."
-        return 0, [Finding(name, problem)]
-    return len(rows), [Finding(name, problem) for problem in _problems(dataset, rows)]
+        return (), [Finding(name, problem)]
+    return rows, [Finding(name, problem) for problem in _problems(dataset, rows)]
 
 
 def _problems(dataset: Any, rows: Any) -> Iterator[str]:

@@ -1,16 +1,18 @@
 """Whether the run's folder can take what will be written."""
 
+import contextlib
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from pathlib import Path
 
 from opencompass.utils import dataset_abbr_from_cfg
 
-from opencompass_fastvllm.core.ordering import hinted_length
-from opencompass_fastvllm.plugin.caps import configured_cap
+from opencompass_fastvllm.catalogue.lengths import hinted_length
+from opencompass_fastvllm.errors import ConfigError
+from opencompass_fastvllm.plugin.config import Work
 from opencompass_fastvllm.plugin.preflight.findings import Finding
-from opencompass_fastvllm.plugin.work import Work
+from opencompass_fastvllm.settings.model import ModelSettings
 
 # A token is in the journal as an id and as text, in the predictions, and in the results.
 BYTES_A_TOKEN = 20
@@ -18,13 +20,15 @@ BYTES_A_ROW = 4096
 SPARE_BYTES = 50 << 20
 
 
-def check(work: Sequence[Work], rows: Mapping[str, int], run_dir: Path) -> Iterator[Finding]:
+def check(work: Sequence[Work], rows: Mapping[str, Sized], run_dir: Path) -> Iterator[Finding]:
     needed = SPARE_BYTES
     for model, datasets, _ in work:
         for dataset in datasets:
-            name, cap = dataset_abbr_from_cfg(dataset), configured_cap(model, dataset).tokens
+            name, cap = dataset_abbr_from_cfg(dataset), model.get("max_out_len")
+            with contextlib.suppress(ConfigError):  # another check names it
+                cap = ModelSettings.parse(model).cap_for(dataset).tokens
             tokens = hinted_length(name, cap if isinstance(cap, int) else None)
-            needed += rows[name] * (BYTES_A_ROW + BYTES_A_TOKEN * tokens)
+            needed += len(rows[name]) * (BYTES_A_ROW + BYTES_A_TOKEN * tokens)
     yield from room(run_dir, needed, "the run", "choose another folder with -w")
 
 

@@ -6,12 +6,14 @@ from typing import Any
 
 from opencompass.registry import DICT_POSTPROCESSORS, ICL_EVALUATORS, TEXT_POSTPROCESSORS
 
+from opencompass_fastvllm.digests import digest_json
 from opencompass_fastvllm.errors import ConfigError, reject_unknown
 from opencompass_fastvllm.plugin.evaluator import FinalAnswerEvaluator
-from opencompass_fastvllm.plugin.preflight import imports
 from opencompass_fastvllm.plugin.preflight.findings import Finding, cause
-from opencompass_fastvllm.plugin.registries import parts_named
+from opencompass_fastvllm.plugin.preflight.trial_row import missing_package
 from opencompass_fastvllm.scoring.grading import Answer, mark
+from opencompass_fastvllm.settings.datasets import parts_named
+from opencompass_fastvllm.settings.values import jsonable, plain
 
 REGISTRIES = {
     "evaluator": ICL_EVALUATORS,
@@ -23,7 +25,10 @@ REGISTRIES = {
 }
 
 
-def check(name: str, dataset: Any, model: Any, answers_only: bool) -> Iterator[Finding]:
+def check(
+    name: str, dataset: Any, rows: Any, model: Any, answers_only: bool, tried: dict[str, str]
+) -> Iterator[Finding]:
+    """`tried` keeps what each part's trial found, since many datasets share one."""
     eval_cfg = dataset.get("eval_cfg") or {}
     if not eval_cfg.get("evaluator"):
         yield Finding(name, "it has no eval_cfg evaluator. Add one, or pass -m infer.")
@@ -36,8 +41,18 @@ def check(name: str, dataset: Any, model: Any, answers_only: bool) -> Iterator[F
                 if kind is FinalAnswerEvaluator:
                     postprocessed = any(parts_named(scoring, "pred_postprocessor"))
                     _try_ours(part, postprocessed and not answers_only)
-                else:
-                    yield from (Finding(name, *it) for it in imports.missing(kind))
+                elif (
+                    key != "dict_postprocessor"
+                    and len(rows)
+                    and not any(parts_named(part, "judge_cfg"))
+                ):
+                    options = {option: part[option] for option in part.keys() - {"type"}}
+                    column = dataset.get("reader_cfg", {}).get("output_column")
+                    trial = digest_json(jsonable(plain(part)))
+                    if trial not in tried:
+                        tried[trial] = missing_package(kind, options, rows, column)
+                    if tried[trial]:
+                        raise ConfigError(tried[trial])
             except ConfigError as error:
                 yield Finding(name, str(error))
 

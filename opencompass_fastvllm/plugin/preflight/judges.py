@@ -2,25 +2,29 @@
 
 import inspect
 import logging
-import multiprocessing
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from multiprocessing.connection import Connection
+from functools import partial
 from typing import Any
 
 from opencompass.evaluator import GenericLLMEvaluator
 from opencompass.registry import ICL_EVALUATORS, MODELS
-from opencompass.utils import build_model_from_cfg, get_logger
+from opencompass.utils import build_model_from_cfg
 
-from opencompass_fastvllm.core.digests import digest_json
-from opencompass_fastvllm.plugin.options import jsonable, plain
+from opencompass_fastvllm.digests import digest_json
+from opencompass_fastvllm.plugin import hooks
+from opencompass_fastvllm.plugin.config import is_a, is_ours
 from opencompass_fastvllm.plugin.preflight import models
+from opencompass_fastvllm.plugin.preflight.apart import NoReply, ask_apart
 from opencompass_fastvllm.plugin.preflight.findings import Finding, cause
-from opencompass_fastvllm.plugin.registries import is_a, parts_named
-from opencompass_fastvllm.plugin.work import is_ours
 from opencompass_fastvllm.replicas.devices import visible_gpus
+from opencompass_fastvllm.settings.datasets import parts_named
+from opencompass_fastvllm.settings.model import ModelSettings
+from opencompass_fastvllm.settings.values import jsonable, plain
 
 VARIABLES = ("OC_JUDGE_MODEL", "OC_JUDGE_API_KEY", "OC_JUDGE_API_BASE")
+# What other model classes share with ours, to say where their files are.
+FILE_KEYS = ("path", "model_kwargs", "lora_path")
 ANSWER_SECONDS = 120
 QUESTION = "Reply with the letter A, and nothing else."
 
@@ -81,44 +85,39 @@ def _problems(judge: dict[str, Any]) -> list[str]:
         if found or not judge.get("servers"):
             return [f"cannot run: {text}" for text in found]
     elif not kind.is_api:  # asking it would load its weights
-        return [f"cannot run: {it.text}" for it in models.check_files(judge)]
+        return [
+            f"cannot run: {it.text}"
+            for it in models.check_files(
+                judge["path"], ModelSettings.parse({key: judge.get(key) for key in FILE_KEYS})
+            )
+        ]
     if "retry" in inspect.signature(kind).parameters:
         judge["retry"] = 1
-    problem = _ask_apart(judge)
-    return [f"does not answer ({problem}). Check its address, key and model name."] * bool(problem)
-
-
-def _ask_apart(judge: dict[str, Any]) -> str:
-    """In a process of its own, since a client may wait an hour and cannot be interrupted."""
-    context = multiprocessing.get_context("fork")
-    receiver, sender = context.Pipe(duplex=False)
-    process = context.Process(target=_ask, args=(judge, sender))
-    process.start()
-    sender.close()
     try:
-        answered = receiver.poll(ANSWER_SECONDS)
-        return str(receiver.recv()) if answered else f"no reply in {ANSWER_SECONDS} s"
-    except EOFError:
-        return "its client crashed"
-    finally:
-        process.kill()
-        process.join()
+        problem = ask_apart(partial(_ask, judge), ANSWER_SECONDS)
+    except NoReply as silence:
+        problem = str(silence)
+    return (
+        [f"does not answer ({problem}). Check its address, key and model name."] if problem else []
+    )
 
 
-def _ask(judge: dict[str, Any], sender: Connection) -> None:
+def _ask(judge: dict[str, Any]) -> str:
     errors: list[str] = []  # the client logs the real cause, and raises something vaguer
 
     class Collector(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             errors.append(record.getMessage())
 
-    get_logger().handlers[:] = [Collector(logging.ERROR)]
     try:
-        [reply] = build_model_from_cfg(judge).generate([QUESTION], judge.get("max_out_len") or 512)
-        sender.send("" if reply else "its reply was empty")
+        with hooks.logging_only_to(Collector(logging.ERROR)):
+            [reply] = build_model_from_cfg(judge).generate(
+                [QUESTION], judge.get("max_out_len") or 512
+            )
+        return "" if reply else "its reply was empty"
     except Exception as error:
         problem = f"{'; '.join(errors[-2:]):.400}" or cause(error)
         keys = judge.get("key") or []
         for key in [keys] if isinstance(keys, str) else keys:
             problem = problem.replace(key, "[key]") if len(key) > len("EMPTY") else problem
-        sender.send(problem)
+        return problem

@@ -7,18 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from huggingface_hub import constants, model_info, try_to_load_from_cache
-from opencompass.utils import build_model_from_cfg, dataset_abbr_from_cfg, model_abbr_from_cfg
+from opencompass.utils import dataset_abbr_from_cfg, model_abbr_from_cfg
 
-from opencompass_fastvllm import hubs, integrity
-from opencompass_fastvllm.checkpoints import ADAPTER_CONFIG
-from opencompass_fastvllm.core.formats import THINK
+from opencompass_fastvllm.checkpoints import hubs, integrity
+from opencompass_fastvllm.checkpoints.fingerprint import ADAPTER_CONFIG
 from opencompass_fastvllm.errors import FastVLLMError
+from opencompass_fastvllm.inference.chat_model import ChatModel
 from opencompass_fastvllm.plugin import support
-from opencompass_fastvllm.plugin.caps import configured_cap
-from opencompass_fastvllm.plugin.options import plain
+from opencompass_fastvllm.plugin.config import build_unsized
 from opencompass_fastvllm.plugin.preflight import disk
 from opencompass_fastvllm.plugin.preflight.findings import Finding, cause
 from opencompass_fastvllm.replicas import installed
+from opencompass_fastvllm.settings.model import ModelSettings
+from opencompass_fastvllm.traces.formats import THINK
 
 # QwQ's AIME outputs average 15,000 tokens.
 LOW_CAP = 16384
@@ -32,9 +33,14 @@ def check(model: Any, datasets: Sequence[Any]) -> Iterator[Finding]:
         support.check_datasets(datasets)
     except FastVLLMError as error:
         yield Finding(name, str(error))
-    broken = [] if model.get("servers") else list(check_files(model))
+    try:
+        settings = ModelSettings.parse(model)
+    except FastVLLMError as error:
+        yield Finding(name, str(error))
+        return
+    broken = [] if settings.servers else list(check_files(name, settings))
     yield from broken
-    if not (model.get("servers") or installed.has_vllm()):  # the engines are elsewhere, or lacking
+    if not (settings.servers or installed.has_vllm()):  # the engines are elsewhere, or lacking
         return
     try:
         built = build_unsized(model)
@@ -42,24 +48,16 @@ def check(model: Any, datasets: Sequence[Any]) -> Iterator[Finding]:
         if not broken:
             yield Finding(name, f"{cause(error)}.")
     else:
-        yield from _as_a_reasoner(model, datasets, built)
+        yield from _as_a_reasoner(name, settings, datasets, built.chat_model)
 
 
-def build_unsized(model: Any) -> Any:
-    """No engine starts until it is asked something."""
-    trial = plain(model)
-    if (trial.get("model_kwargs") or {}).get("tensor_parallel_size") == "auto":
-        del trial["model_kwargs"]["tensor_parallel_size"]
-    return build_model_from_cfg(trial)
-
-
-def check_files(model: Any) -> Iterator[Finding]:
-    name, engine = model_abbr_from_cfg(model), model.get("model_kwargs") or {}
+def check_files(name: str, model: ModelSettings) -> Iterator[Finding]:
+    engine = model.engine
     sources: list[tuple[str, str | None, str]] = []
     if engine.get("load_format") != "dummy":
-        sources.append((str(model.get("path")), engine.get("revision"), "config.json"))
-    if adapter := model.get("lora_path"):
-        sources.append((str(adapter), None, ADAPTER_CONFIG))
+        sources.append((model.path, model.revision, "config.json"))
+    if model.lora_path:
+        sources.append((model.lora_path, None, ADAPTER_CONFIG))
     for path, revision, marker in sources:
         try:
             resolved = hubs.resolve(path, revision)
@@ -90,30 +88,31 @@ def _still_to_download(name: str, revision: str | None, cache: Path) -> int:
     return 0
 
 
-def _as_a_reasoner(model: Any, datasets: Sequence[Any], built: Any) -> Iterator[Finding]:
-    name, encoder = model_abbr_from_cfg(model), built._generator.encoder
-    thinking = built._generator.reasoning.for_dataset(None).thinking(encoder)
+def _as_a_reasoner(
+    name: str, model: ModelSettings, datasets: Sequence[Any], built: ChatModel
+) -> Iterator[Finding]:
+    thinking = built.recipes.thinking(model.reasoning.for_dataset(None))
     may_think = (
-        "enable_thinking" in encoder.template
+        "enable_thinking" in built.encoder.template
         or thinking.format is not THINK
-        or REASONING_NAME.search("/".join(Path(str(model["path"])).parts[-2:]))
+        or REASONING_NAME.search("/".join(Path(model.path).parts[-2:]))
     )
-    turned_off = thinking.format.end in encoder.answer_cue()
+    turned_off = built.recipes.is_turned_off(thinking.format)
     if not (thinking.opened_by_prompt or (may_think and not turned_off)):
         return
 
-    if datasets and not built.generation_kwargs.get("temperature"):
+    if datasets and not built.settings.sampling.get("temperature"):
         text = (
             "greedy decoding makes a reasoning model loop, and lowers its score. QwQ and R1 are "
             "published with generation_kwargs=dict(temperature=0.6, top_p=0.95)."
         )
         yield Finding(name, text, fatal=False)
-    window = (model.get("model_kwargs") or {}).get("max_model_len")
+    window = model.engine.get("max_model_len")
     if datasets and isinstance(window, int) and 0 < window < LOW_CAP:
         text = f"max_model_len={window} is low for a reasoning model, and will cut its thinking."
         yield Finding(name, text, fatal=False)
     for dataset in datasets:
-        cap = configured_cap(model, dataset)
+        cap = model.cap_for(dataset)
         if cap.tokens and cap.tokens < LOW_CAP:
             text = f"{cap} is low for a reasoning model, and will cut its thinking. {cap.fix}."
             yield Finding(dataset_abbr_from_cfg(dataset), text, fatal=False)

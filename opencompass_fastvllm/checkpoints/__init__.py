@@ -1,0 +1,1 @@
+"""Finds, checks and fingerprints a model's files."""

@@ -1,0 +1,61 @@
+"""Turning text into tokens and back, with or without an engine."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from opencompass_fastvllm.checkpoints import hubs
+from opencompass_fastvllm.errors import ConfigError
+from opencompass_fastvllm.traces.text import Decode
+
+FAST_FILE = "tokenizer.json"
+
+
+class Tokenizer(NamedTuple):
+    encode: Callable[[str], list[int]]
+    decode: Decode
+
+
+def load_tokenizer(name: str) -> Tokenizer:
+    """Reads tokenizer.json where there is one, which is many seconds quicker than transformers."""
+    try:
+        path = hubs.locate(name, marker=FAST_FILE)
+    except ConfigError:
+        hubs.locate(name, marker="tokenizer_config.json")
+        path = None
+    try:
+        return _load_fast(path) if path else _load_slow(name)
+    except Exception as error:
+        raise ConfigError(
+            f"The tokenizer of {name} does not load: {type(error).__name__}: {error}. "
+            f"Name a model that has a whole {FAST_FILE}."
+        ) from error
+
+
+def _load_fast(path: Path) -> Tokenizer:
+    import tokenizers
+
+    fast = tokenizers.Tokenizer.from_file(str(path / FAST_FILE if path.is_dir() else path))
+    fast.no_truncation()
+    fast.no_padding()
+    return Tokenizer(lambda text: fast.encode(text, add_special_tokens=False).ids, fast.decode)
+
+
+def _load_slow(name: str) -> Tokenizer:
+    from transformers import AutoTokenizer
+
+    slow = AutoTokenizer.from_pretrained(hubs.resolve(name, weights=False), trust_remote_code=False)
+    return Tokenizer(lambda text: slow.encode(text, add_special_tokens=False), decoder(slow))
+
+
+def decoder(tokenizer: Any) -> Decode:
+    """Decoding as vLLM does it: no clean-up of spaces, and straight to Rust where possible."""
+    if backend := getattr(tokenizer, "backend_tokenizer", None):
+        fast: Decode = backend.decode
+        return fast
+
+    def slow(ids: list[int], /, *, skip_special_tokens: bool) -> str:
+        pieces = tokenizer.convert_ids_to_tokens(ids, skip_special_tokens=skip_special_tokens)
+        return str(tokenizer.convert_tokens_to_string([piece for piece in pieces if piece]))
+
+    return slow

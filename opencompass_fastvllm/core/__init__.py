@@ -1,1 +1,0 @@
-"""Scheduling, traces and the journal. Imports no torch, vLLM or OpenCompass."""

@@ -1,0 +1,102 @@
+"""A vLLM engine, driven one step at a time. Runs inside the worker process."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from vllm import LLM, EngineArgs, SamplingParams
+from vllm.lora.request import LoRARequest
+from vllm.sampling_params import RequestOutputKind
+
+from opencompass_fastvllm.replicas.protocol import Chunk, Ready, Request, Scored
+from opencompass_fastvllm.settings.engine import EngineSpec
+
+MOST_IMAGE_THREADS = 8
+
+
+class Prepared(NamedTuple):
+    prompt: Any
+    length: int  # with its images' tokens
+
+
+class Engine:
+    def __init__(self, spec: EngineSpec) -> None:
+        self.image_threads = min(MOST_IMAGE_THREADS, len(os.sched_getaffinity(0)))
+        # vLLM's processor can be shared between threads only while its cache is off.
+        self._parallel = spec.kwargs.get("mm_processor_cache_gb") == 0
+        self._parallel &= hasattr(EngineArgs, "renderer_num_workers")
+        self._processing: contextlib.AbstractContextManager[object] = threading.Lock()
+        # Built through LLM, as stock does: LLMEngine alone picks far smaller batch limits.
+        self._llm = LLM(spec.path, **spec.kwargs)
+        self._engine = self._llm.llm_engine
+        self._lora = LoRARequest("adapter", 1, spec.lora_path) if spec.lora_path else None
+        self._scoring: dict[int, Sequence[int]] = {}
+
+    def describe(self) -> Ready:
+        config = self._engine.vllm_config
+        cache = config.cache_config
+        kv_tokens = getattr(cache, "kv_cache_size_tokens", None)
+        return Ready(
+            window=config.model_config.max_model_len,
+            kv_tokens=kv_tokens or cache.num_gpu_blocks * cache.block_size,
+            max_sequences=config.scheduler_config.max_num_seqs,
+        )
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._engine.has_unfinished_requests())
+
+    def prepare(self, request: Request) -> Prepared:
+        """May be called from other threads."""
+        prompt: dict[str, Any] = {"prompt_token_ids": list(request.tokens)}
+        if request.media:
+            prompt["multi_modal_data"] = {"image": [it.decode() for it in request.media.images]}
+        renderer = getattr(self._engine, "renderer", None)
+        with self._processing if request.media else contextlib.nullcontext():
+            if renderer and hasattr(renderer, "render_cmpl"):
+                prompt = renderer.render_cmpl([prompt])[0]
+            elif request.media:  # older engines process it again as they add it
+                seen = self._engine.input_processor.input_preprocessor.preprocess(prompt)
+                return Prepared(prompt, len(seen["prompt_token_ids"]))
+        if request.media and self._parallel:
+            # The first image builds the processor, for seconds. Each thread would build its own.
+            self._processing = contextlib.nullcontext()
+        return Prepared(prompt, len(prompt["prompt_token_ids"]))
+
+    def add(self, request: Request, prepared: Prepared) -> None:
+        if request.scored:
+            self._scoring[request.id] = request.tokens[-request.scored :]
+            options = {"prompt_logprobs": 0, "output_kind": RequestOutputKind.FINAL_ONLY}
+        else:
+            options = {"output_kind": RequestOutputKind.DELTA}
+        params = SamplingParams(**{**request.sampling, **options}, detokenize=False)
+        unprocessed = "multi_modal_data" in prepared.prompt
+        with self._processing if unprocessed else contextlib.nullcontext():
+            self._engine.add_request(
+                str(request.id), prepared.prompt, params, lora_request=self._lora
+            )
+
+    def cancel(self, ids: Sequence[int]) -> None:
+        self._engine.abort_request([str(request_id) for request_id in ids])
+        for request_id in ids:
+            self._scoring.pop(request_id, None)
+
+    def step(self) -> tuple[list[Chunk], list[Scored]]:
+        chunks: list[Chunk] = []
+        scores = []
+        for result in self._engine.step():
+            if tokens := self._scoring.pop(int(result.request_id), None):
+                places = zip(tokens, list(result.prompt_logprobs)[-len(tokens) :], strict=True)
+                total = sum(place[token].logprob for token, place in places)
+                scores.append(Scored(int(result.request_id), total))
+                continue
+            output = result.outputs[0]
+            ending = output.finish_reason
+            if ending == "repetition":  # the user turned on vLLM's own repetition_detection
+                ending = "stop"
+            if ending not in (None, "stop", "length"):
+                raise RuntimeError(f"vLLM ended a request with finish_reason={ending!r}")
+            chunks.append((int(result.request_id), list(output.token_ids), ending))
+        return chunks, scores

@@ -1,0 +1,120 @@
+"""The process that owns one engine and serves it over an inherited socket."""
+
+import os
+import sys
+import threading
+import traceback
+from concurrent.futures import Future, ThreadPoolExecutor
+from multiprocessing.connection import Connection
+from queue import SimpleQueue
+from typing import TYPE_CHECKING, Any
+
+from opencompass_fastvllm.replicas.bundler import Bundler
+from opencompass_fastvllm.replicas.faults import Fault, classify
+from opencompass_fastvllm.replicas.imports import without_collecting
+from opencompass_fastvllm.replicas.protocol import Died, Refused, Rejected, Request, Sized
+
+if TYPE_CHECKING:
+    from opencompass_fastvllm.engine.driver import Engine, Prepared
+
+
+class Worker:
+    def __init__(self, engine: "Engine", connection: Connection) -> None:
+        self._engine = engine
+        self._connection = connection
+        self._window = engine.describe().window
+        self._inbox: SimpleQueue[tuple[str, Any]] = SimpleQueue()
+        self._bundler = Bundler(connection.send)
+        # The pool bounds how many images wait here.
+        self._preparers = ThreadPoolExecutor(engine.image_threads)
+        self._preparing: dict[int, Future[Prepared]] = {}
+
+    def serve(self) -> None:
+        threading.Thread(target=self._listen, daemon=True).start()
+        while True:
+            while not (self._engine.busy and self._inbox.empty()):
+                command, argument = self._inbox.get()
+                if command == "exit":
+                    self._preparers.shutdown(wait=False, cancel_futures=True)
+                    return
+                getattr(self, f"_{command}")(argument)
+            chunks, scores = self._engine.step()
+            for score in scores:
+                self._connection.send(score)
+            self._bundler.add(chunks)
+
+    def _listen(self) -> None:
+        try:
+            while True:
+                self._inbox.put(self._connection.recv())
+        except (EOFError, OSError):
+            self._inbox.put(("exit", None))
+
+    def _submit(self, requests: list[Request]) -> None:
+        for request in requests:
+            if request.media:
+                self._prepare_aside(request)
+            else:
+                self._add(request, None)
+
+    def _prepare_aside(self, request: Request) -> None:
+        future = self._preparing[request.id] = self._preparers.submit(self._engine.prepare, request)
+        future.add_done_callback(lambda _: self._inbox.put(("prepared", request)))
+
+    def _prepared(self, request: Request) -> None:
+        future = self._preparing.pop(request.id, None)
+        if future is None:  # it was cancelled
+            return
+        try:
+            prepared = future.result()
+        except Exception as error:  # a processor also asserts
+            if classify(error) is Fault.TOO_MANY_IMAGES:
+                self._connection.send(Refused(request.id, str(error)))
+            else:
+                self._connection.send(Rejected(request.id, "bad_input", str(error) or repr(error)))
+            return
+        self._connection.send(Sized(request.id, prepared.length - len(request.tokens)))
+        if prepared.length < self._window:  # otherwise the pool ends it
+            self._add(request, prepared)
+
+    def _add(self, request: Request, prepared: "Prepared | None") -> None:
+        try:
+            self._engine.add(request, prepared or self._engine.prepare(request))
+        except (ValueError, TypeError) as error:
+            if request.media and classify(error) is Fault.IMAGE_TOO_LARGE:
+                self._connection.send(Rejected(request.id, "bad_input", str(error)))
+            else:
+                self._connection.send(Refused(request.id, str(error)))
+
+    def _cancel(self, ids: list[int]) -> None:
+        self._engine.cancel(ids)
+        for request_id in ids:
+            if future := self._preparing.pop(request_id, None):
+                future.cancel()
+
+
+def main(descriptor: int) -> None:
+    os.set_inheritable(descriptor, False)
+    connection = Connection(descriptor)
+    # vLLM forks its engine core, whose copy of the socket would hide this process's death.
+    os.register_at_fork(after_in_child=connection.close)
+    try:
+        sys.path[:] = connection.recv()
+        with without_collecting():
+            from opencompass_fastvllm.engine.driver import Engine
+
+        sys.path[:], variables = connection.recv()  # the spec may hold the user's own classes
+        os.environ.update(variables)
+        engine = Engine(connection.recv())
+        connection.send(engine.describe())
+        Worker(engine, connection).serve()
+    except (EOFError, ConnectionError) as error:
+        sys.exit(f"{type(error).__name__}: {error}")
+    except Exception as error:
+        traceback.print_exc()
+        connection.send(Died(f"{type(error).__name__}: {error}"))
+        sys.exit(1)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

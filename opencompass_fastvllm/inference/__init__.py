@@ -1,0 +1,1 @@
+"""One model at work: prompts in, outcomes out."""

@@ -1,0 +1,145 @@
+"""One model working through one dataset: its journal, its counts and its warnings."""
+
+import logging
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from types import TracebackType
+from typing import Any
+
+from opencompass_fastvllm.digests import digest_prompts
+from opencompass_fastvllm.inference.warnings import BudgetWatch, CapWatch, MarkerWatch
+from opencompass_fastvllm.pool.sample import Sample
+from opencompass_fastvllm.pool.source import Source
+from opencompass_fastvllm.reporting.monitor import Monitor
+from opencompass_fastvllm.reporting.tally import Tally
+from opencompass_fastvllm.settings.caps import Cap
+from opencompass_fastvllm.storage.journal import Journal
+from opencompass_fastvllm.storage.run_folder import Placement
+from opencompass_fastvllm.storage.stock_rows import StockRows
+from opencompass_fastvllm.traces.outcome import Outcome
+from opencompass_fastvllm.traces.thinking import Thinking
+
+log = logging.getLogger(__name__)
+ROWS_NAMED = 5
+MARKERS_DROPPED = "decoding dropped the markers that tell the thinking from the answer"
+
+
+def warn_of_problem(dataset: str, sample: Sample, outcome: Outcome) -> None:
+    fix = "Raise model_kwargs max_model_len, or set truncate_prompts=True on the model."
+    if outcome.finish_reason == "bad_input":
+        fix = "To try it again, mend it, delete its predictions and results files, and use -r."
+    elif sample.media:
+        fix = "Raise model_kwargs max_model_len, or shrink images with mm_processor_kwargs."
+    log.warning(
+        "%s: row %s gets no answer (%s): %s. %s",
+        *(dataset, sample.key.row, outcome.finish_reason, outcome.problem, fix),
+    )
+
+
+class DatasetRun:
+    def __init__(self, placement: Placement, monitor: Monitor) -> None:
+        self.placement = placement
+        self.pool = monitor.pool
+        self._monitor = monitor
+        self._stock_rows = StockRows(placement)
+        self._journal = Journal(placement.folder, placement.dataset, placement.first_row)
+        self.source = Source(placement.name, self._journal, self._count_generated)
+        sharded = placement.first_row is not None
+        self._tally = Tally(self.source, shard_of=placement.dataset if sharded else None)
+        self._watches: list[CapWatch | BudgetWatch | MarkerWatch] = []
+        self._problems = 0
+        self.on_thinking: Callable[[Outcome], None] = lambda outcome: None
+        self._counting = threading.RLock()
+
+    def __enter__(self) -> "DatasetRun":
+        self._monitor.begin(self._tally)
+        return self
+
+    def __exit__(
+        self, kind: object, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self._journal.close()
+        self._explain_refusals()
+        if error is None:
+            for watch in self._watches:
+                watch.conclude()
+            if self._problems > ROWS_NAMED:
+                log.warning("%s: %d rows in all got no answer.", self.source.name, self._problems)
+        self._monitor.end(self._tally, error)
+
+    @property
+    def generated_any(self) -> bool:
+        """Rows that get no answer are tried on every resume, and do not count."""
+        return self._tally.generated > self._problems
+
+    def declare(self, settings: Mapping[str, Any], cap: Cap, thinking: Thinking) -> str:
+        with self._counting:
+            if not self._watches:
+                self._watches = [
+                    CapWatch(self.source.name, cap, self.placement.model_cap),
+                    BudgetWatch(self.source.name, thinking, cap.tokens),
+                    MarkerWatch(self.source.name, thinking),
+                ]
+                self._tally.settings = {**settings, "cap_set_by": cap.setting}
+                self._tally.thinking_format = thinking.format.name
+                self.source.cap = cap.tokens
+            return self._journal.declare(settings)
+
+    def restore(self, samples: Sequence[Sample]) -> None:
+        """Give each sample what the journal has of it."""
+        with self._counting:
+            first = not self._tally.total
+            self._tally.prompts = digest_prompts(it.key.prompt for it in samples) if first else None
+            self._tally.total += len(samples)
+            for sample in samples:
+                found = self._journal.restore(sample.key)
+                if isinstance(found, Outcome):
+                    self._take(sample, found)
+                elif found:
+                    self._tally.continued += 1
+                    sample.inherited = found
+            if len(samples) > 1:  # conversations come a turn at a time, and are told at the end
+                self._explain_refusals()
+
+    def adopt(self, sample: Sample, prompt: object, count_tokens: Callable[[str], int]) -> None:
+        """Settle a sample with a row that stock left for the same prompt, if there is one."""
+        with self._counting:
+            text = None if sample.outcome else self._stock_rows.take(prompt)
+            if text is None:
+                return
+            tokens, cap = count_tokens(text), sample.recipe.cap
+            capped = cap is not None and tokens >= cap
+            outcome = Outcome(text, "length" if capped else "stop", tokens, len(sample.prompt))
+            self._tally.unverified += self._take(sample, outcome)
+
+    def _take(self, sample: Sample, earlier: Outcome) -> bool:
+        if (outcome := sample.located(earlier)) is None:
+            self._journal.refusals[MARKERS_DROPPED] += 1
+            return False
+        self._tally.resumed += 1
+        self._count(sample, outcome)
+        sample.settle(outcome)
+        return True
+
+    def _explain_refusals(self) -> None:
+        for reason, count in self._journal.refusals.items():
+            name = self.source.name
+            log.warning("%s: %d journal records are not reused: %s.", name, count, reason)
+        self._journal.refusals.clear()
+
+    def _count_generated(self, sample: Sample, outcome: Outcome) -> None:
+        with self._counting:
+            self._tally.generated += 1
+            self._count(sample, outcome)
+
+    def _count(self, sample: Sample, outcome: Outcome) -> None:
+        self._tally.add(sample.key.row, outcome)
+        if outcome.problem:
+            self._problems += 1
+            if self._problems <= ROWS_NAMED:
+                warn_of_problem(self.source.name, sample, outcome)
+        else:
+            if outcome.answer_start != 0:
+                self.on_thinking(outcome)
+            for watch in self._watches:
+                watch.see(outcome)

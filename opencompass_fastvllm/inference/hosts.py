@@ -1,0 +1,154 @@
+"""Where a model's replicas live: on this machine, on a Ray cluster, or in running servers."""
+
+import contextlib
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol
+
+from opencompass_fastvllm.errors import ConfigError, EngineError, FastVLLMError
+from opencompass_fastvllm.inference.tuner import Tuner
+from opencompass_fastvllm.planning import drafts
+from opencompass_fastvllm.pool.lane import Lane
+from opencompass_fastvllm.replicas import ray_cluster, server_api, server_probe
+from opencompass_fastvllm.replicas.devices import environments
+from opencompass_fastvllm.replicas.faults import Fault
+from opencompass_fastvllm.replicas.launch import launch_ahead
+from opencompass_fastvllm.replicas.local import LocalReplica
+from opencompass_fastvllm.replicas.protocol import Died
+from opencompass_fastvllm.replicas.ray_replica import RayReplica
+from opencompass_fastvllm.replicas.server import ServerReplica
+from opencompass_fastvllm.settings.engine import EngineSpec
+from opencompass_fastvllm.settings.identity import SERVED, of_engine
+from opencompass_fastvllm.settings.layout import Layout
+from opencompass_fastvllm.settings.model import ModelSettings
+
+log = logging.getLogger(__name__)
+# The model_kwargs that mean something to a server's client.
+CLIENT_KWARGS = {
+    "max_model_len", "mm_processor_kwargs", "revision", "seed", "served_model_name", "tokenizer",
+    "tokenizer_mode", "tokenizer_revision", "trust_remote_code",
+}  # fmt: skip
+
+
+class Host(Protocol):
+    # Everything about these engines that can change their output.
+    identity: dict[str, Any]
+    # Only for engines whose cards we can see.
+    tuner: Tuner | None
+
+    def lanes(self, spec: EngineSpec) -> list[Lane]: ...
+
+
+class Local:
+    def __init__(self, spec: EngineSpec, layout: Layout) -> None:
+        self.identity = of_engine(spec)
+        self._layout = layout
+        self._our_settings: dict[int, Mapping[str, Any]] = {}
+        self._environments = environments(layout)
+        on_own_gpus = layout.gpus_each != 0 and layout.per_gpu == 1
+        self.tuner = Tuner(spec, len(self._environments)) if on_own_gpus else None
+
+    def launch_ahead(self) -> None:
+        for env in self._environments:
+            launch_ahead(env)
+
+    def lanes(self, spec: EngineSpec) -> list[Lane]:
+        lanes: list[Lane] = []
+        verify = partial(_verify, spec, self.identity)
+        for number, env in enumerate(self._environments):
+            shares_gpu = self._layout.gpus_each and number % self._layout.per_gpu
+            after = lanes[-1] if shares_gpu else None
+            lane = Lane(f"replica-{number}", partial(self._build, spec, env, number), verify, after)
+            lane.has_remedy = partial(self._has_remedy, number)
+            lanes.append(lane)
+        return lanes
+
+    def _build(self, spec: EngineSpec, env: Mapping[str, str], number: int) -> LocalReplica:
+        tuned = self.tuner.tuned(spec) if self.tuner else spec
+        self._our_settings[number] = self.tuner.chosen if self.tuner else {}
+        return LocalReplica(tuned, env)
+
+    def _has_remedy(self, number: int, death: Died, started: bool) -> bool:
+        ours = self._our_settings[number]
+        may_be_why = not started or death.fault is Fault.OUT_OF_MEMORY or drafts.SETTING in ours
+        if not (self.tuner and ours and may_be_why):
+            return False
+        self.tuner.give_up(ours, death.cause)
+        return True
+
+
+class OnRay:
+    tuner: Tuner | None = None
+
+    def __init__(self, spec: EngineSpec, layout: Layout) -> None:
+        self.identity = of_engine(spec)
+        self._address, self._gpus = str(layout.ray_address), layout.gpus_each or 0
+        self._count = ray_cluster.count_replicas(self._address, self._gpus, layout.replicas)
+
+    def lanes(self, spec: EngineSpec) -> list[Lane]:
+        verify = partial(_verify, spec, self.identity)
+        # An actor has a working folder of its own.
+        lora_path = spec.lora_path and _absolute(spec.lora_path)
+        spec = replace(spec, path=_absolute(spec.path), lora_path=lora_path)
+        build = partial(RayReplica, spec, self._address, self._gpus)
+        return [Lane(f"ray-{it}", partial(build, it), verify) for it in range(self._count)]
+
+
+class Servers:
+    tuner: Tuner | None = None
+
+    def __init__(self, spec: EngineSpec, urls: Sequence[str]) -> None:
+        self._urls = list(dict.fromkeys(map(server_api.base_url, urls)))
+        if ignored := sorted(spec.kwargs.keys() - CLIENT_KWARGS):
+            log.warning("The servers are already running, so model_kwargs %s do nothing.", ignored)
+        self.served = server_probe.served_by(self._urls, spec)
+        asked = spec.kwargs.get("max_model_len")
+        self._window = asked if isinstance(asked, int) and asked > 0 else self.served.window
+        if self._window > self.served.window:
+            raise ConfigError(
+                f"model_kwargs max_model_len={asked}, but {self._urls[0]} has a window of "
+                f"{self.served.window}. Lower it, or restart the server with --max-model-len."
+            )
+        used = {name: spec.kwargs[name] for name in spec.kwargs.keys() & CLIENT_KWARGS}
+        # Where `path` is the server's own folder, this also notices weights that are overwritten.
+        self._local = EngineSpec(spec.path, used)
+        self._local_identity = of_engine(self._local)
+        served = {f"served.{key}": value for key, value in asdict(self.served).items()}
+        self.identity = self._local_identity | served
+
+    def lanes(self, spec: EngineSpec) -> list[Lane]:
+        verify = partial(_verify, self._local, self._local_identity)
+        build = partial(ServerReplica, spec=spec, served=self.served, window=self._window)
+        return [Lane(url, partial(build, url), verify) for url in self._urls]
+
+
+def host_for(spec: EngineSpec, layout: Layout, servers: Sequence[str]) -> Host:
+    if servers:
+        return Servers(spec, servers)
+    return OnRay(spec, layout) if layout.ray_address else Local(spec, layout)
+
+
+def _absolute(name: str) -> str:
+    return str(Path(name).absolute()) if Path(name).exists() else name
+
+
+def _verify(spec: EngineSpec, expected: Mapping[str, Any]) -> None:
+    if of_engine(spec) != expected:
+        raise EngineError(
+            f"the weights of {spec.lora_path or spec.path} have changed on disk since this run "
+            "began. Put them back and use -r, or score the new ones in a new run."
+        )
+
+
+def served_now(model: ModelSettings) -> dict[str, str]:
+    """Nothing, if no server answers: finished predictions can be scored without one."""
+    spec = EngineSpec(model.path, model.engine, model.lora_path)
+    for url in model.servers:
+        with contextlib.suppress(FastVLLMError):
+            return {
+                SERVED: str(server_probe.served_by([server_api.base_url(url)], spec, seconds=0))
+            }
+    return {}

@@ -1,0 +1,89 @@
+"""From settings and a tokenizer to what the samples of one call have in common."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from opencompass_fastvllm.pool.sample import Recipe
+from opencompass_fastvllm.prompts.encoder import PromptEncoder
+from opencompass_fastvllm.settings.model import ModelSettings
+from opencompass_fastvllm.settings.reasoning import Reasoning
+from opencompass_fastvllm.settings.sampling import Sampling
+from opencompass_fastvllm.traces import formats
+from opencompass_fastvllm.traces.formats import Format
+from opencompass_fastvllm.traces.lexicon import Lexicon
+from opencompass_fastvllm.traces.text import Decode, Needles, is_special, keeping
+from opencompass_fastvllm.traces.thinking import Thinking
+from opencompass_fastvllm.traces.trace import TraceRules
+
+
+class Stops(NamedTuple):
+    of_model: Sequence[str] = ()
+    of_dataset: Sequence[str] = ()
+
+
+class Recipes:
+    def __init__(self, model: ModelSettings, encoder: PromptEncoder, decode: Decode) -> None:
+        self._model = model
+        self._encoder = encoder
+        self._decode = decode
+        self._lexicon = Lexicon(decode)
+
+    def thinking(self, reasoning: Reasoning) -> Thinking:
+        cue, usual = self._encoder.answer_cue(), self._encoder.format
+
+        def marked_as(way: Format, others: Sequence[Thinking] = ()) -> Thinking:
+            closing = self._encoder.tokenize(reasoning.closing_phrase + way.closing)
+            limits = reasoning.budget, reasoning.answer_tokens
+            return Thinking(way, way.is_left_open(cue), closing, *limits, others)
+
+        if reasoning.own_format:
+            return marked_as(reasoning.own_format)
+        others = (way for way in formats.FORMATS if way != usual and not way.plain_words)
+        return marked_as(usual, list(map(marked_as, others)))
+
+    def is_turned_off(self, way: Format) -> bool:
+        """A template turns thinking off by closing it for the model."""
+        return way.end in self._encoder.answer_cue()
+
+    def make(
+        self, sampling: Sampling, reasoning: Reasoning, cap: int | None, given: Stops
+    ) -> Recipe:
+        stops, answer_stops = {*given.of_model}, {*given.of_dataset}
+        if sampling.stop is not None:  # as in stock, it replaces every other stop string
+            stops, answer_stops = {*sampling.stop}, set()
+        if reasoning.stop_in_thinking:
+            stops |= answer_stops
+        thinking = self.thinking(reasoning)
+        markers = self._special_markers(thinking.format)
+        skip_special = sampling.skip_special_tokens
+        if skip_special is None:
+            skip_special = not (markers and reasoning.forces_answers)
+        rules = TraceRules(
+            decode=self._decode if sampling.skip_special_tokens else keeping(markers, self._decode),
+            lexicon=self._lexicon,
+            thinking=thinking,
+            stops=Needles(sorted(stops - {""})),
+            answer_stops=Needles(sorted(answer_stops - stops - {""})),
+            on_loop=reasoning.on_loop,
+            min_tokens=sampling.min_tokens,
+            skip_special_tokens=skip_special,
+            keep_stop_text=sampling.keep_stop_text,
+        )
+        hidden = bool(markers) and skip_special and not self.is_turned_off(thinking.format)
+        return Recipe(
+            sampling.for_engine,
+            rules,
+            cap,
+            self._model.truncate_prompts,
+            continues_images=not self._model.servers,
+            stock_drops_markers=hidden,
+        )
+
+    def for_dataset(self, name: str | None) -> Recipe:
+        """Without its cap and stop strings."""
+        reasoning = self._model.reasoning.for_dataset(name)
+        return self.make(Sampling.parse(self._model.sampling), reasoning, None, Stops())
+
+    def _special_markers(self, way: Format) -> set[int]:
+        tokens = self._encoder.tokenize(f"{way.start}\n{way.end}\n{way.closing}")
+        return {token for token in tokens if is_special(self._decode, token)}

@@ -1,0 +1,105 @@
+"""Warnings that keep a cap or a budget from spoiling a score unseen."""
+
+import logging
+
+from opencompass_fastvllm.settings.caps import OVERRIDE, Cap
+from opencompass_fastvllm.traces.outcome import Outcome
+from opencompass_fastvllm.traces.thinking import Thinking
+
+log = logging.getLogger(__name__)
+EARLY_OUTPUTS = 8
+
+
+class CapWatch:
+    """Warns before, during and after one dataset."""
+
+    def __init__(self, dataset: str, cap: Cap, model_cap: int | None) -> None:
+        self.cap = cap
+        self._dataset = dataset
+        self._seen = self._capped = self._windowed = self._window = 0
+        self._warned = False
+        if cap.setting != OVERRIDE and cap.tokens and model_cap and cap.tokens < model_cap:
+            log.warning(
+                "%s: outputs will stop at %d tokens, because %s beats the model's "
+                "max_out_len=%d. %s to allow more.",
+                *(dataset, cap.tokens, cap, model_cap, cap.fix),
+            )
+
+    def see(self, outcome: Outcome) -> None:
+        self._seen += 1
+        if outcome.hit_window:
+            self._windowed += 1
+            self._window = outcome.prompt_tokens + outcome.output_tokens
+        elif outcome.finish_reason == "length":
+            self._capped += 1
+        most = 2 * (self._capped + self._windowed) > self._seen
+        if most and self._seen >= EARLY_OUTPUTS and not self._warned:
+            self._warned = True
+            self._warn(f"the first {self._seen}")
+
+    def conclude(self) -> None:
+        self._warn(str(self._seen))
+
+    def _warn(self, among: str) -> None:
+        window = Cap(self._window, "the window, model_kwargs max_model_len", "Raise it")
+        for count, cap in ((self._capped, self.cap), (self._windowed, window)):
+            if count:
+                log.warning(
+                    "%s: %d of %s outputs were cut off by %s, which can lower the score. "
+                    "%s to allow more.",
+                    *(self._dataset, count, among, cap, cap.fix),
+                )
+
+
+class MarkerWatch:
+    """Warns of outputs that close a thinking which nothing opened."""
+
+    def __init__(self, dataset: str, thinking: Thinking) -> None:
+        self._dataset = dataset
+        self._marker = thinking.format.end
+        self._count = 0
+
+    def see(self, outcome: Outcome) -> None:
+        self._count += outcome.answer_start == 0 and self._marker in outcome.text
+
+    def conclude(self) -> None:
+        if self._count:
+            log.warning(
+                "%s: %d outputs have %s but never open their thinking, so they are all answer. If "
+                "this model thinks without saying so, end its chat template with the start marker.",
+                *(self._dataset, self._count, self._marker),
+            )
+
+
+class BudgetWatch:
+    """Warns of a budget that cannot do what it says."""
+
+    def __init__(self, dataset: str, thinking: Thinking, cap: int | None) -> None:
+        self._dataset = dataset
+        self._marker = thinking.format.start
+        self._watching = thinking.budget is not None
+        self._seen = 0
+        budget = thinking.budget if isinstance(thinking.budget, int) else 0
+        needed = budget + len(thinking.closing) + (thinking.answer_tokens or 1)
+        if self._watching and cap and needed > cap:
+            log.warning(
+                "%s: the thinking budget, its closing phrase and the answer need %d tokens, but "
+                "the output cap is %d, so they get less. Set max_out_len_override=%d or more.",
+                *(dataset, needed, cap, needed),
+            )
+
+    def see(self, outcome: Outcome) -> None:
+        self._seen += 1
+        self._watching &= outcome.thinking_tokens is None
+        if self._seen == EARLY_OUTPUTS:
+            self.conclude()
+
+    def conclude(self) -> None:
+        if self._watching and self._seen:
+            self._watching = False
+            log.warning(
+                "%s: a thinking budget is set, but none of %d outputs thinks: neither the chat "
+                "template nor the model opens %r. Check enable_thinking, or set start_marker and "
+                "end_marker in reasoning.",
+                *(self._dataset, self._seen, self._marker),
+            )

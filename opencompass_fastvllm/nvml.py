@@ -1,0 +1,36 @@
+"""This machine's NVIDIA GPUs, asked of the driver so that CUDA is never started."""
+
+from typing import NamedTuple
+
+import pynvml
+
+
+class InstalledGpu(NamedTuple):
+    number: int
+    uuid: str
+    name: str
+    total_mib: float
+    used_mib: float
+
+    def is_called(self, visible_name: str) -> bool:
+        """As in CUDA_VISIBLE_DEVICES: by its index, or the start of its UUID."""
+        return visible_name == str(self.number) or self.uuid.startswith(visible_name)
+
+
+def installed_gpus() -> list[InstalledGpu]:
+    try:
+        pynvml.nvmlInit()
+        try:
+            return list(map(_describe, range(pynvml.nvmlDeviceGetCount())))
+        finally:
+            pynvml.nvmlShutdown()
+    except pynvml.NVMLError:  # no driver, or a card that does not say its memory
+        return []
+
+
+def _describe(number: int) -> InstalledGpu:
+    card = pynvml.nvmlDeviceGetHandleByIndex(number)
+    # The first version of this call counts the driver's own memory as used.
+    memory = pynvml.nvmlDeviceGetMemoryInfo(card, version=pynvml.nvmlMemory_v2)
+    uuid, name = pynvml.nvmlDeviceGetUUID(card), pynvml.nvmlDeviceGetName(card)
+    return InstalledGpu(number, uuid, name, memory.total >> 20, memory.used >> 20)

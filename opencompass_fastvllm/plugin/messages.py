@@ -1,0 +1,71 @@
+"""OpenCompass's forms of prompt, as chat messages and as text."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from opencompass.utils.prompt import PromptList
+
+from opencompass_fastvllm.errors import ConfigError
+from opencompass_fastvllm.plugin import hooks
+from opencompass_fastvllm.prompts.encoder import Dialect, Message, Prompt
+from opencompass_fastvllm.prompts.image_sources import plain_blocks
+from opencompass_fastvllm.prompts.likelihood import Scorer
+
+STOCK_ROLES = {"user": "HUMAN", "assistant": "BOT", "system": "SYSTEM"}
+CHAT_ROLES = {stock: chat for chat, stock in STOCK_ROLES.items()}
+
+
+def to_messages(prompt: Prompt) -> list[Message]:
+    if not isinstance(prompt, str | list | tuple):
+        raise ConfigError(f"a prompt is a string or a list of messages, not {prompt!r:.80}")
+    if isinstance(prompt, str):
+        return [{"role": "user", "content": prompt}]
+    items = [{"role": "HUMAN", "prompt": it} if isinstance(it, str) else it for it in prompt]
+    for item in items:
+        if not (isinstance(item, Mapping) and "role" in item and {"prompt", "content"} & {*item}):
+            raise ConfigError(f"a message needs a role and a content or prompt: {item!r:.80}")
+
+    roles = [STOCK_ROLES.get(item["role"], item["role"]) for item in items]
+    if all(isinstance(item.get("prompt"), str) for item in items) and CHAT_ROLES.keys() >= set(
+        roles
+    ):
+        stock_form = [{**item, "role": role} for item, role in zip(items, roles, strict=True)]
+        return hooks.chat_messages(stock_form)
+
+    messages = []
+    for item in items:
+        message = {"content": item.get("prompt"), **item}
+        message.pop("prompt", None)
+        if isinstance(message["content"], list | tuple):
+            message["content"] = plain_blocks(message["content"])
+        messages.append({**message, "role": CHAT_ROLES.get(item["role"], item["role"])})
+    if messages[-1] == {"role": "assistant", "content": ""}:  # a slot for the answer
+        messages.pop()
+    return messages
+
+
+class TextParser:
+    """Stock's scoring inferencers can only keep records of prompts that are text."""
+
+    def __init__(self, stock: Any, scorer: Scorer) -> None:
+        self._stock = stock
+        self._scorer = scorer
+
+    def parse_template(self, template: Any, mode: str) -> Any:
+        if isinstance(template, PromptList | str) or (template and isinstance(template[0], dict)):
+            return self._scorer.text(self._stock.parse_template(template, mode) or "")
+        return [self.parse_template(item, mode) for item in template]
+
+
+def mark_unscored(row: dict[str, Any]) -> None:
+    """Stock would pick a label even when one of them could not be scored."""
+    labels = [value for key, value in row.items() if key.startswith("label: ")]
+    scores = [label.get("PPL", label.get("Loglikelihood")) for label in labels]
+    whole = all(map(math.isfinite, scores))
+    row.update(output_tokens=0, finish_reason="stop" if whole else "prompt_too_long")
+    if not whole:
+        row["prediction"] = ""
+
+
+DIALECT = Dialect(to_messages, hooks.render_with_fastchat)

@@ -1,0 +1,56 @@
+"""The `opencompass` command that started this task, which does not stop its tasks when killed."""
+
+import contextlib
+import functools
+import logging
+import os
+import signal
+import threading
+import time
+from pathlib import Path
+
+import psutil
+
+from opencompass_fastvllm.inference.pools import close_all
+from opencompass_fastvllm.storage.run_folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+
+def _pid(invocation: str) -> int | None:
+    tail = invocation.rpartition("_")[2]
+    return int(tail) if tail.isdecimal() else None
+
+
+def own_invocation(run: RunFolder | None) -> str:
+    """The same for all tasks of one command. On Slurm, that is taken to be the newest."""
+    known = run.invocations() if run else []
+    family = {os.getpid(), *(process.pid for process in psutil.Process().parents())}
+    ours = [name for name in known if _pid(name) in family] or known
+    return ours[-1] if ours else f"process_{os.getpid()}"
+
+
+def logs_to_run_folder(run: RunFolder) -> bool:
+    """True for a task of LocalRunner. Other runners' tasks write to a pipe."""
+    return Path("/proc/self/fd/1").resolve().is_relative_to(run.logs.resolve())
+
+
+@functools.cache
+def follow(run: RunFolder) -> None:
+    """End this task, and so its engines, when the command that launched it ends."""
+    pids = {_pid(name) for name in run.invocations()}
+    if not pids or not logs_to_run_folder(run):
+        return
+    launcher = next((parent for parent in psutil.Process().parents() if parent.pid in pids), None)
+    threading.Thread(target=_exit_after, args=(launcher,), daemon=True).start()
+
+
+def _exit_after(launcher: psutil.Process | None) -> None:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        while launcher and launcher.is_running() and launcher.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.5)
+    log.warning("The opencompass command has ended, so this task stops. Resume with -r.")
+    try:
+        close_all()
+    finally:
+        os.kill(os.getpid(), signal.SIGKILL)

@@ -1,0 +1,1 @@
+"""Which sample runs where, and when."""

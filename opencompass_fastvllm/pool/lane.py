@@ -1,0 +1,139 @@
+"""The pool's books on one replica, and on each sample that it holds."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from opencompass_fastvllm.pool.prefixes import Prefix
+from opencompass_fastvllm.pool.sample import Sample
+from opencompass_fastvllm.pool.source import Job
+from opencompass_fastvllm.replicas.protocol import Died, Ready, Replica
+
+# How far ahead a sample's growth is reserved. Less means more preemption; more means idle KV.
+LOOKAHEAD_TOKENS = 512
+# In a small cache that much would keep out samples that fit, so it is at most this part of it.
+LOOKAHEAD_PART = 128
+# A sample that sent nothing while its replica ran this many steps is waiting or preempted.
+SILENT_STEPS = 48
+
+
+@dataclass(eq=False, slots=True)
+class Ticket:
+    """An unfinished sample."""
+
+    sample: Sample
+    job: Job
+    prefix: Prefix | None = None
+    rank: int = 0  # the order in which samples first started
+    projected: int = 0  # KV tokens that it will soon hold, less its shared prefix
+    headroom: int = 0  # how much more that can grow
+    heard_step: int = 0
+    heard: bool = False
+    deaths: int = 0  # of replicas that held it
+    setbacks: int = 0  # failures since the last token that it could keep
+    reached: int = 0  # its most tokens at any of those
+
+    @property
+    def name(self) -> str:
+        return f"row {self.sample.key.row} of {self.job.source.name}"
+
+    @property
+    def unstarted_images(self) -> int:
+        media = self.sample.media
+        return len(media.images) if media and not self.heard else 0
+
+    @property
+    def own_tokens(self) -> int:
+        return self.sample.length - (self.prefix.tokens if self.prefix else 0)
+
+    @property
+    def growth(self) -> int:
+        """The most tokens that it can still generate."""
+        sample = self.sample
+        limit = sample.trace.limit if sample.trace else sample.recipe.cap or 1 << 30
+        return max(0, limit - sample.generated)
+
+
+@dataclass(eq=False)
+class Lane:
+    """A place for a replica. It lasts across that replica's restarts."""
+
+    name: str
+    build: Callable[[], Replica]
+    # Raises if a replica that loads now would not be the model that the others are.
+    verify: Callable[[], None] = lambda: None
+    # Replicas on one GPU start in turn, because each measures that GPU's free memory.
+    after: "Lane | None" = None
+    # Given a death, and whether it had started: will the next one be built differently?
+    has_remedy: Callable[[Died, bool], bool] = lambda death, started: False
+    replica: Replica | None = None
+    capacity: Ready | None = None
+    lost: bool = False
+    restarts: int = 0
+    forgiven: int = 0  # restarts that turned out to be a sample's fault
+    tickets: dict[int, Ticket] = field(default_factory=dict)  # by request id, oldest first
+    prefixes: Counter[Prefix] = field(default_factory=Counter)
+    projected: int = 0
+    images_ahead: int = 0  # of samples that have sent no token yet
+    # At least the engine's own figure. Sliding windows and unnoticed prefixes stretch it.
+    kv_tokens: int = 0
+    step: int = 0  # the engine's steps, as far as its tokens show them
+    started_at: float = 0.0
+    heard_at: float = 0.0
+    startup_seconds: float = 0.0
+    samples: int = 0
+    tokens: int = 0
+
+    def cost(self, ticket: Ticket) -> int:
+        sample = ticket.sample
+        if sample.trace is None and self.capacity and sample.length >= self.capacity.window:
+            return self.capacity.window if sample.recipe.truncate_prompts else 0
+        shared = ticket.prefix.tokens if ticket.prefix in self.prefixes and ticket.prefix else 0
+        return sample.length + self._ahead(ticket) - shared
+
+    def _ahead(self, ticket: Ticket) -> int:
+        return min(LOOKAHEAD_TOKENS, self.kv_tokens // LOOKAHEAD_PART, ticket.growth)
+
+    def hold(self, request_id: int, ticket: Ticket) -> None:
+        self.projected += self.cost(ticket)
+        ahead = self._ahead(ticket)
+        ticket.projected, ticket.headroom = ticket.own_tokens + ahead, ticket.growth - ahead
+        ticket.heard_step, ticket.heard = self.step, False
+        self.tickets[request_id] = ticket
+        self.images_ahead += ticket.unstarted_images
+        if ticket.prefix:
+            self.prefixes[ticket.prefix] += 1
+
+    def hear(self, ticket: Ticket, tokens: int) -> None:
+        grown = min(tokens, ticket.headroom)
+        ticket.headroom -= grown
+        ticket.projected += grown
+        self.projected += grown
+        self.tokens += tokens
+        if not ticket.heard:
+            self.images_ahead -= ticket.unstarted_images
+            if ticket.sample.continuable:
+                ticket.setbacks = 0
+        ticket.heard_step, ticket.heard = self.step, True
+
+    def release(self, request_id: int) -> Ticket:
+        ticket = self.tickets.pop(request_id)
+        self.projected -= ticket.projected
+        self.images_ahead -= ticket.unstarted_images
+        if ticket.prefix:
+            self.prefixes[ticket.prefix] -= 1
+            if not self.prefixes[ticket.prefix]:
+                del self.prefixes[ticket.prefix]
+                self.projected -= ticket.prefix.tokens
+        return ticket
+
+    def is_silent(self, ticket: Ticket) -> bool:
+        """Engines do not report who waits or was preempted, but those send no tokens."""
+        return self.step - ticket.heard_step > SILENT_STEPS
+
+    def running(self) -> list[Ticket]:
+        return [it for it in self.tickets.values() if it.heard and not self.is_silent(it)]
+
+    def kv_used(self, tickets: list[Ticket]) -> int:
+        prefixes = {ticket.prefix for ticket in tickets if ticket.prefix}
+        return sum(it.own_tokens for it in tickets) + sum(it.tokens for it in prefixes)

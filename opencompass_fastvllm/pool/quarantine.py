@@ -1,0 +1,85 @@
+"""Finds the sample that keeps killing replicas."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+
+from opencompass_fastvllm.pool.lane import Lane, Ticket
+from opencompass_fastvllm.pool.source import Job
+
+SUSPECT_AFTER_DEATHS = 2
+# More than a dying engine can have generated without sending it.
+TRIAL_TOKENS = 64
+
+
+class Quarantine:
+    """Hundreds of samples are aboard when a replica dies, and at most a few are to blame.
+
+    Those that were aboard twice go back in groups that double in size, each until it is past
+    the point where it stood. If a group kills a replica, its members are tried one at a time,
+    and one that kills a replica alone is the cause.
+    """
+
+    def __init__(self) -> None:
+        self.lane: Lane | None = None  # it takes no other work during a trial
+        self._on_trial: list[Ticket] = []
+        self._suspects: deque[Ticket] = deque()
+        self._to_try_alone: deque[Ticket] = deque()
+        self._group_size = 1
+
+    def sort_out(self, lane: Lane, aboard: Sequence[Ticket]) -> tuple[Ticket | None, list[Ticket]]:
+        """The culprit, if it is known, and those that may go on at once."""
+        accused: list[Ticket] = []
+        if lane is self.lane:
+            accused = self._unproven(aboard)
+            self.lane, self._on_trial, self._group_size = None, [], 1
+        culprit = accused[0] if len(accused) == len(aboard) == 1 else None
+        if culprit is None:
+            self._to_try_alone += accused
+        free: list[Ticket] = []
+        known = set(accused)
+        for ticket in aboard:
+            ticket.reached = max(ticket.reached, ticket.sample.generated)
+            if ticket not in known:
+                ticket.deaths += 1
+                suspect = ticket.deaths >= SUSPECT_AFTER_DEATHS
+                (self._suspects if suspect else free).append(ticket)
+        return culprit, free
+
+    def begin_trial(
+        self, lanes: Sequence[Lane], clear: Callable[[Lane], None]
+    ) -> list[tuple[Lane, Ticket]]:
+        if self.lane and self._unproven(list(self.lane.tickets.values())):
+            return []
+        self.lane, self._on_trial = None, []
+        if not (self._suspects or self._to_try_alone):
+            self._group_size = 1
+            return []
+        # On the replica that has died least, so that a bad GPU convicts nobody.
+        lane = min(
+            (lane for lane in lanes if not lane.lost),
+            key=lambda lane: (lane.restarts, not lane.capacity),
+            default=None,
+        )
+        if lane is None or not lane.capacity:
+            return []
+        if self._to_try_alone:
+            clear(lane)
+            self._on_trial = [self._to_try_alone.popleft()]
+        else:
+            size = min(self._group_size, len(self._suspects))
+            self._on_trial = [self._suspects.popleft() for _ in range(size)]
+            self._group_size *= 2
+        self.lane = lane
+        return [(lane, ticket) for ticket in self._on_trial]
+
+    def remove(self, job: Job) -> None:
+        self._suspects = deque(it for it in self._suspects if it.job is not job)
+        self._to_try_alone = deque(it for it in self._to_try_alone if it.job is not job)
+
+    def _unproven(self, aboard: Sequence[Ticket]) -> list[Ticket]:
+        present = set(aboard)
+        return [
+            ticket
+            for ticket in self._on_trial
+            if ticket in present and ticket.sample.generated < ticket.reached + TRIAL_TOKENS
+        ]

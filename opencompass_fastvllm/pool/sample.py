@@ -1,0 +1,173 @@
+"""A sample is a prompt and the tokens so far, which any replica can continue."""
+
+from array import array
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from opencompass_fastvllm.digests import derive_seed
+from opencompass_fastvllm.prompts.media import Media
+from opencompass_fastvllm.replicas.protocol import Request
+from opencompass_fastvllm.storage.journal import RecordKey
+from opencompass_fastvllm.traces.outcome import UNANSWERED, FinishReason, Outcome
+from opencompass_fastvllm.traces.trace import Trace, TraceRules, Verdict
+
+# These treat output tokens differently from prompt tokens, so moving the output into the
+# prompt would change what comes next.
+OUTPUT_DEPENDENT_OPTIONS = (
+    "bad_words", "frequency_penalty", "guided_decoding", "logits_processors", "presence_penalty",
+    "repetition_detection", "structured_outputs", "thinking_token_budget",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What the samples of one call have in common."""
+
+    sampling: Mapping[str, Any]
+    rules: TraceRules
+    cap: int | None
+    truncate_prompts: bool = False
+    continues_images: bool = True
+    # Whether text that was decoded as stock does it has lost the thinking's markers.
+    stock_drops_markers: bool = False
+
+    @property
+    def continuable(self) -> bool:
+        return not any(self.sampling.get(name) for name in OUTPUT_DEPENDENT_OPTIONS)
+
+
+@dataclass(eq=False, slots=True)
+class Sample:
+    key: RecordKey
+    prompt: "array[int]"
+    recipe: Recipe
+    seed: int
+    # Tokens from an earlier run, replayed when the trace opens.
+    inherited: Sequence[int] = ()
+    # If set, nothing is generated: this many of the prompt's last tokens are scored.
+    scored: int | None = None
+    media: Media | None = None
+    problem: str = ""  # why its input cannot be used
+    image_tokens: int = 0  # known once an engine has seen the images
+    outcome: Outcome | None = None
+    trace: Trace | None = field(default=None, init=False)
+    _truncated: bool = field(default=False, init=False)
+
+    @property
+    def generated(self) -> int:
+        return len(self.trace.tokens if self.trace else self.inherited)
+
+    @property
+    def length(self) -> int:
+        return self.prompt_tokens + self.generated
+
+    @property
+    def prompt_tokens(self) -> int:
+        return len(self.prompt) + self.image_tokens
+
+    @property
+    def continuable(self) -> bool:
+        return self.recipe.continuable and (self.media is None or self.recipe.continues_images)
+
+    def open(self, window: int) -> Outcome | None:
+        """Begin the trace. Gives the outcome at once if no engine is needed for it."""
+        cap = self.recipe.cap or window
+        if self.problem:
+            return self.reject("bad_input", self.problem)
+        if self.scored == 0:
+            return self.conclude_scoring(0.0)
+        if self.prompt_tokens >= window:
+            if self.media or not self.recipe.truncate_prompts:
+                problem = f"its prompt has {self.prompt_tokens} tokens and the window is {window}"
+                return self.reject("prompt_too_long", problem)
+            self._cut_middle(keep=window - min(cap, window // 2))
+        self.trace = Trace(self.recipe.rules, self.prompt, min(cap, window - self.prompt_tokens))
+        inherited, self.inherited = self.inherited, ()
+        verdict = self.trace.extend(inherited)
+        if verdict is Verdict.REDIRECTED:  # it has put back the closing that they hold
+            verdict = self.trace.extend(inherited[len(self.trace.tokens) :])
+        return self.conclude() if verdict is Verdict.FINISHED else None
+
+    def resize(self, image_tokens: int, window: int) -> Outcome | None:
+        """Its limits move with the size of its images, so the trace is read again."""
+        self.inherited = self.trace.tokens if self.trace else ()
+        self.image_tokens, self.trace = image_tokens, None
+        return self.open(window)
+
+    def located(self, outcome: Outcome) -> Outcome | None:
+        """Another's outcome, with where its answer starts. None if its text cannot show that."""
+        if outcome.answer_start is not UNSET:
+            return outcome
+        if self.recipe.stock_drops_markers and self.scored is None:
+            return None
+        thinking = self.recipe.rules.thinking
+        ways = (way for way in thinking.alternatives if way.format.opens(outcome.text))
+        found = thinking if thinking.opened_by_prompt else next(ways, thinking)
+        start = found.format.find_answer(outcome.text, found.opened_by_prompt)
+        name = "" if start == 0 else found.format.name
+        return replace(
+            outcome, answer_start=start, ended_in_thinking=start is None, thinking_format=name
+        )
+
+    def reject(self, reason: FinishReason, problem: str) -> Outcome:
+        return Outcome(
+            self._shown(""), reason, 0, self.prompt_tokens, problem=problem, answer_start=0
+        )
+
+    def _shown(self, text: str) -> str:
+        return UNANSWERED if self.media and not text.strip() else text
+
+    def _cut_middle(self, keep: int) -> None:
+        self.prompt = self.prompt[: keep // 2] + self.prompt[keep // 2 - keep :]
+        self._truncated = True
+        self.scored = self.scored and min(self.scored, keep - 1)
+
+    def request(self, request_id: int) -> Request:
+        assert self.trace is not None
+        done = len(self.trace.tokens)
+        sampling = {**self.recipe.sampling, "max_tokens": self.trace.limit - done}
+        if minimum := self.recipe.rules.min_tokens:
+            sampling["min_tokens"] = max(0, min(minimum, self.trace.limit) - done)
+        if sampling["temperature"] > 0:
+            # A continued request restarts its random stream, which must not be replayed.
+            sampling["seed"] = derive_seed(self.seed, done)
+        return Request(
+            request_id, self.prompt + self.trace.tokens, sampling, self.scored, self.media
+        )
+
+    def interrupt(self) -> None:
+        """Note that its request ended early."""
+        if not self.continuable:
+            self.trace = None
+
+    def conclude(self) -> Outcome:
+        assert self.trace is not None
+        outcome = self.trace.outcome()
+        capped = self.trace.limit == self.recipe.cap
+        return replace(
+            outcome,
+            text=self._shown(outcome.text),
+            prompt_tokens=self.prompt_tokens,
+            hit_window=outcome.finish_reason == "length" and not capped,
+            prompt_truncated=self._truncated,
+        )
+
+    def conclude_scoring(self, logprob: float) -> Outcome:
+        return Outcome(
+            "",
+            "stop",
+            prompt_tokens=len(self.prompt),
+            prompt_truncated=self._truncated,
+            logprob=logprob,
+            answer_start=0,
+            scored_tokens=self.scored or 0,
+        )
+
+    def settle(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+        self.trace = self.media = None
+        self.prompt = array("i")

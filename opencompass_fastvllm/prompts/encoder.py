@@ -1,0 +1,117 @@
+"""From prompts to the token ids that stock would send."""
+
+import threading
+from array import array
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from opencompass_fastvllm.errors import ConfigError
+from opencompass_fastvllm.prompts.image_sources import plain_blocks
+from opencompass_fastvllm.traces import formats
+
+Message = dict[str, Any]
+Prompt = str | Sequence[Mapping[str, Any] | str]
+
+PROBE = "A few words of no importance"
+
+
+class Dialect(NamedTuple):
+    """The caller's own forms of prompt."""
+
+    to_messages: Callable[[Prompt], list[Message]]
+    render_with_fastchat: Callable[[list[Message], str], str]
+
+
+class PromptEncoder:
+    def __init__(
+        self,
+        tokenizer: Any,
+        dialect: Dialect,
+        fastchat_template: str | None,
+        template_kwargs: Mapping[str, Any],
+        vision: bool,
+    ) -> None:
+        self._tokenizer = tokenizer
+        self.to_messages, self._render_with_fastchat = dialect
+        self._fastchat_template = fastchat_template
+        self.template_kwargs = template_kwargs
+        self._vision = vision
+        self._needs_blocks = False
+        # A fast tokenizer may change its own padding state as it encodes.
+        self._encoding = threading.Lock()
+
+    def check(self, path: str) -> None:
+        """Fail now if no prompt could ever be rendered."""
+        has_template = getattr(self._tokenizer, "chat_template", True)
+        if not (has_template or self._fastchat_template or "chat_template" in self.template_kwargs):
+            raise ConfigError(
+                f"The tokenizer of {path} has no chat template. Use the chat version of the "
+                "model, or set chat_template_kwargs=dict(chat_template=...) or fastchat_template."
+            )
+        try:
+            # Some vision templates drop a message's content unless it is a list of blocks.
+            self._needs_blocks = self._vision and PROBE not in self.render(PROBE)
+            self.encode(PROBE)
+        except Exception as error:
+            setting = "fastchat_template" if self._fastchat_template else "chat_template_kwargs"
+            raise ConfigError(
+                f"The chat template of {path} cannot render a message: "
+                f"{type(error).__name__}: {error}. Check {setting}."
+            ) from error
+
+    @cached_property
+    def template(self) -> str:
+        own = self.template_kwargs.get("chat_template")
+        return str(own or getattr(self._tokenizer, "chat_template", ""))
+
+    @cached_property
+    def format(self) -> formats.Format:
+        shown = formats.named_in(self.answer_cue())
+        return shown or formats.of_model(self.template, self._tokenizer.get_vocab())
+
+    def render(self, prompt: Prompt) -> str:
+        messages = [self._as_the_template_wants(message) for message in self.to_messages(prompt)]
+        if self._fastchat_template:
+            return self._render_with_fastchat(messages, self._fastchat_template)
+        text: str = self._tokenizer.apply_chat_template(
+            messages, add_generation_prompt=True, tokenize=False, **self.template_kwargs
+        )
+        return text
+
+    def require_vision(self, name: str) -> None:
+        if not self._vision or self._fastchat_template:
+            raise ConfigError(
+                f"{name} holds an image, and this model reads only text. Give the dataset to a "
+                "vision model, with no fastchat_template."
+            )
+
+    def _as_the_template_wants(self, message: Message) -> Message:
+        content = message["content"]
+        if isinstance(content, str) and self._needs_blocks:
+            return {**message, "content": plain_blocks([content])}
+        if isinstance(content, list) and not self._vision:
+            return {**message, "content": "\n".join(it.get("text", "") for it in content)}
+        return message
+
+    def transcript(self, prompt: Prompt) -> str:
+        """A dialogue in the template, up to its last word and with no cue for thinking."""
+        messages = self.to_messages(prompt)
+        if not messages:
+            return ""
+        *earlier, last = messages
+        before = self.render([*earlier, {**last, "content": PROBE}]).rpartition(PROBE)[0]
+        return before + str(last["content"])
+
+    def answer_cue(self) -> str:
+        """What the template writes between the user's last word and the model's first."""
+        return self.render(PROBE).rpartition(PROBE)[2]
+
+    def encode(self, prompt: Prompt) -> "array[int]":
+        text = self.render(prompt)
+        # A chat template writes its own start token. FastChat leaves that to the tokenizer.
+        return self.tokenize(text, add_special_tokens=bool(self._fastchat_template))
+
+    def tokenize(self, text: str, add_special_tokens: bool = False) -> "array[int]":
+        with self._encoding:
+            return array("i", self._tokenizer.encode(text, add_special_tokens=add_special_tokens))

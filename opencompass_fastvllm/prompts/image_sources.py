@@ -1,0 +1,111 @@
+"""Finds the image blocks in prompts, and turns what they name into references."""
+
+import functools
+import http.client
+import os
+import string
+import tempfile
+import urllib.error
+import urllib.request
+import uuid
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote, urlsplit
+
+import tenacity
+
+from opencompass_fastvllm.errors import ConfigError
+from opencompass_fastvllm.prompts.images import MAX_BYTES, BadImage, ImageRef, refer_to
+
+READERS = 16
+DOWNLOAD_TRIES = 3
+DOWNLOAD_SECONDS = 30
+DOWNLOAD_ERRORS = (OSError, ValueError, http.client.HTTPException)
+
+
+def plain_blocks(blocks: Sequence[Any]) -> list[dict[str, str]]:
+    """Every accepted form, as `{'type': 'text', 'text': …}` or `{'type': 'image', 'image': …}`."""
+    found = []
+    for block in blocks:
+        kind = block.get("type") if isinstance(block, Mapping) else None
+        if isinstance(block, str) or kind == "text":
+            found.append({"type": "text", "text": block["text"] or "" if kind else block})
+        elif kind in ("image", "image_url"):
+            # Arrow gives every block every key, with None for those that it lacked.
+            where = next(filter(None, map(block.get, ("image_url", "image", "url", "path"))), "")
+            where = where.get("url") or "" if isinstance(where, Mapping) else where
+            if not isinstance(where, str | Path):
+                raise ConfigError(f"an image is a path or a URL, not a {type(where).__name__}")
+            found.append({"type": "image", "image": str(where)})
+        else:
+            raise ConfigError(f"only text and image blocks are supported, not {block!r:.80}")
+    return found
+
+
+def image_locations(messages: Iterable[Mapping[str, Any]]) -> Iterator[str]:
+    for message in messages:
+        if isinstance(message["content"], list):
+            yield from (it["image"] for it in message["content"] if it["type"] == "image")
+
+
+def resolve_all(locations: Iterable[str]) -> dict[str, ImageRef | BadImage]:
+    """Each is read once here, for its digest, and is not kept in memory."""
+    distinct = list(dict.fromkeys(locations))
+    threads = ThreadPoolExecutor(READERS)
+    try:
+        return dict(zip(distinct, threads.map(_resolve, distinct), strict=True))
+    finally:
+        threads.shutdown(cancel_futures=True)
+
+
+def _resolve(location: str) -> ImageRef | BadImage:
+    try:
+        if location.startswith("data:"):
+            return refer_to("an image in a data URL", location)
+        if location.lower().startswith(("http://", "https://")):
+            name = f"the image {location.partition('?')[0]}"  # a query may hold a token
+            return refer_to(name, _download(name, location))
+        if location.startswith("file://"):
+            location = unquote(urlsplit(location).path)
+        # Path.expanduser would raise on a file called ~1.png.
+        path = Path(os.path.expanduser(location)).absolute()  # noqa: PTH111
+        return refer_to(f"the image {location:.300}", path)
+    except BadImage as problem:
+        return BadImage(str(problem))  # without the traceback, whose frames hold the content
+
+
+@functools.cache
+def _spool() -> "tempfile.TemporaryDirectory[str]":
+    return tempfile.TemporaryDirectory(prefix="fastvllm-images-")
+
+
+def _download(name: str, url: str) -> Path:
+    path = Path(_spool().name, uuid.uuid4().hex)
+    try:
+        content = _fetch(quote(url, safe=string.punctuation))
+    except DOWNLOAD_ERRORS as error:
+        raise BadImage(f"{name} cannot be downloaded ({error})") from None
+    path.write_bytes(content)
+    return path
+
+
+def _may_pass(error: BaseException) -> bool:
+    if isinstance(error, urllib.error.HTTPError):
+        return error.code >= 500 or error.code == 429
+    return isinstance(error, DOWNLOAD_ERRORS)
+
+
+@tenacity.retry(
+    retry=tenacity.retry_if_exception(_may_pass),
+    stop=tenacity.stop_after_attempt(DOWNLOAD_TRIES),
+    wait=tenacity.wait_incrementing(1, 1),
+    reraise=True,
+)
+def _fetch(url: str) -> bytes:
+    with urllib.request.urlopen(url, timeout=DOWNLOAD_SECONDS) as response:
+        content: bytes = response.read(MAX_BYTES + 1)
+        if response.length and len(content) <= MAX_BYTES:
+            raise http.client.IncompleteRead(content, response.length)
+    return content

@@ -1,0 +1,100 @@
+"""Images by reference: known by their content, and read only just before they are needed."""
+
+import base64
+import hashlib
+import io
+from dataclasses import dataclass, replace
+from pathlib import Path
+from urllib.parse import unquote_to_bytes
+
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
+
+MAX_BYTES = 64 << 20
+MAX_PIXELS = 64_000_000
+
+
+class BadImage(Exception):
+    """It spoils its own row, and nothing else."""
+
+
+@dataclass(frozen=True, slots=True)
+class ImageRef:
+    name: str  # for messages
+    source: Path | str | bytes  # a file, a data URL, or the content itself
+    digest: str
+
+    def read(self) -> bytes:
+        content = _read(self.name, self.source)
+        if _digest(content) != self.digest:
+            raise BadImage(f"{self.name} changed during the run")
+        return content
+
+    def inlined(self) -> "ImageRef":
+        """For a replica that cannot see this machine's files."""
+        return replace(self, source=self.read())
+
+    def decode(self) -> Image.Image:
+        return decode(self.name, self.read())
+
+    def data_url(self) -> str:
+        content = self.read()
+        decode(self.name, content)  # a server would blame the request, and not the image
+        kind = _open(self.name, content).get_format_mimetype() or "image/png"
+        return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def refer_to(name: str, source: Path | str) -> ImageRef:
+    content = _read(name, source)
+    _open(name, content)
+    return ImageRef(name, source, _digest(content))
+
+
+def decode(name: str, content: bytes) -> Image.Image:
+    """Upright and on white, as vLLM's server would make it."""
+    try:
+        image = ImageOps.exif_transpose(_open(name, content))
+        if not image.has_transparency_data:
+            return image.convert("RGB")
+        white = Image.new("RGBA", image.size, "white")
+        return Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
+    except BadImage:
+        raise
+    except Exception as error:  # damaged metadata can make Pillow raise anything
+        raise BadImage(f"{name} is corrupt ({error})") from None
+
+
+def _open(name: str, content: bytes) -> ImageFile.ImageFile:
+    too_large = BadImage(f"{name} has more than {MAX_PIXELS:,} pixels")
+    try:
+        image = Image.open(io.BytesIO(content))
+    except Image.DecompressionBombError:
+        raise too_large from None
+    except UnidentifiedImageError:
+        raise BadImage(f"{name} is not an image") from None
+    except Exception as error:
+        raise BadImage(f"{name} is corrupt ({error})") from None
+    if image.width * image.height > MAX_PIXELS:
+        raise too_large
+    return image
+
+
+def _read(name: str, source: Path | str | bytes) -> bytes:
+    try:
+        if isinstance(source, Path):
+            with source.open("rb") as file:
+                content = file.read(min(source.stat().st_size, MAX_BYTES) + 1)
+        elif isinstance(source, str):
+            header, _, data = source.partition(",")
+            raw = unquote_to_bytes(data)
+            content = base64.b64decode(raw) if header.endswith(";base64") else raw
+        else:
+            content = source
+    except (OSError, ValueError) as error:
+        raise BadImage(f"{name} cannot be read ({getattr(error, 'strerror', error)})") from None
+    if len(content) > MAX_BYTES:
+        raise BadImage(f"{name} is larger than {MAX_BYTES >> 20} MiB")
+    return content
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]

@@ -1,0 +1,35 @@
+"""Which setting caps the output."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+OVERRIDE = "max_out_len_override"
+
+
+@dataclass(frozen=True)
+class Cap:
+    tokens: int | None
+    setting: str
+    fix: str
+
+    def __str__(self) -> str:
+        return f"{self.setting}={self.tokens}"
+
+
+def winning_cap(
+    override: int | None, kwargs: Mapping[str, Any], asked: int | None, model_cap: int | None
+) -> Cap:
+    """Stock's order, with our override in front.
+
+    `asked` is the dataset's max_out_len, into which OpenCompass has already put the model's
+    if the dataset had none.
+    """
+    if override:
+        return Cap(override, OVERRIDE, "Raise it")
+    if "max_tokens" in kwargs:
+        return Cap(kwargs["max_tokens"], "generation_kwargs max_tokens", "Raise or remove it")
+    if asked == model_cap:
+        return Cap(asked, "the model's max_out_len", "Raise it")
+    wanted = model_cap if model_cap and asked and model_cap > asked else "N"
+    return Cap(asked, "the dataset's max_out_len", f"Set {OVERRIDE}={wanted} on the model")

@@ -1,0 +1,1 @@
+"""Every stored path and format."""

@@ -1,0 +1,212 @@
+"""A dataset's append-only record of finished samples and growing traces.
+
+docs/formats.md describes the lines. Each file can be replayed without the others.
+"""
+
+import logging
+import os
+import re
+import threading
+from array import array
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from opencompass_fastvllm.digests import digest_json
+from opencompass_fastvllm.errors import StorageError
+from opencompass_fastvllm.files import lock, write_failure
+from opencompass_fastvllm.traces.outcome import Outcome
+
+log = logging.getLogger(__name__)
+FORMAT_VERSION = 1
+
+
+class RecordKey(NamedTuple):
+    """A record is reused only if all three match."""
+
+    row: str
+    prompt: str
+    settings: str
+
+
+class Line(msgspec.Struct, omit_defaults=True):
+    format_version: int = 0
+    settings_id: str = ""
+    settings: dict[str, Any] | None = None
+    key: RecordKey | None = None
+    at: int = 0
+    tokens: list[int] | None = None
+    outcome: Outcome | None = None
+
+
+def saved_outcomes(folder: Path, dataset: str, settings_id: str) -> dict[str, tuple[str, Outcome]]:
+    """By row, the latest prompt digest and outcome. It takes no lock, so a run may be going on."""
+    found = {}
+    for path in _files(folder, dataset):
+        for line in _lines(path):
+            if line and line.key and line.outcome and line.key.settings == settings_id:
+                found[line.key.row] = line.key.prompt, line.outcome
+    return found
+
+
+def _stem(dataset: str) -> str:
+    return dataset.replace("/", "%2F")
+
+
+def _files(folder: Path, dataset: str) -> list[Path]:
+    # The first release took a slash in the name for a folder.
+    places = dict.fromkeys([folder / dataset, folder / _stem(dataset)])
+    return [
+        path
+        for place in places
+        for path in sorted(place.parent.glob("*.jsonl"))
+        if re.fullmatch(re.escape(place.name) + r"(@\d+)?\.jsonl", path.name)
+    ]
+
+
+def _lines(path: Path) -> Iterator[Line | None]:
+    """None stands for a torn one."""
+    decoder = msgspec.json.Decoder(Line)
+    with path.open("rb") as file:
+        for raw in filter(bytes.strip, file):
+            try:
+                line = decoder.decode(raw)
+            except (msgspec.DecodeError, UnicodeDecodeError):
+                yield None
+                continue
+            if line.format_version > FORMAT_VERSION:
+                raise StorageError(
+                    f"{path} has format {line.format_version}, and this release reads up to "
+                    f"{FORMAT_VERSION}. Upgrade opencompass_fastvllm to resume this run."
+                )
+            yield line
+
+
+class Journal:
+    def __init__(self, folder: Path, dataset: str, shard: int | None = None) -> None:
+        stem = _stem(dataset)
+        self.path = folder / (f"{stem}.jsonl" if shard is None else f"{stem}@{shard}.jsonl")
+        self.refusals: Counter[str] = Counter()
+        self._settings: dict[str, Mapping[str, Any]] = {}
+        self._declared: set[str] = set()
+        self._outcomes: dict[RecordKey, Outcome] = {}
+        self._traces: dict[RecordKey, array[int]] = {}
+        self._latest: dict[str, RecordKey] = {}
+        self._saved: dict[RecordKey, int] = {}
+        self._writing = threading.Lock()
+        self._torn = True  # the last run may have died in mid-line
+        with ExitStack() as stack:
+            try:
+                folder.mkdir(parents=True, exist_ok=True)
+                # Shards of one run share the dataset; an unsharded run needs all of it.
+                stack.enter_context(lock(folder / f".{stem}.lock", shared=shard is not None))
+                self._file = stack.enter_context(lock(self.path))
+            except BlockingIOError:
+                raise StorageError(
+                    f"Another run is working on {dataset!r} in {folder}. Wait for it or stop "
+                    "it, or give this run its own folder with -w."
+                ) from None
+            except OSError as error:
+                raise write_failure(self.path, error) from error
+            for path in _files(folder, dataset):
+                self._replay(path)
+            self._held = stack.pop_all()
+
+    def close(self) -> None:
+        with self._writing:
+            self._held.close()
+
+    def declare(self, settings: Mapping[str, Any]) -> str:
+        """Record what the following samples are made with, and give its id."""
+        settings_id = digest_json(settings)
+        if settings_id not in self._declared:
+            self._append(Line(FORMAT_VERSION, settings_id, dict(settings)))
+            self._settings[settings_id] = settings
+            self._declared.add(settings_id)
+        return settings_id
+
+    def restore(self, key: RecordKey) -> "Outcome | array[int] | None":
+        """An earlier outcome, or trace so far. If there is one that differs, count why."""
+        found = self._outcomes.get(key) or self._traces.pop(key, None)
+        if found is None and (other := self._latest.get(key.row)) and other != key:
+            self.refusals[self._difference(other, key)] += 1
+        return found
+
+    def save_progress(self, key: RecordKey, tokens: Sequence[int]) -> None:
+        saved = self._saved.get(key, 0)
+        if len(tokens) > saved:
+            self._append(Line(key=key, at=saved, tokens=list(tokens[saved:])))
+            self._saved[key] = len(tokens)
+
+    def save_outcome(self, key: RecordKey, outcome: Outcome) -> None:
+        self._append(Line(key=key, outcome=outcome))
+        self._saved.pop(key, None)
+
+    def sync(self) -> None:
+        """Reach the disk, against a crash of the whole machine."""
+        with self._writing:
+            try:
+                if not self._file.closed:
+                    os.fsync(self._file.fileno())
+            except OSError as error:
+                raise write_failure(self.path, error) from error
+
+    def _append(self, line: Line) -> None:
+        data = msgspec.json.encode(line) + b"\n"
+        with self._writing:
+            try:
+                descriptor = self._file.fileno()
+                size = os.fstat(descriptor).st_size if self._torn else 0
+                if size and os.pread(descriptor, 1, size - 1) != b"\n":
+                    data = b"\n" + data
+                self._torn = True
+                while data:
+                    data = data[os.write(descriptor, data) :]
+                self._torn = False
+            except OSError as error:
+                raise write_failure(self.path, error) from error
+
+    def _replay(self, path: Path) -> None:
+        traces: dict[RecordKey, array[int]] = {}
+        damaged = 0
+        for line in _lines(path):
+            if line:
+                self._take(line, traces)
+            else:
+                damaged += 1
+        for key, tokens in traces.items():
+            if len(tokens) > len(self._traces.get(key, ())):
+                self._traces[key] = tokens
+                # A trace from another file is written out whole, so that ours stands alone.
+                self._saved[key] = len(tokens) if path == self.path else 0
+        if damaged:
+            log.warning("Skipped %d torn lines in %s; the rest is used.", damaged, path)
+
+    def _take(self, line: Line, traces: "dict[RecordKey, array[int]]") -> None:
+        if line.settings is not None:
+            self._settings[line.settings_id] = line.settings
+        if line.key is None:
+            return
+        self._latest[line.key.row] = line.key
+        if line.outcome:
+            self._outcomes[line.key] = line.outcome
+            traces.pop(line.key, None)
+        elif line.tokens:
+            tokens = traces.setdefault(line.key, array("i"))
+            if line.at <= len(tokens):  # otherwise a lost line left a gap
+                tokens[line.at :] = array("i", line.tokens)
+
+    def _difference(self, old: RecordKey, new: RecordKey) -> str:
+        before, after = self._settings.get(old.settings, {}), self._settings[new.settings]
+        changes = [
+            f"{name} changed from {before.get(name)!r} to {after.get(name)!r}"
+            for name in sorted({*before, *after})
+            if before.get(name) != after.get(name)
+        ]
+        if old.prompt != new.prompt:
+            changes.append("the prompt changed")
+        return "; ".join(changes)

@@ -1,0 +1,141 @@
+"""Where everything lies in a run's folder. Nothing else spells these paths."""
+
+import re
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from opencompass_fastvllm.errors import StorageError
+from opencompass_fastvllm.files import write_failure
+
+OURS = "fastvllm"
+REPORT = "report.json"
+ABBR = re.compile(r"""\babbr=\s*['"](.*?)['"]""")
+
+
+class DatasetFiles(NamedTuple):
+    predictions: Path
+    results: Path
+
+    @property
+    def first_shard(self) -> Path:
+        return self.predictions.with_stem(f"{self.predictions.stem}_0")
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def of_report(cls, report: Path, model: str) -> "RunFolder | None":
+        """None for a judge's report, or one that was copied out of its run."""
+        runs = map(cls, report.absolute().parents)
+        return next((run for run in runs if run.report(model) == report.absolute()), None)
+
+    @classmethod
+    def around_results(cls, file: Path) -> "Iterator[RunFolder]":
+        """The folders that may be this results file's run, nearest first."""
+        return (run for run in map(cls, file.parents) if file.is_relative_to(run.results))
+
+    @property
+    def predictions(self) -> Path:
+        return self.path / "predictions"
+
+    @property
+    def results(self) -> Path:
+        return self.path / "results"
+
+    @property
+    def logs(self) -> Path:
+        return self.path / "logs"
+
+    @property
+    def records(self) -> Path:
+        return self.path / OURS
+
+    def files(self, model: str, dataset: str) -> DatasetFiles:
+        name = Path(model, f"{dataset}.json")
+        return DatasetFiles(self.predictions / name, self.results / name)
+
+    def journals(self, model: str) -> Path:
+        return self.records / model
+
+    def report(self, model: str) -> Path:
+        return self.journals(model) / REPORT
+
+    def config(self, invocation: str) -> Path:
+        return self.path / "configs" / f"{invocation}.py"
+
+    def configs(self) -> list[Path]:
+        """Each command that worked here left one, named `DATE_TIME_PID`. Oldest first."""
+        return sorted(self.config("").parent.glob("*.py"))
+
+    def invocations(self) -> list[str]:
+        return [config.stem for config in self.configs() if config.match("*_*_*.py")]
+
+    def config_texts(self) -> Iterator[str]:
+        return (config.read_text(errors="replace") for config in self.configs())
+
+    def configured_abbrs(self) -> list[str]:
+        """A task is given only its own datasets, but the saved configs name them all."""
+        return [abbr for text in self.config_texts() for abbr in ABBR.findall(text)]
+
+    def set_aside(self, files: Iterable[Path]) -> Path:
+        """Moves those that exist out of OpenCompass's sight, and says where to."""
+        aside = self.path / "set_aside" / time.strftime("%Y%m%d_%H%M%S")
+        for file in filter(Path.exists, files):
+            target = aside / file.relative_to(self.path)
+            try:
+                target.parent.mkdir(parents=True, exist_ok=True)
+                file.rename(target)
+            except OSError as error:
+                raise write_failure(target, error) from error
+        return aside
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where one dataset's files go."""
+
+    predictions: Path
+    run: RunFolder | None  # None if the caller has a folder of its own
+    model_abbr: str
+    # Stock partitioners rename a shard and renumber its rows. These two undo that.
+    dataset: str
+    first_row: int | None = None
+    model_cap: int | None = None
+    is_judge: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.dataset[: self.dataset.rfind("/") + 1] + self.predictions.stem
+
+    @property
+    def folder(self) -> Path:
+        """For the journal and the report."""
+        if self.run is None:
+            return self.predictions.parent / OURS
+        return self.run.journals(self.model_abbr) / ("judge" if self.is_judge else "")
+
+    def configured_abbrs(self) -> list[str]:
+        return self.run.configured_abbrs() if self.run else []
+
+
+def find_reports(path: Path) -> list[Path]:
+    """Those of a run folder, or of the newest run in a folder of runs."""
+    if path.is_file():
+        return [path]
+    homes = [path / OURS, *sorted(path.glob(f"*/{OURS}"), reverse=True)]
+    for home in [path] if OURS in (path.name, path.parent.name) else homes:
+        if found := sorted(home.rglob(REPORT), key=lambda file: (len(file.parts), file)):
+            return found
+    raise StorageError(
+        f"{path} holds no {OURS}/MODEL/{REPORT}. Give the folder of a run that used "
+        "VLLMFastChat. For a stock run's predictions, use `fastvllm audit`."
+    )
+
+
+def page_for(report: Path) -> Path:
+    return next((up for up in report.parents if up.name == OURS), report.parent) / "report.html"

@@ -1,0 +1,129 @@
+"""Reads model outputs from a predictions file or from JSON Lines, as people save them."""
+
+import codecs
+import io
+import itertools
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple, TextIO
+
+from opencompass_fastvllm.digests import digest_json
+from opencompass_fastvllm.errors import ConfigError
+from opencompass_fastvllm.storage.rows import TEXT_KEYS, Output, outputs_of
+
+OUTPUT_KEYS = ("prediction", "text")  # beside a prediction, "text" is the question
+PROMPT_KEYS = ("origin_prompt", "prompt")
+
+
+class SavedOutput(NamedTuple):
+    output: Output
+    prompt: str
+    question: str  # the same for repeats, and empty if the row does not say
+    gold: object
+
+
+def read_outputs(path: Path) -> Iterator[SavedOutput]:
+    try:
+        with _open_text(path) as file:
+            lines = _filled_lines(path, file)
+            first = next(lines, None)
+            if first is None:
+                raise ConfigError(f"{path} is empty. Give a predictions file or JSON Lines.")
+            if _is_one_document(first[1]):
+                yield from _from_document(path, [first, *lines])
+                return
+            for row, (number, line) in enumerate(itertools.chain([first], lines)):
+                yield from _from_record(
+                    _parse(path, [(number, line)]), str(row), f"{path}:{number}"
+                )
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeError as error:
+        raise ConfigError(f"{path} is damaged ({error}). Save it again as UTF-8.") from error
+
+
+def _open_text(path: Path) -> TextIO:
+    raw = path.open("rb")
+    if raw.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):  # PowerShell's `>`
+        return io.TextIOWrapper(raw, "utf-16")
+    return io.TextIOWrapper(raw, "utf-8", errors="surrogateescape")
+
+
+def _filled_lines(path: Path, file: TextIO) -> Iterator[tuple[int, str]]:
+    for number, line in enumerate(file, 1):
+        try:
+            line.encode()
+        except UnicodeEncodeError:
+            raise ConfigError(f"{path}:{number} is not UTF-8. Save the file as UTF-8.") from None
+        # Files that were joined with `cat` have a byte-order mark in the middle too.
+        if line := line.lstrip("\ufeff").strip():
+            yield number, line
+
+
+def _is_one_document(first_line: str) -> bool:
+    try:
+        value = json.loads(first_line)
+    except ValueError:
+        return first_line.startswith("[") or first_line.endswith("{")
+    if isinstance(value, dict) and not value.keys() & set(OUTPUT_KEYS):
+        return bool(value) and all(isinstance(row, dict) for row in value.values())
+    return isinstance(value, list)
+
+
+def _parse(path: Path, lines: list[tuple[int, str]]) -> Any:
+    try:
+        return json.loads("\n".join(line for _, line in lines))
+    except json.JSONDecodeError as error:
+        where = f"{path}:{lines[error.lineno - 1][0]}"
+        raise ConfigError(f"{where} is not valid JSON: {error.msg}. Mend or remove it.") from None
+
+
+def _from_document(path: Path, lines: list[tuple[int, str]]) -> Iterator[SavedOutput]:
+    document = _parse(path, lines)
+    if isinstance(document, dict) and document.keys() & set(OUTPUT_KEYS):
+        document = [document]
+    for row, record in document.items() if isinstance(document, dict) else enumerate(document):
+        try:
+            yield from _from_record(record, str(row), f"row {row}")
+        except ConfigError as error:
+            opening = (number for number, line in lines if line.startswith(f'"{row}":'))
+            raise ConfigError(f"{path}:{next(opening, lines[0][0])}, {error}") from None
+
+
+def _from_record(record: Any, row: str, where: str) -> Iterator[SavedOutput]:
+    key = next((key for key in OUTPUT_KEYS if isinstance(record, dict) and key in record), None)
+    if key is None:
+        raise ConfigError(f'{where} has no "text" or "prediction". Each row needs one of them.')
+    _require_texts(record[key], f'{where}: "{key}"')
+    asked = [record.get(name) for name in (*PROMPT_KEYS, "text") if name != key]
+    prompt = _encodable("\n".join(_strings(asked)))
+    question = digest_json(asked) if any(asked) else ""  # with its images
+    for output in outputs_of(row, record, key):
+        text = _encodable(output.text)
+        yield SavedOutput(output._replace(text=text), prompt, question, record.get("gold"))
+
+
+def _require_texts(value: Any, where: str) -> None:
+    if isinstance(value, list):
+        for item in value:
+            _require_texts(item, where)
+    elif isinstance(value, dict) and value.keys() & set(TEXT_KEYS):
+        _require_texts(value.get("assistant", value.get("prediction")), where)
+    elif not isinstance(value, str):
+        raise ConfigError(f"{where} must be text or a list of texts, not {json.dumps(value):.60}.")
+
+
+def _strings(prompt: Any) -> Iterator[str]:
+    if isinstance(prompt, str):
+        yield prompt
+    elif isinstance(prompt, list):
+        for item in prompt:
+            yield from _strings(item)
+    elif isinstance(prompt, dict):
+        yield from _strings([prompt.get(key) for key in ("prompt", "content", "text")])
+
+
+def _encodable(text: str) -> str:
+    """JSON can hold half of a surrogate pair, which tokenizers refuse."""
+    return text.encode(errors="replace").decode()

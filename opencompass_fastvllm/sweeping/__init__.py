@@ -1,1 +1,0 @@
-"""The checkpoints of a sweep, and its table and plot."""

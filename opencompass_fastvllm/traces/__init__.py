@@ -1,0 +1,1 @@
+"""Reads one output: its thinking, its stop strings and its loops."""

@@ -1,0 +1,25 @@
+"""What kind of text a token is, learnt from the tokenizer one token at a time."""
+
+from typing import NamedTuple
+
+from opencompass_fastvllm.traces.text import INCOMPLETE_CHARACTER, Decode
+
+
+class TokenKind(NamedTuple):
+    stem: str  # without spaces or case
+    is_word: bool
+    is_number: bool
+    ends_line: bool
+
+
+class Lexicon(dict[int, TokenKind]):
+    def __init__(self, decode: Decode) -> None:
+        self._decode = decode
+
+    def __missing__(self, token: int) -> TokenKind:
+        text = self._decode([token], skip_special_tokens=False)
+        # Part of a character is, nearly always, part of a word in a script with long encodings.
+        is_word = any(char.isalpha() or char == INCOMPLETE_CHARACTER for char in text)
+        is_number = any(char.isdigit() for char in text)
+        self[token] = TokenKind(text.strip().casefold(), is_word, is_number, "\n" in text)
+        return self[token]

@@ -1,0 +1,111 @@
+"""Decides when an output has become a loop. docs/reasoning.md gives the rules and figures.
+
+A wrong cut is worse than a missed loop, so the less literal the repetition, the longer it
+must last. The detector keeps a few counters and reads a fixed span of the trace's own tokens.
+"""
+
+from array import array
+from collections.abc import Sequence
+from itertools import pairwise
+
+from opencompass_fastvllm.traces import repetition
+from opencompass_fastvllm.traces.lexicon import Lexicon, TokenKind
+
+BLOCK = 512
+HISTORY = 8192
+LONGEST_PERIOD = 2304
+# Both lie beyond the 4,000 tokens of repetition that can be honest.
+EXACT_TOKENS = 4200
+ENOUGH_EVIDENCE = 60
+
+# What one block adds to the evidence.
+VERBATIM = 6  # a cut after 10 blocks
+SWAPPED_WORDS = 4  # after 15
+DRIFTING = 3  # after 20
+FRESH = -18
+QUOTATION_SLACK = 2048
+
+
+class LoopDetector:
+    __slots__ = (
+        "_evidence", "_excused_until", "_lexicon", "_prompt", "_start", "_suspect_from",
+        "next_check",
+    )  # fmt: skip
+
+    def __init__(self, lexicon: Lexicon, prompt: Sequence[int] = (), start: int = 0) -> None:
+        self._lexicon = lexicon
+        self._prompt = prompt
+        self._start = start
+        self._evidence = self._excused_until = 0
+        self._suspect_from: int | None = None
+        self.next_check = start + BLOCK
+
+    def check(self, tokens: "array[int]") -> bool:
+        """Whether the first `next_check` tokens end in a loop. Moves `next_check` on."""
+        end = self.next_check
+        self.next_check += BLOCK
+        recent = tokens[max(self._start, end - HISTORY) : end]
+        weight = self._weigh(recent)
+        self._evidence = min(max(self._evidence + weight, 0), ENOUGH_EVIDENCE)
+        if self._evidence < ENOUGH_EVIDENCE and not _is_periodic(recent):
+            if end > self._excused_until:
+                self._suspect_from = None
+            return False
+        return not self._is_quotation(tokens, end)
+
+    def _weigh(self, recent: "array[int]") -> int:
+        # Said three times, not two: writing something out again is ordinary work.
+        runs_of_8 = repetition.widen(repetition.as_hashes(recent), 1, 8)
+        runs_of_16 = repetition.widen(runs_of_8, 8, 16)
+        if repetition.said_thrice(runs_of_16, BLOCK).mean() < 0.3:
+            return FRESH
+
+        block = [self._lexicon[token] for token in recent[-BLOCK:]]
+        words = [kind.stem for kind in block if kind.is_word]
+        if len(words) < 0.25 * BLOCK or len(set(words)) < 8:
+            return FRESH  # a table's cells repeat though its rows do not
+        long_runs = repetition.said_thrice(repetition.widen(runs_of_16, 16, 32), BLOCK).mean()
+        if long_runs >= 0.85:
+            return VERBATIM
+        openers = [kind for before, kind in pairwise(block) if before.ends_line and kind.stem]
+        if 2 * sum(not kind.is_word for kind in openers) > len(openers):
+            return FRESH  # a list, or the rows of a table
+        if len(words) >= 0.55 * BLOCK and self._swaps_words(block, runs_of_8):
+            return SWAPPED_WORDS
+        computing = sum(kind.is_number for kind in block) >= 0.08 * BLOCK
+        return DRIFTING if long_runs >= 0.5 and not computing else FRESH
+
+    def _swaps_words(self, block: list[TokenKind], runs_of_8: repetition.Hashes) -> bool:
+        """Prose in which only a word or two changes, and that is not going through a list."""
+        if len({kind.stem for kind in block if kind.is_number}) > 5:
+            return False  # it counts
+        old = repetition.covered(repetition.said_thrice(runs_of_8, BLOCK), 8)
+        if old.mean() < 0.72:
+            return False
+        new = [kind.stem for kind, seen in zip(block, old, strict=False) if kind.is_word > seen]
+        given = {self._lexicon[token].stem for token in self._prompt[-HISTORY:]}
+        return 2 * sum(stem in given for stem in new) <= len(new)
+
+    def _is_quotation(self, tokens: "array[int]", end: int) -> bool:
+        """A prompt that repeats itself may be copied out, for as long as it is itself."""
+        if self._suspect_from is None:
+            self._suspect_from = end - EXACT_TOKENS
+        if end > self._excused_until:
+            suspect = tokens[max(self._suspect_from, end - len(self._prompt) - HISTORY) : end]
+            quoted = repetition.shared_tokens(self._prompt, suspect)
+            self._excused_until = self._suspect_from + quoted + QUOTATION_SLACK
+        return end <= self._excused_until
+
+
+def _is_periodic(recent: "array[int]") -> bool:
+    earlier = recent[-EXACT_TOKENS - LONGEST_PERIOD : -1].tobytes()
+    return len(recent) > EXACT_TOKENS and recent[-EXACT_TOKENS:].tobytes() in earlier
+
+
+def find_loop(tokens: "array[int]", lexicon: Lexicon, prompt: Sequence[int] = ()) -> int | None:
+    """Where a finished output would have been cut."""
+    detector = LoopDetector(lexicon, prompt)
+    while (position := detector.next_check) <= len(tokens):
+        if detector.check(tokens):
+            return position
+    return None

@@ -1,0 +1,45 @@
+"""How a model marks its thinking, and when that thinking is closed for it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from opencompass_fastvllm.traces.formats import Format
+from opencompass_fastvllm.traces.text import Needles
+
+OnLoop = Literal["stop", "answer", "record", "off"]
+Budget = int | Literal["auto"] | None
+DEFAULT_ANSWER_TOKENS = 2048
+
+
+@dataclass(frozen=True)
+class Thinking:
+    format: Format
+    opened_by_prompt: bool = False
+    # The closing phrase and the end marker.
+    closing: Sequence[int] = ()
+    budget: Budget = None
+    answer_tokens: int | None = None
+    # A model's first words may show that it has another format than its files suggest.
+    alternatives: Sequence["Thinking"] = ()
+
+    @cached_property
+    def end(self) -> Needles:
+        return Needles([self.format.end])
+
+    def close_at(self, begun_at: int, limit: int) -> int | None:
+        """The output position at which the budget runs out, if it does before `limit`."""
+        if self.budget is None:
+            return None
+        if self.budget != "auto" and self.can_close(begun_at + self.budget, limit):
+            return begun_at + self.budget
+        reserve = self.answer_tokens or DEFAULT_ANSWER_TOKENS
+        leaves_thought = begun_at + len(self.closing) + reserve < limit
+        if not (self.budget == "auto" and self.answer_tokens and leaves_thought):
+            reserve = max(1, min(reserve, limit // 4))
+        latest = max(begun_at, limit - len(self.closing) - reserve)
+        return latest if self.can_close(latest, limit) else None
+
+    def can_close(self, position: int, limit: int) -> bool:
+        return position + len(self.closing) < limit

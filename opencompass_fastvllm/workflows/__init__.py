@@ -1,0 +1,1 @@
+"""Whole jobs, as functions that return results."""

@@ -1,0 +1,53 @@
+"""What the guard would have done to saved outputs."""
+
+from array import array
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from opencompass_fastvllm.checkpoints.tokenizer import Tokenizer, load_tokenizer
+from opencompass_fastvllm.storage.saved_outputs import SavedOutput, read_outputs
+from opencompass_fastvllm.traces.formats import Format, with_markers
+from opencompass_fastvllm.traces.guessing import guess_format
+from opencompass_fastvllm.traces.lexicon import Lexicon
+from opencompass_fastvllm.traces.loops import find_loop
+
+BUDGETS = (4096, 8192, 16384)
+
+
+def audit_file(file: Path, tokenizer: str, end_marker: str | None) -> dict[str, Any]:
+    saved = list(read_outputs(file))
+    way = (
+        with_markers(None, end_marker)
+        if end_marker
+        else guess_format([row.output.text for row in saved])
+    )
+    rows = list(audit_rows(saved, load_tokenizer(tokenizer), way))
+    return {
+        "tokens": sum(row["tokens"] for row in rows),
+        "loops": sum(row["loop_at"] is not None for row in rows),
+        "tokens_saved": sum(row["tokens"] - (row["loop_at"] or row["tokens"]) for row in rows),
+        "budgets": {
+            str(budget): sum(row["thinking_tokens"] > budget for row in rows) for budget in BUDGETS
+        },
+        "rows": rows,
+    }
+
+
+def audit_rows(
+    saved: Iterable[SavedOutput], tokenizer: Tokenizer, way: Format
+) -> Iterator[dict[str, Any]]:
+    lexicon = Lexicon(tokenizer.decode)
+    for output, prompt, *_ in saved:
+        tokens = array("i", tokenizer.encode(output.text))
+        # The opening marker is often in the prompt, so text that never closes is all thinking.
+        thought, closed, _ = output.text.partition(way.end)
+        if isinstance(output.answer_start, int) and not (closed and output.answer_start):
+            thought, closed = output.text[: output.answer_start], way.end
+        yield {
+            "row": output.row,
+            "tokens": len(tokens),
+            "thinking_tokens": len(tokenizer.encode(thought) if closed else tokens),
+            "thinking_closed": bool(closed),
+            "loop_at": find_loop(tokens, lexicon, tokenizer.encode(prompt)),
+        }

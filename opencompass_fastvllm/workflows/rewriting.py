@@ -1,0 +1,134 @@
+"""The changes that `fastvllm run` makes to a stock config. Each is yielded in words."""
+
+from collections.abc import Iterator, MutableMapping
+from typing import Any
+
+from opencompass.models import VLLMwithChatTemplate
+from opencompass.registry import MODELS, PARTITIONERS, TASKS
+from opencompass.utils import build_dataset_from_cfg, model_abbr_from_cfg
+
+from opencompass_fastvllm.errors import ConfigError
+from opencompass_fastvllm.plugin.config import all_work, is_a, is_ours, scores_answers_only
+from opencompass_fastvllm.plugin.eval_task import IN_PLACE_OF
+from opencompass_fastvllm.plugin.partitioner import DataParallelPartitioner
+from opencompass_fastvllm.replicas.devices import visible_gpus
+from opencompass_fastvllm.storage.earlier_runs import LIMIT_KEY
+from opencompass_fastvllm.storage.saved_config import KEEP_THINKING_KEY
+from opencompass_fastvllm.workflows import conversion
+
+Config = MutableMapping[str, Any]
+
+
+def swap_models(config: Config, convert: bool) -> Iterator[str]:
+    lists = [config["models"]]
+    lists += [it["models"] for it in config.get("model_dataset_combinations") or ()]
+    for models in lists:
+        for index, model in enumerate(models):
+            abbr, kind = model_abbr_from_cfg(model), MODELS.get(model["type"])
+            converter = conversion.BY_CLASS.get(getattr(kind, "__name__", ""))
+            if kind is VLLMwithChatTemplate:
+                models[index] = {**model, "abbr": abbr, "type": conversion.FAST}
+                yield f"{abbr}: VLLMwithChatTemplate is now VLLMFastChat"
+            elif converter and convert:
+                new = models[index] = converter(model) | {"abbr": abbr}
+                sampling = new["generation_kwargs"] or "greedy"
+                yield f"{abbr}: {kind.__name__} is now VLLMFastChat, sampling {sampling}"
+            elif not is_ours(model):
+                hint = "; --convert would run it on vLLM" if converter else ""
+                yield f"{abbr}: left as it is{hint}"
+
+
+def read_from(config: Config, path: str) -> Iterator[str]:
+    if len(config["models"]) > 1:
+        raise ConfigError("--path is for a config with one model. Edit the config instead.")
+    for model in (*config["models"], *(work.model for work in all_work(config))):
+        model.update(abbr=model_abbr_from_cfg(model), path=path)
+    yield f"{config['models'][0]['abbr']}: its path is now {path}"
+
+
+def use_the_pool(config: Config, workers: int | None, per_gpu: int, local: bool) -> Iterator[str]:
+    ours = list(filter(is_ours, config["models"]))
+    if not ours:
+        return
+    infer = config["infer"]
+    old = infer["partitioner"]
+    new: dict[str, Any] = {"type": "opencompass_fastvllm.DataParallelPartitioner"}
+    if is_a(old, PARTITIONERS, DataParallelPartitioner):
+        new = dict(old)
+    else:
+        new |= {key: old[key] for key in old.keys() & {"keep_keys"}}
+        new["num_worker"] = "auto" if local else old.get("num_worker", 1)
+    if per_gpu > 1:
+        new |= {"replicas_per_gpu": per_gpu}
+    if workers:
+        here = local and not new.get("ray_address")
+        new |= {"num_worker": _as_many_as_fit(workers, ours, new) if here else workers}
+    if new != old:
+        count = new.get("num_worker", "auto")
+        yield f"the partitioner is now DataParallelPartitioner, with num_worker={count!r}"
+    infer["partitioner"] = new | {"preflight": False}  # the command does it, and knows its mode
+    if not infer["runner"]["task"]["type"].endswith("FastInferTask"):
+        infer["runner"]["task"] = {"type": "opencompass_fastvllm.FastInferTask"}
+        yield f"the task is now FastInferTask, on your {infer['runner']['type'].split('.')[-1]}"
+
+
+def score_answers(config: Config, answers_only: bool) -> Iterator[str]:
+    task = config["eval"]["runner"]["task"]
+    kind = TASKS.get(task["type"])
+    swaps = IN_PLACE_OF if answers_only else {ours: stock for stock, ours in IN_PLACE_OF.items()}
+    if new := swaps.get(kind):
+        task["type"] = f"{new.__module__}.{new.__name__}"
+    if not answers_only:
+        config[KEEP_THINKING_KEY] = True
+        yield "evaluators and judges read whole outputs, thinking included"
+    elif scores_answers_only(config):
+        yield (
+            "evaluators and judges read only the answer, and unfinished thinking reads as empty; "
+            "--keep-thinking turns that off"
+        )
+    else:
+        yield f"{task['type']} is left as it is, so it reads thinking too, which can spoil a score"
+
+
+def _as_many_as_fit(workers: int, models: list[Any], partitioner: Config) -> int | str:
+    most = max(model.get("run_cfg", {}).get("num_gpus", 0) for model in models)
+    if not most:
+        return workers
+    gpus, sharing = len(visible_gpus()), partitioner.get("replicas_per_gpu", 1)
+    return (
+        "auto" if workers >= gpus * sharing else int(max(1, min(workers, gpus // most * sharing)))
+    )
+
+
+def limit_rows(config: Config, rows: int) -> Iterator[str]:
+    config[LIMIT_KEY] = rows
+    lists = [config["datasets"]]
+    lists += [it["datasets"] for it in config.get("model_dataset_combinations") or ()]
+    for dataset in (dataset for datasets in lists for dataset in datasets):
+        _limit(dataset, rows)
+    yield f"each dataset is cut to {rows} rows and one repeat, so its score is only a trial"
+
+
+def _limit(node: Any, rows: int) -> None:
+    """A judge loads the dataset again from a config of its own, which must be cut alike."""
+    if not isinstance(node, MutableMapping):
+        return
+    if "reader_cfg" in node:
+        node.update({name: 1 for name in ("n", "k") if name in node})
+        cut = f"{_range_as_text(node, rows)}[0:{rows}]"
+        node["reader_cfg"] = {**node["reader_cfg"], "test_range": cut}
+    for value in node.values():
+        _limit(value, rows)
+
+
+def _range_as_text(dataset: Config, rows: int) -> str:
+    """A number stands for a seeded sample of the rows, and only text can be cut further."""
+    given = dataset["reader_cfg"].get("test_range")
+    if not given or isinstance(given, str):
+        return given or ""
+    try:
+        sampled = list(build_dataset_from_cfg(dataset).test["idx"])[:rows]
+    except Exception as error:
+        name = dataset.get("abbr", "A dataset")
+        raise ConfigError(f"{name} does not load: {type(error).__name__}: {error}") from error
+    return f"[0:0]+{sampled}"

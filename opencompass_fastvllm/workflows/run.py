@@ -1,0 +1,135 @@
+"""Runs OpenCompass's own command in this process, on a config that we have rewritten."""
+
+import copy
+import json
+from argparse import Namespace
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from mmengine.config import Config
+from opencompass.registry import RUNNERS, TASKS
+from opencompass.runners import LocalRunner
+from opencompass.tasks import OpenICLEvalTask
+from opencompass.utils import get_logger, model_abbr_from_cfg
+from opencompass.utils.run import fill_eval_cfg, fill_infer_cfg
+
+from opencompass_fastvllm.errors import ConfigError
+from opencompass_fastvllm.plugin import hooks, staleness
+from opencompass_fastvllm.plugin.config import all_work, files_of, is_a, our_work
+from opencompass_fastvllm.plugin.eval_task import AnswerEvalTask
+from opencompass_fastvllm.plugin.hooks import Stock
+from opencompass_fastvllm.plugin.preflight import check_before_running
+from opencompass_fastvllm.plugin.renewal import renew
+from opencompass_fastvllm.plugin.score_runner import ScoreHereRunner
+from opencompass_fastvllm.reporting import terminal
+from opencompass_fastvllm.scoring.run_scores import finished_scores
+from opencompass_fastvllm.scoring.scores import Score
+from opencompass_fastvllm.storage import earlier_runs
+from opencompass_fastvllm.storage.run_folder import RunFolder
+from opencompass_fastvllm.workflows import flags, rewriting
+from opencompass_fastvllm.workflows.isolation import leaving_no_trace
+
+
+@dataclass
+class Command:
+    arguments: Sequence[str]
+    limit: int | None
+    path: str | None
+    convert: bool
+    preflight: bool
+    answers_only: bool
+    say: Callable[[str], None]
+    # OpenCompass's exit code says nothing of these.
+    failed: list[str] = field(default_factory=list, init=False)
+
+    def run(self) -> dict[str, list[Score]]:
+        """Gives the scores of each of our models."""
+        with leaving_no_trace():
+            hooks.run_command(self.arguments, self._load, self._after_stage)
+        self.failed += self._evaluators_errors()
+        datasets: dict[str, dict[str, Any]] = defaultdict(dict)
+        for work in our_work(self._config):
+            datasets[model_abbr_from_cfg(work.model)] |= work.by_name
+        return {abbr: finished_scores(self._run, abbr, it) for abbr, it in datasets.items()}
+
+    def _after_stage(self, summarize: Stock, runner: Any, statuses: list[tuple[str, int]]) -> None:
+        self.failed.extend(name for name, code in statuses if code)
+        summarize(runner, statuses)
+        staleness.refuse_outdated_results(our_work(self._config), self._run)
+
+    @property
+    def _run(self) -> RunFolder:
+        return RunFolder(Path(self._config["work_dir"]))  # OpenCompass has set it to the run's own
+
+    def _load(self, _: Stock, args: Namespace) -> Any:
+        terminal.forward_logs_to(get_logger())
+        config, changes = flags.load_with_flags(args, self.arguments)
+        changes += rewriting.swap_models(config, self.convert)
+        if self.path:
+            changes += rewriting.read_from(config, self.path)
+        config = _with_runners(config, args)
+        changes += rewriting.score_answers(config, self.answers_only)
+        local = is_a(config["infer"]["runner"], RUNNERS, LocalRunner)
+        asked = any(word.startswith("--max-num-workers") for word in self.arguments)
+        workers = args.max_num_workers if asked else None
+        changes += rewriting.use_the_pool(config, workers, args.max_workers_per_gpu, local)
+        if self.limit:
+            changes += rewriting.limit_rows(config, self.limit)
+        for change in dict.fromkeys(changes):
+            self.say(change)
+        self._check(config, args)
+        self._config = Config(config, format_python_code=False)
+        return self._config
+
+    def _check(self, config: dict[str, Any], args: Namespace) -> None:
+        work_dir = Path(args.work_dir or config.get("work_dir", "outputs/default"))
+        if args.reuse == "latest":
+            models = list(map(model_abbr_from_cfg, config["models"]))
+            args.reuse = earlier_runs.newest_with_work(work_dir, models, self.limit)
+            self.say(f"resuming {args.reuse}" if args.reuse else f"no run in {work_dir} holds work")
+        if args.mode in ("eval", "viz") and not (args.reuse or args.read_from_station):
+            raise ConfigError(f"-m {args.mode} needs an earlier run. Give -r, and the same -w.")
+        run = RunFolder(work_dir / (args.reuse or "new"))
+        if args.reuse:
+            earlier_runs.refuse_another_limit(run, self.limit)
+            will_infer, will_score = args.mode in ("all", "infer"), args.mode in ("all", "eval")
+            if not args.dry_run:
+                renew(all_work(config), run, will_infer, will_score)
+            staleness.refuse_stale(our_work(config), run, will_infer)
+        if self.preflight and not args.dump_only_message_path:
+            judges = config.get("judge_models") or ()
+            try:
+                check_before_running(all_work(config), run, args.mode, judges)
+            except ConfigError as error:
+                if not args.dry_run:
+                    raise
+                self.say(str(error))
+
+    def _evaluators_errors(self) -> Iterator[str]:
+        """Some evaluators return their error, where others raise it."""
+        for model, datasets, _ in all_work(self._config):
+            for dataset in datasets:
+                file = files_of(self._run, model, dataset).results
+                results = json.loads(file.read_bytes()) if file.exists() else {}
+                if "error" in results:
+                    yield f"scoring {file.stem} ({results['error']}; move {file} away to retry)"
+
+
+def _with_runners(config: dict[str, Any], args: Namespace) -> dict[str, Any]:
+    """Fill in what OpenCompass would fill in later, which would undo our changes."""
+    remote = args.slurm or args.dlc
+    filled = Config(copy.deepcopy(config), format_python_code=False)
+    filled.lark_bot_url = config.get("lark_bot_url") if args.lark else None
+    if remote or not config.get("infer"):
+        fill_infer_cfg(filled, args)
+    if remote or not config.get("eval"):
+        fill_eval_cfg(filled, args)
+    runner = filled.eval.runner
+    plain_task = TASKS.get(runner.task.type) in (OpenICLEvalTask, AnswerEvalTask)
+    if RUNNERS.get(runner.type) is LocalRunner and plain_task:
+        runner.type = f"{ScoreHereRunner.__module__}.{ScoreHereRunner.__name__}"
+    args.slurm = args.dlc = False
+    return dict(filled.to_dict())

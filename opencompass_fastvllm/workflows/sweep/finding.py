@@ -1,0 +1,77 @@
+"""Which checkpoints a glob names, what each is called, and whether it is ready."""
+
+import glob
+import os
+import re
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from opencompass_fastvllm.checkpoints import integrity
+from opencompass_fastvllm.digests import digest_json
+from opencompass_fastvllm.errors import ConfigError
+from opencompass_fastvllm.scoring.scores import Score
+
+WILDCARD = re.compile(r"[*?[]")
+STEP = re.compile(r"(?:step|checkpoint|ckpt|iter)\D{0,2}(\d+)", re.IGNORECASE)
+QUIET_SECONDS = 2.0
+
+
+@dataclass
+class Checkpoint:
+    name: str
+    folder: Path
+    status: Literal["waiting", "scored", "incomplete", "failed"] = "waiting"
+    note: str = ""
+    scores: list[Score] = field(default_factory=list)
+
+    @property
+    def step(self) -> int | None:
+        numbers = STEP.findall(self.name) or re.findall(r"\d+", self.name)
+        return int(numbers[-1]) if numbers else None
+
+    @property
+    def order(self) -> tuple[bool, int, str]:
+        return self.step is None, self.step or 0, self.name
+
+
+def find_checkpoints(pattern: str) -> list[Checkpoint]:
+    whole, varying = _parse(pattern)
+    folders = [Path(it) for it in glob.glob(str(whole)) if Path(it).is_dir()]  # noqa: PTH207
+    if not folders:
+        raise ConfigError(f"--checkpoints {pattern!r} matches no folder. Check the path.")
+    found = [Checkpoint("_".join(it.parts[varying]), it.absolute()) for it in folders]
+    listings = [_listing(it.folder) for it in found]
+    newest = max((changed for listing in listings for _, _, changed in listing), default=0)
+    if time.time() - newest < 60:
+        time.sleep(QUIET_SECONDS)
+    for checkpoint, listing in zip(found, listings, strict=True):
+        if _listing(checkpoint.folder) != listing:
+            checkpoint.status, checkpoint.note = "incomplete", "its files are changing"
+        elif flaws := integrity.flaws(checkpoint.folder):
+            checkpoint.status, checkpoint.note = "incomplete", "; ".join(flaws[:3])
+    return sorted(found, key=lambda it: it.order)
+
+
+def sweep_name(pattern: str) -> str:
+    """Many training runs have a folder called `checkpoints`, so its whole path counts."""
+    whole, varying = _parse(pattern)
+    home = Path(*whole.parts[: varying.start]).resolve()
+    return f"{home.name}-{digest_json(str(home)):.6}"
+
+
+def _parse(pattern: str) -> tuple[Path, slice]:
+    """The parts from the first wildcard to the last name a checkpoint, whatever else matches."""
+    whole = Path(os.path.normpath(Path(pattern).expanduser()))
+    places = [place for place, part in enumerate(whole.parts) if WILDCARD.search(part)]
+    places = places or [len(whole.parts) - 1]
+    return whole, slice(places[0], places[-1] + 1)
+
+
+def _listing(folder: Path) -> set[tuple[str, int, float]]:
+    try:
+        stats = {file.name: file.stat() for file in folder.iterdir() if file.is_file()}
+    except OSError:  # a trainer is pruning it
+        return set()
+    return {(name, stat.st_size, stat.st_mtime) for name, stat in stats.items()}

@@ -1,0 +1,72 @@
+"""A sweep as a CSV file, a plot and text."""
+
+import csv
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from opencompass_fastvllm.files import write_failure
+from opencompass_fastvllm.reporting.score_table import HEADINGS, cells
+from opencompass_fastvllm.reporting.table import as_text
+from opencompass_fastvllm.scoring.scores import Score
+from opencompass_fastvllm.workflows.sweep.finding import Checkpoint
+
+SCORE_COLUMNS = (
+    "metric", "score", "low", "high", "questions", "repeats", "cut", "looping", "unextracted",
+)  # fmt: skip
+
+
+def write_sweep(checkpoints: Sequence[Checkpoint], folder: Path) -> None:
+    try:
+        _write_csv(checkpoints, folder / "sweep.csv")
+        _write_plot(checkpoints, folder / "sweep.png")
+    except OSError as error:
+        raise write_failure(folder, error) from error
+
+
+def format_sweep(checkpoints: Sequence[Checkpoint]) -> str:
+    rows = [[it.name, *cells(score)] for it in checkpoints for score in it.scores]
+    notes = [f"{it.name}: {it.status}; {it.note}" for it in checkpoints if it.note]
+    table = as_text(("checkpoint", *HEADINGS), rows, left=("checkpoint", "dataset", "metric"))
+    return "\n".join([table, *notes])
+
+
+def _write_csv(checkpoints: Sequence[Checkpoint], path: Path) -> None:
+    columns = ("checkpoint", "step", "dataset", *SCORE_COLUMNS, "status", "note")
+    with path.open("w", newline="", encoding="utf-8") as file:
+        table = csv.DictWriter(file, columns, extrasaction="ignore")
+        table.writeheader()
+        for it in checkpoints:
+            note = " ".join(it.note.split())
+            common = {"checkpoint": it.name, "step": it.step, "status": it.status, "note": note}
+            rows = [score._asdict() | {"dataset": score.name} for score in it.scores]
+            table.writerows(common | row for row in rows or [{}])
+
+
+def _write_plot(checkpoints: Sequence[Checkpoint], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    by_step = len({it.step for it in checkpoints} - {None}) == len(checkpoints)
+    places = [it.step or 0 if by_step else number for number, it in enumerate(checkpoints)]
+    lines: dict[str, list[tuple[int, Score]]] = defaultdict(list)
+    for place, checkpoint in zip(places, checkpoints, strict=True):
+        for score in checkpoint.scores:
+            if score.score is not None and not score.partial:
+                lines[score.name].append((place, score))
+
+    figure = Figure(figsize=(8, 4.5), layout="constrained")
+    axes = figure.subplots()
+    for name, points in lines.items():
+        steps = [place for place, _ in points]
+        scores = [it.score or 0 for _, it in points]
+        [line] = axes.plot(steps, scores, marker="o", label=name)
+        if all(it.low is not None for _, it in points):
+            lows, highs = [it.low or 0 for _, it in points], [it.high or 0 for _, it in points]
+            axes.fill_between(steps, lows, highs, color=line.get_color(), alpha=0.15, linewidth=0)
+    if not by_step:
+        axes.set_xticks(places, [it.name for it in checkpoints], rotation=30, ha="right")
+    axes.set(xlabel="step" if by_step else "checkpoint", ylabel="score, with its 95% interval")
+    axes.grid(alpha=0.3)
+    if lines:
+        figure.legend(loc="outside right upper", frameon=False)
+    figure.savefig(path, dpi=150)

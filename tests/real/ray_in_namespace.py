@@ -1,0 +1,111 @@
+"""Run by test_ray.py, and never directly."""
+
+import os
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+from opencompass_fastvllm import VLLMFastChat
+from opencompass_fastvllm.errors import ConfigError, EngineError
+from opencompass_fastvllm.replicas import ray_replica
+from tests.real.contract import STORY, VISION_ENGINE, Contract
+from tests.real.test_processes import alive
+from tests.support import runs
+
+
+@pytest.fixture(scope="module")
+def vision_path():
+    return os.environ["FASTVLLM_TEST_VISION"]
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    assert [name for _, name in socket.if_nameindex() if psutil.net_if_stats()[name].isup] == ["lo"]
+    import ray
+    from ray.cluster_utils import Cluster
+
+    cluster = Cluster()
+    # The GPUs are only declared: the engines run on the CPU.
+    node = dict(num_cpus=2, num_gpus=1, object_store_memory=10**8, node_ip_address="127.0.0.1")
+    cluster.add_node(**node, include_dashboard=False)
+    cluster.add_node(**node)
+    yield cluster
+    ray.shutdown()
+    cluster.shutdown()
+
+
+def config(path):
+    return runs.model(path, model_kwargs=VISION_ENGINE, run_cfg=dict(num_gpus=1))
+
+
+def layout(cluster, replicas=None):
+    return dict(replicas=replicas, gpus_each=1, per_gpu=1, ray_address=cluster.address)
+
+
+def engine_processes():
+    family = psutil.Process().children(recursive=True)
+    return [it for it in family if alive(it) and "engine.worker" in " ".join(it.cmdline())]
+
+
+def test_resources_that_cannot_be_met_give_an_error(cluster, vision_path, monkeypatch):
+    import ray
+
+    data = [runs.dataset("data", ["Hi"])]
+    with pytest.raises(ConfigError, match="room for 2 replicas, and not 3"):
+        runs.opencompass(
+            [config(vision_path)], data, infer=runs.pooled(3, ray_address=cluster.address)
+        )
+
+    monkeypatch.setattr(ray_replica, "PLACEMENT_SECONDS", 1)
+    someone_elses = ray.util.placement_group([{"GPU": 1}] * 2)
+    assert someone_elses.wait(60)
+    with pytest.raises(EngineError, match=r"no node had .* free"):
+        VLLMFastChat(vision_path, _layout=layout(cluster, 1)).generate(["Hi"], 1)
+    ray.util.remove_placement_group(someone_elses)
+
+
+class TestRay(Contract):
+    @pytest.fixture(scope="class")
+    @classmethod
+    def model(cls, cluster, vision_path):
+        model = VLLMFastChat(vision_path, model_kwargs=VISION_ENGINE, _layout=layout(cluster))
+        model.generate(["Hi"], 1)
+        pool = model.chat_model.pool.opened
+        runs.eventually(lambda: [it.ready for it in pool.status().replicas] == [True, True])
+        yield model
+        model.close()
+
+    def test_a_lost_node_loses_nothing_and_leaving_frees_only_ours(self, model, cluster):
+        import ray
+
+        theirs = ray.util.placement_group(
+            [{"CPU": 1}], strategy="STRICT_PACK", _soft_target_node_id=cluster.head_node.node_id
+        )
+        assert theirs.wait(60)
+        options = dict(max_out_len=40, ignore_eos=True)
+        unbroken = model.generate([STORY], **options)
+        pool = model.chat_model.pool.opened
+        before, engines = pool.status().replicas, engine_processes()
+
+        def both_are_running():
+            pairs = zip(pool.status().replicas, before, strict=True)
+            return all(now.tokens > then.tokens for now, then in pairs)
+
+        with ThreadPoolExecutor() as thread:
+            broken = thread.submit(model.generate, [STORY] * 2, **options)
+            runs.eventually(both_are_running)
+            cluster.remove_node(next(iter(cluster.worker_nodes)), allow_graceful=False)
+            assert broken.result() == unbroken * 2
+        assert sorted(it.restarts for it in pool.status().replicas)[0] == 0
+        assert sum(it.restarts for it in pool.status().replicas) >= 1
+
+        # The command takes over this model's engines, and closes them when it is done.
+        infer = runs.pooled("auto", ray_address=cluster.address)
+        runs.opencompass([config(model.path)], [runs.dataset("data", ["Say hi."])], infer=infer)
+        assert [it["name"] for it in runs.report()["replicas"]] == ["ray-0", "ray-1"]
+        runs.eventually(lambda: len(engines) == 2 and not any(map(alive, engines)), seconds=10)
+        runs.eventually(lambda: ray.available_resources().get("GPU") == 1, seconds=60)
+        groups = ray.util.placement_group_table()
+        assert [key for key in groups if groups[key]["state"] != "REMOVED"] == [theirs.id.hex()]

@@ -1,0 +1,58 @@
+import json
+import random
+from array import array
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from opencompass_fastvllm.checkpoints.tokenizer import load_tokenizer
+from opencompass_fastvllm.traces.lexicon import Lexicon
+from opencompass_fastvllm.traces.loops import find_loop
+from tests.support.texts import HONEST, LOOPS, prose
+
+
+@pytest.fixture(scope="module")
+def tokenizer(model_path):
+    return load_tokenizer(model_path)
+
+
+def loop_in(tokenizer, prompt, text):
+    tokens = array("i", tokenizer.encode(text))
+    return find_loop(tokens, Lexicon(tokenizer.decode), tokenizer.encode(prompt)), len(tokens)
+
+
+@pytest.mark.parametrize("name", HONEST)
+def test_honest_repetition_is_left_alone(tokenizer, name):
+    assert loop_in(tokenizer, *HONEST[name])[0] is None
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_loops_are_cut(tokenizer, name):
+    assert loop_in(tokenizer, *LOOPS[name])[0] is not None
+
+
+@settings(max_examples=40)
+@given(lead=st.integers(0, 3000), period=st.integers(1, 2000), seed=st.integers(0, 99))
+def test_any_period_is_safe_for_4000_tokens_and_cut_soon_after(tokenizer, lead, period, seed):
+    words, lexicon = tokenizer.encode(prose(2000, seed)), Lexicon(tokenizer.decode)
+    fresh = random.Random(seed).choices(range(300, 40_000), k=lead + 2000)
+    cycle = (words[:period] * 9000)[: period + 5000]
+    honest = array("i", fresh[:lead] + cycle[: period + 4000] + fresh[lead:])
+    assert find_loop(honest, lexicon) is None
+    assert find_loop(array("i", fresh[:lead] + cycle), lexicon) > lead + period + 4000
+
+
+def test_real_traces(tokenizer, public_data):
+    caught = saved = total = finished = 0
+    for path in public_data.glob("traces/*.jsonl"):
+        for row in map(json.loads, path.read_bytes().splitlines()):
+            cut, length = loop_in(tokenizer, "", row["text"])
+            if row["ending"] == "finished":
+                finished += 1
+                assert cut is None
+            elif row["ending"] == "loop":
+                caught += cut is not None
+                saved += length - (cut or length)
+                total += length
+    assert finished > 700 and caught >= 11 and saved / total >= 0.55

@@ -1,0 +1,124 @@
+"""The scripted model answers `say N` with N in a box, once it has thought."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from opencompass_fastvllm.scoring.intervals import over_questions
+from tests.support import runs
+from tests.support.commands import fastvllm, run
+from tests.support.runs import RUN_DIR, model
+from tests.support.weights import write_weights
+
+OURS = dict(evaluator=dict(type="FinalAnswerEvaluator", thinking=True))
+
+
+@pytest.fixture
+def boxing(engine):
+    def answer(prompt):
+        said = re.findall(r"say (\d+)", prompt)[-1]
+        text = r"\boxed{9} " * 40 if said == "9" else rf"Hm.</think>\boxed{{{said}}}"
+        return engine.tokenizer.encode(text)
+
+    engine.answer = answer
+    return engine
+
+
+def quiz(abbr, **extra):
+    """Two are right, one is wrong, and one is cut in its thinking."""
+    pairs = [(1, 1), (2, 2), (3, 0), (9, 9)]
+    rows = [dict(question=f"say {said}", answer=str(gold)) for said, gold in pairs]
+    return runs.dataset(abbr, rows, **extra) | dict(eval_cfg=OURS)
+
+
+def row(output, name):
+    found = [line for line in output.splitlines() if line.split()[:2] == [name, "accuracy"]]
+    return " ".join(found[-1].split()[2:])
+
+
+def test_repeats_are_averaged_however_they_came(path, boxing):
+    other = quiz("capped", inferencer=dict(max_out_len=2))
+    datasets = [quiz("once", n=3, inferencer=dict(max_out_len=50)), other]
+    result = run([model(path)], [*datasets, *(quiz(f"run{n}") for n in range(3))], "--debug")
+    report = fastvllm("report", RUN_DIR)
+    for output in (result.stdout, report.stdout):
+        assert row(output, "once") == row(output, "run*") == "50.0 15.0 to 85.0 4 3 3 0 3"
+        assert row(output, "capped") == "0.0 0.0 to 49.0 4 1 4 0 4"
+    assert "15.0 to 85.0" in (RUN_DIR / "fastvllm/report.html").read_text()
+
+
+def stop_after(boxing, path, datasets, samples, pooled=True):
+    """The engine refuses what comes after these samples."""
+    build = boxing.build
+
+    def limited(spec, env):
+        replica = build(spec, env)
+        submit = replica.submit
+
+        def submit_some(requests):
+            if len(replica.requests) + len(requests) > samples:
+                raise RuntimeError("the run is stopped")
+            submit(requests)
+
+        replica.submit = submit_some
+        return replica
+
+    boxing.options["max_sequences"] = 1
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Exception, match="stopped"):
+        patch.setattr("opencompass_fastvllm.inference.hosts.LocalReplica", limited)
+        runs.opencompass([model(path)], datasets, **dict(infer=runs.pooled(1)) if pooled else {})
+
+
+def test_a_stopped_run_shows_its_whole_repeats_and_changes_no_file(path, boxing):
+    stop_after(boxing, path, [quiz("data", n=8)], samples=11)
+    output = fastvllm("report", RUN_DIR).stdout
+    assert row(output, "data") == "50.0 (partial) 15.0 to 85.0 4 2 of 8 2 0 2"
+    assert "A partial score is" in output and not (RUN_DIR / "results").exists()
+
+
+@pytest.mark.parametrize("pooled", [True, False])
+def test_a_stopped_run_of_separate_repeats(path, boxing, pooled):
+    stop_after(boxing, path, [quiz("run") | dict(abbr=f"run{n}") for n in range(3)], 7, pooled)
+    shown = row(fastvllm("report", RUN_DIR).stdout, "run*")
+    assert shown == "50.0 (partial) 15.0 to 85.0 4 1 of 3 1 0 1"
+
+
+def test_answers_to_earlier_prompts_are_not_counted(path, boxing):
+    stop_after(boxing, path, [quiz("data", n=8)], samples=11)
+    prompt = dict(type="PromptTemplate", template="Please {question}")
+    stop_after(boxing, path, [quiz("data", n=8, template=prompt)], samples=3)
+    assert "none yet" in fastvllm("report", RUN_DIR).stdout
+
+
+def test_stock_predictions_are_scored_again():
+    def save(name, texts):
+        rows = [
+            dict(origin_prompt=f"Question {n}", prediction=text, gold="C")
+            for n, text in enumerate(texts)
+        ]
+        Path(name).write_text(json.dumps(dict(enumerate(rows)), indent=4))
+        return name
+
+    first = save("gpqa_0.json", ["a</think>**ANSWER:** C", "Answer: C? Wait", "</think>ANSWER: B"])
+    second = save("gpqa_1.json", [r"a</think>\boxed{C}", "</think>ANSWER: $C$", "</think>Hm"])
+    [found] = json.loads(fastvllm("score", first, second, "--json").stdout)["scores"]
+    assert (found["score"], found["repeats"], found["unextracted"]) == (50, 2, 2)
+    assert found["low"] == round(100 * over_questions([1, 0.5, 0], 2)[0], 2)
+    Path("bare.jsonl").write_text('{"text": "x"}\n')
+    assert '"gold"' in fastvllm("score", "bare.jsonl").stderr
+
+
+def test_the_same_prompts_marked_in_two_ways_are_no_repeats(path, boxing):
+    lenient = dict(evaluator=dict(type="FinalAnswerEvaluator", thinking=False))
+    output = run([model(path)], [quiz("a"), quiz("b") | dict(eval_cfg=lenient)], "--debug").stdout
+    assert row(output, "a").startswith("50.0") and row(output, "b").startswith("75.0")
+
+
+def test_a_dataset_that_left_the_config_does_not_pass_for_the_new_weights(path, boxing):
+    run([model(path)], [quiz("old")], "--debug")
+    write_weights(Path(path, "model.safetensors"), 1)
+    output = run([model(path)], [quiz("new")], "--debug").stdout
+    assert row(output, "new") and " old " not in output
+    assert "old (earlier weights)" in fastvllm("report", RUN_DIR).stdout
