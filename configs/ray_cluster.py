@@ -1,4 +1,4 @@
-"""R1-Distill-Qwen-7B on every GPU of a Ray cluster. See docs/ray.md."""
+"""R1-Distill-Qwen-7B on every GPU of a Ray cluster. See docs/data-parallel.md."""
 
 from mmengine.config import read_base
 from opencompass.runners import LocalRunner

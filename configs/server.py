@@ -1,4 +1,4 @@
-"""R1-Distill-Qwen-7B in a server that is already running. See docs/servers.md.
+"""R1-Distill-Qwen-7B in a server that is already running. See docs/data-parallel.md.
 
 vllm serve deepseek-ai/DeepSeek-R1-Distill-Qwen-7B --host 127.0.0.1 --data-parallel-size 8
 """

@@ -42,7 +42,7 @@ def vision_path():
 def public_data(monkeypatch):
     folder = os.environ.get("FASTVLLM_TEST_DATA")
     if not folder:
-        pytest.skip("FASTVLLM_TEST_DATA is not set; docs/development.md says what it holds")
+        pytest.skip("FASTVLLM_TEST_DATA is not set; docs/architecture.md says what it holds")
     monkeypatch.setenv("COMPASS_DATA_CACHE", folder)
     return Path(folder)
 

@@ -79,8 +79,10 @@ def _restore(old: Mapping[str, Any], new: dict[str, Any], accelerator: str) -> I
         _give_adapter(new, adapter)
         yield f"{new['abbr']}: its adapter {adapter} is kept, as lora_path"
     if accelerator == "vllm":
+        engine = new["model_kwargs"]
+        engine["tensor_parallel_size"] = engine["tensor_parallel_size"] or 1  # for num_gpus=0
         if tokenizer := lost.pop("tokenizer_path", None):
-            new["model_kwargs"]["tokenizer"] = tokenizer
+            engine["tokenizer"] = tokenizer
         if new["type"].endswith("withChatTemplate"):
             new.update({key: lost.pop(key) for key in CHAT_ARGUMENTS if key in lost})
     if lost:

@@ -7,9 +7,8 @@ import numpy as np
 import psutil
 import pytest
 
-from benchmarks import arms, probes
+from benchmarks import arms, probes, table
 from benchmarks.arms import checked_tokens, step_bound
-from benchmarks.chart import label
 from benchmarks.deadline import run_for
 from benchmarks.workloads import BARE, OURS, Workload
 
@@ -57,12 +56,15 @@ def test_an_arm_past_its_limit_is_stopped_with_its_engine():
     assert not psutil.pid_exists(engine) or psutil.Process(engine).status() == psutil.STATUS_ZOMBIE
 
 
-def test_the_chart_gives_only_bounds_for_an_unfinished_arm():
-    ours, theirs = dict(generation_seconds=100), dict(generation_seconds=300)
-    stopped = dict(theirs, unfinished=True)
-    assert [label(it, theirs) for it in (ours, theirs)] == ["100.0 s, 3.00×", "300.0 s"]
-    assert [label(it, stopped) for it in (ours, stopped)] == ["100.0 s, over 3.00×", "over 300 s"]
-    assert label(dict(stopped, generation_seconds=299.9), stopped) == "over 299 s"
+def test_the_table_gives_only_bounds_for_an_unfinished_arm():
+    ours, theirs = dict(generation_seconds=100), dict(generation_seconds=309, stalled_seconds=9)
+    stopped = dict(generation_seconds=299.9, unfinished=True)
+    assert (table.measure(theirs), table.gain(ours, theirs)) == ("300.0 s", "3.00×")
+    assert (table.measure(stopped), table.gain(ours, stopped)) == ("over 299 s", "over 3.00×")
+
+
+def test_the_docs_show_the_recorded_results():
+    assert table.table() in table.PAGE.read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(("written", "outcome"), [(True, "tokens"), (False, "unfinished")])

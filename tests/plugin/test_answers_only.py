@@ -62,7 +62,7 @@ def test_stock_ifeval_and_a_csv_of_choices_get_the_answer(path, engine):
     ifeval = runs.stock_dataset("IFEval/IFEval_gen.py", 1)
     ifeval["path"] = str(Path("ifeval.jsonl").absolute())
     choices = dict(path=str(Path("choices.csv").absolute()))
-    says(engine, "Well, The answer is A.</think>\n\nB")
+    says(engine, "Well, the answer is A. Or</think>\n\nB")
     models = [model(path, chat_template_kwargs=QWQ)]
 
     def scores():
@@ -70,8 +70,8 @@ def test_stock_ifeval_and_a_csv_of_choices_get_the_answer(path, engine):
 
     assert "read only the answer" in run(models, [ifeval, choices], "--debug").stdout
     assert scores() == (100, 100)
-    assert column("choices") == ["Well, The answer is A.</think>\n\nB"]
-    assert column("choices", "answer_start") == [32]
+    assert column("choices") == ["Well, the answer is A. Or</think>\n\nB"]
+    assert column("choices", "answer_start") == [35]
     run(models, [ifeval, choices], "--debug", "--keep-thinking")
     assert scores() == (0, 0) and len(engine.requests) == 2
 
@@ -254,13 +254,15 @@ def test_a_cascade_takes_no_verdicts_from_an_earlier_scoring(path, engine):
     says(engine, "3</think>3", judge="</think>B")
     thinker = model(path, chat_template_kwargs=QWQ)
     data = judged(thinker)
-    parts = dict(llm_evaluator=data["eval_cfg"]["evaluator"], rule_evaluator=EXACT["evaluator"])
+    parts = dict(llm_evaluator=data["eval_cfg"]["evaluator"], rule_evaluator=OURS["evaluator"])
     data["eval_cfg"] = dict(evaluator=dict(type="CascadeEvaluator", parallel=False, **parts))
     run([thinker], [data], "--debug", "-m", "infer")
     earlier = RUN_DIR / "results/m/data_llm_judge_replica0.json"
     earlier.parent.mkdir(parents=True)
     earlier.write_text(json.dumps({str(row): dict(prediction="A") for row in range(2)}))
-    assert run([thinker], [data], "--debug").exit_code == 0 and accuracy() == 0
+    result = run([thinker], [data], "--debug")
+    assert result.exit_code == 0, result.stderr[-900:]
+    assert accuracy() == 0
 
 
 def test_a_bare_verdict_stands_beside_those_that_thought():

@@ -71,6 +71,6 @@ def test_a_bug_on_the_pools_thread_reaches_the_caller():
 
 
 def test_the_package_and_its_core_import_nothing_heavy():
-    program = "import sys, opencompass_fastvllm.core.pool; print(*sys.modules)"
+    program = "import sys, opencompass_fastvllm.pool.pool; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert not {"torch", "vllm", "opencompass", "transformers", "ray"} & set(loaded)

@@ -45,9 +45,9 @@ def test_an_accelerated_model_keeps_its_template_and_names_the_rest(path):
     template = dict(round=[dict(role="HUMAN", api_role="HUMAN")])
     kind = "opencompass.models.huggingface_above_v4_33.HuggingFacewithChatTemplate"
     hf = model(path, type=kind, meta_template=template, mode="mid", run_cfg=dict(num_gpus=0))
-    output = run([hf], [saying(1)], "-a", "vllm", "--dry-run", "--skip-preflight").stdout
+    output = run([hf], [saying(1)], "-a", "vllm", "--dry-run", "--skip-preflight").output
+    assert "under -a vllm, mode has no effect" in output, output
     assert dumped()["models"][0]["meta_template"] == template
-    assert "under -a vllm, mode has no effect" in output
 
 
 def test_flags_beside_a_config_are_applied_or_named(path, engine, adapter):
