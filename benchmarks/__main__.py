@@ -3,15 +3,18 @@
 import json
 import os
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import click
 
-from benchmarks.arms import run_arm
+from benchmarks import long_traces
+from benchmarks.arms import run_arm, run_long_arm
 from benchmarks.machine import hardware
 from benchmarks.outputs import Traces
-from benchmarks.stage import stage
+from benchmarks.stage import stage, write_plugin
 from benchmarks.workloads import WORKLOADS
+from opencompass_fastvllm.replicas.installed import takes_extensions
 from opencompass_fastvllm.storage.report import versions
 
 
@@ -21,7 +24,7 @@ def _test_traces() -> Path | None:
 
 
 @click.command()
-@click.argument("name", metavar="WORKLOAD", type=click.Choice(list(WORKLOADS)))
+@click.argument("name", metavar="WORKLOAD", type=click.Choice([long_traces.NAME, *WORKLOADS]))
 @click.option("--json", "path", required=True, type=Path, help="The results file to add to.")
 @click.option("--arms", metavar="A,B", help="Some of the workload's arms. Default: all.")
 @click.option("--keep", type=Path, help="A new folder in which to keep the runs and their logs.")
@@ -40,12 +43,24 @@ def main(
     rehearse: int | None,
 ) -> None:
     """Run a workload's arms back to back on one GPU. docs/benchmarks.md lists the workloads."""
-    workload = WORKLOADS[name](Traces(traces, tokenizer))
-    if rehearse:
-        name, workload = f"{name} (rehearsal)", workload.for_a_cpu(rehearse)
-    chosen = arms.split(",") if arms else list(workload.arms)
-    if not workload.arms.keys() >= set(chosen):
-        raise click.BadParameter(f"{name} has {', '.join(workload.arms)}", param_hint="--arms")
+    if name == long_traces.NAME:
+        samples = Path(traces or "", long_traces.FILE)
+        if rehearse or not (samples.exists() and takes_extensions()):
+            raise click.UsageError(
+                f"{name} needs a GPU, vLLM 0.35 and {samples}. Make that with "
+                "`python -m benchmarks.long_traces tokenise TRACES`, and give --traces TRACES."
+            )
+        known, prepare = list(long_traces.ARMS), write_plugin
+        run = partial(run_long_arm, samples=samples)
+    else:
+        workload = WORKLOADS[name](Traces(traces, tokenizer))
+        if rehearse:
+            name, workload = f"{name} (rehearsal)", workload.for_a_cpu(rehearse)
+        known, prepare = list(workload.arms), partial(stage, workload)
+        run = partial(run_arm, workload=workload)
+    chosen = arms.split(",") if arms else known
+    if not set(known) >= set(chosen):
+        raise click.BadParameter(f"{name} has {', '.join(known)}", param_hint="--arms")
     header = dict(workload=name, hardware=hardware(), versions=versions())
     results = json.loads(path.read_bytes()) if path.exists() else dict(header, arms={})
     if any(results.get(key) != value for key, value in header.items()):
@@ -53,9 +68,9 @@ def main(
 
     with tempfile.TemporaryDirectory() as scratch:
         folder = (keep or Path(scratch)).absolute()
-        stage(workload, folder)
+        prepare(folder)
         for arm in chosen:
-            results["arms"][arm] = run_arm(arm, workload, folder, limit)
+            results["arms"][arm] = run(arm, folder=folder, limit=limit)
             path.write_text(json.dumps(results, indent=2) + "\n")
             click.echo(f"{arm}: {results['arms'][arm]}")
 

@@ -12,12 +12,15 @@ from benchmarks.deadline import run_for
 from benchmarks.workloads import Arm, Workload
 from opencompass_fastvllm.planning.choices import BLOCK_TOKENS
 from opencompass_fastvllm.prompts.image_sources import resolve_all
+from opencompass_fastvllm.replicas.installed import takes_extensions
 
 STOCK, FAST = "opencompass.models.VLLMwithChatTemplate", "opencompass_fastvllm.VLLMFastChat"
 
 
 def config_for(arm: Arm, workload: Workload, folder: Path) -> dict[str, Any]:
     engine = dict(tokenizer=str(folder / "tokenizer"), load_format="dummy")
+    if takes_extensions() and not workload.image_tokens:
+        engine["enable_trace_replay"] = True
     if workload.window_is_given:
         engine["max_model_len"] = workload.cap + workload.prompt_tokens
     model = dict(
@@ -57,15 +60,29 @@ def config_for(arm: Arm, workload: Workload, folder: Path) -> dict[str, Any]:
     return config
 
 
-def run_arm(name: str, workload: Workload, folder: Path, limit: float) -> dict[str, Any]:
-    arm, home = workload.arms[name], folder / name
-    home.mkdir()
+def _environment(folder: Path, home: Path) -> dict[str, str]:
     search_path = [str(folder), str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]
-    env = os.environ | {
+    return os.environ | {
         "PYTHONPATH": os.pathsep.join(filter(None, search_path)),
         "VLLM_NO_USAGE_STATS": "1",
         probes.FOLDER: str(home),
     }
+
+
+def run_long_arm(name: str, samples: Path, folder: Path, limit: float) -> dict[str, Any]:
+    home = folder / name
+    home.mkdir()
+    command = [sys.executable, "-m", "benchmarks.long_traces", "run", name, str(samples.absolute())]
+    run_for(limit, command, cwd=home, env=_environment(folder, home))
+    if not (home / "result.json").exists():
+        raise SystemExit(f"{name} had not finished after {limit:g} s. Raise --limit.")
+    return json.loads((home / "result.json").read_bytes())
+
+
+def run_arm(name: str, workload: Workload, folder: Path, limit: float) -> dict[str, Any]:
+    arm, home = workload.arms[name], folder / name
+    home.mkdir()
+    env = _environment(folder, home)
     command = _command(arm, config_for(arm, workload, folder), home)
     started = time.time()
     finished, ended = run_for(limit, [sys.executable, "-m", *command], cwd=home, env=env)

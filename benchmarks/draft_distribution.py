@@ -1,4 +1,4 @@
-"""python -m benchmarks.draft_distribution: whether n-gram drafts change what is sampled."""
+"""python -m benchmarks.draft_distribution: whether our drafts change what is sampled."""
 
 import os
 import sys
@@ -7,25 +7,31 @@ from pathlib import Path
 
 import numpy as np
 from scipy.stats import chi2
-from vllm import LLM, ModelRegistry, SamplingParams
-from vllm.model_executor.models.qwen2 import Qwen2ForCausalLM
+from vllm import LLM, SamplingParams
+from vllm.model_executor.layers.logits_processor import LogitsProcessor
 
 from benchmarks.stage import write_model
 from benchmarks.workloads import SAMPLED
+from opencompass_fastvllm.engine import extensions
 from opencompass_fastvllm.planning.drafts import NGRAMS
+from opencompass_fastvllm.replicas.installed import takes_extensions
+from opencompass_fastvllm.settings.extensions import OUR_DRAFTS, SPLIT_ATTENTION
 
 # Of tokens 0 to 3, at the sampling temperature. Top-p removes the last.
 ODDS = np.array([0.55, 0.28, 0.15, 0.02])
 SEQUENCES, TOKENS = 64, 600
 
 
-class Dice(Qwen2ForCausalLM):
-    """Its tokens are independent, and so few that nearly every step has drafts."""
+def throw_dice() -> None:
+    """Tokens become independent, and so few that nearly every step has drafts."""
+    forward = LogitsProcessor.forward
 
-    def compute_logits(self, hidden_states):
-        logits = super().compute_logits(hidden_states).float().fill_(-30)
+    def dice(*args, **kwargs):
+        logits = forward(*args, **kwargs).float().fill_(-30)
         logits[:, : len(ODDS)] = logits.new_tensor(np.log(ODDS) * SAMPLED["temperature"])
         return logits
+
+    LogitsProcessor.forward = dice
 
 
 def p_value(outputs: np.ndarray) -> float:
@@ -38,20 +44,19 @@ def p_value(outputs: np.ndarray) -> float:
 
 
 def main() -> None:
-    os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"  # so that the engine knows this model
-    ModelRegistry.register_model("Dice", Dice)
-    small = dict(enforce_eager=True, gpu_memory_utilization=0.04, max_num_seqs=SEQUENCES)
+    os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"  # so that the engine throws the dice
+    settings = dict(
+        load_format="dummy", skip_tokenizer_init=True, max_model_len=2 * TOKENS,
+        max_num_seqs=SEQUENCES, gpu_memory_utilization=0.1, kv_cache_memory_bytes=1 << 28,
+        disable_log_stats=False, speculative_config=dict(NGRAMS),
+    )  # fmt: skip
+    if takes_extensions():
+        ours = dict(speculative_config=dict(OUR_DRAFTS), attention_backend=SPLIT_ATTENTION)
+        settings = extensions.enabled(settings | ours)
+    throw_dice()
     with tempfile.TemporaryDirectory() as folder:
-        write_model("tiny", Path(folder), "Dice")
-        llm = LLM(
-            folder,
-            load_format="dummy",
-            skip_tokenizer_init=True,
-            max_model_len=2 * TOKENS,
-            speculative_config=dict(NGRAMS),
-            disable_log_stats=False,
-            **small,
-        )
+        write_model("tiny", Path(folder), "Qwen2ForCausalLM")
+        llm = LLM(folder, **settings)
     options = dict(SAMPLED, max_tokens=TOKENS, ignore_eos=True, detokenize=False)
     params = [SamplingParams(seed=seed, **options) for seed in range(SEQUENCES)]
     results = llm.generate([{"prompt_token_ids": [9]}] * SEQUENCES, params, use_tqdm=False)

@@ -11,6 +11,8 @@ FOLDER = "BENCHMARK_PROBES"
 STEP = np.dtype(
     [("time", "f8"), ("idle", "f4"), ("sequences", "i4"), ("tokens", "i4"), ("preempted", "i4")]
 )
+# As each step ends: whether it read any prompt, and the tokens that it gave.
+RESULT = np.dtype([("time", "f8"), ("prompt", "i4"), ("sequences", "i4"), ("said", "i4")])
 MOST_STEPS = 1_000_000
 STALL_SECONDS = 1.0
 
@@ -49,6 +51,22 @@ def summary(folder: Path) -> dict[str, float]:
     )
 
 
+def decoding_summary(folder: Path, since: float) -> dict[str, float]:
+    """A step lasts from the end of the one before it."""
+    [results] = (np.fromfile(file, RESULT) for file in folder.glob("*.results"))
+    results = results[results["time"] > since]
+    seconds, decodes = np.diff(results["time"], prepend=since), results["prompt"] == 0
+    said, sequences = (int(results[key][decodes].sum()) for key in ("said", "sequences"))
+    return dict(
+        tokens_per_second=round(float(said / seconds[decodes].sum()), 1),
+        prefill_seconds=round(float(seconds[~decodes].sum()), 2),
+        tokens_per_step=round(said / sequences, 3),
+        steps=int(decodes.sum()),
+        mean_sequences=round(sequences / int(decodes.sum()), 1),
+        median_step_ms=round(1000 * float(np.median(seconds[decodes])), 2),
+    )
+
+
 class StepLog:
     """Mapped to a file, since the engine's process may be killed."""
 
@@ -57,6 +75,16 @@ class StepLog:
         (folder / "kv_tokens").write_text(str(cache.num_gpu_blocks * cache.block_size))
         mapped = np.memmap(folder / f"{os.getpid()}.steps", STEP, "w+", shape=MOST_STEPS)
         self.rows, self.steps, self.idle, self.seen_at = np.asarray(mapped), 0, 0.0, 0.0
+        mapped = np.memmap(folder / f"{os.getpid()}.results", RESULT, "w+", shape=MOST_STEPS)
+        self.results, self.ended = np.asarray(mapped), 0
+
+    def note_result(self, output, result) -> None:
+        if sequences := len(output.num_scheduled_tokens):
+            drafts = sum(map(len, output.scheduled_spec_decode_tokens.values()))
+            prompt = output.total_num_scheduled_tokens - drafts - sequences
+            said = sum(map(len, result.sampled_token_ids))
+            self.results[self.ended] = time.time(), prompt, sequences, said
+            self.ended += 1
 
     def note_step(self, output) -> None:
         self.seen_at = time.time()
@@ -74,6 +102,7 @@ def register() -> None:
     if ours := sys.modules.get("opencompass_fastvllm.engine.driver"):
         _start_clock_at_first(ours.Engine, "prepare")  # which loads a request's images
     schedule, add_request = Scheduler.schedule, Scheduler.add_request
+    update = Scheduler.update_from_output
 
     def logged_schedule(scheduler, *args, **kwargs):
         output = schedule(scheduler, *args, **kwargs)
@@ -82,12 +111,17 @@ def register() -> None:
         scheduler.probe.note_step(output)
         return output
 
+    def logged_update(scheduler, output, result, *args, **kwargs):
+        scheduler.probe.note_result(output, result)
+        return update(scheduler, output, result, *args, **kwargs)
+
     def logged_add_request(scheduler, request):
         if hasattr(scheduler, "probe") and not scheduler.has_unfinished_requests():
             scheduler.probe.idle += time.time() - scheduler.probe.seen_at
         return add_request(scheduler, request)
 
     Scheduler.schedule, Scheduler.add_request = logged_schedule, logged_add_request
+    Scheduler.update_from_output = logged_update
 
 
 def _start_clock_at_first(owner: type, name: str) -> None:

@@ -1,4 +1,4 @@
-"""A vLLM plugin: Qwen2 that does all its arithmetic, then says what the script says.
+"""For vLLM before 0.35: Qwen2 that does all its arithmetic, then says what the script says.
 
 Each script has token ids of its own, so a token and its position fix the next token. With no
 state to keep, replay survives preemption and continuation, and vLLM keeps its fastest runner.
@@ -7,7 +7,6 @@ state to keep, replay survives preemption and continuation, and vLLM keeps its f
 from pathlib import Path
 
 import torch
-from vllm import ModelRegistry
 from vllm.model_executor.models.qwen2 import Qwen2ForCausalLM
 
 DIGIT_BASE = 128  # exact in bfloat16
@@ -34,7 +33,3 @@ class ReplayQwen2(Qwen2ForCausalLM):
         logits = super().compute_logits(hidden_states)
         token = (hidden_states[:, :DIGITS].long() * self.places).sum(-1, keepdim=True)
         return logits.scatter_(1, token.clamp(0, logits.shape[1] - 1), 100.0)
-
-
-def register() -> None:
-    ModelRegistry.register_model("ReplayQwen2", ReplayQwen2)

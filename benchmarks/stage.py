@@ -9,6 +9,7 @@ from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 
 from benchmarks.stage_vision import stage_vision
 from benchmarks.workloads import SHAPES, Workload
+from opencompass_fastvllm.replicas.installed import takes_extensions
 
 VOCABULARY = 152_064
 END = "<|end|>"
@@ -23,12 +24,20 @@ def stage(workload: Workload, folder: Path) -> None:
         stage_vision(workload, folder)
     else:
         _write_tokenizer(_write_scripts(workload, folder), folder / "tokenizer")
-        write_model(workload.shape, folder / "model", "ReplayQwen2")
+        write_model(
+            workload.shape,
+            folder / "model",
+            "Qwen2ForCausalLM" if takes_extensions() else "ReplayQwen2",
+        )
+    write_plugin(folder)
+
+
+def write_plugin(folder: Path) -> None:
     plugin = folder / "replay-0.dist-info"
-    plugin.mkdir()
+    plugin.mkdir(parents=True)
     (plugin / "METADATA").write_text("Metadata-Version: 2.1\nName: replay\nVersion: 0\n")
     (plugin / "entry_points.txt").write_text(
-        "[vllm.general_plugins]\nreplay = benchmarks.replay_model:register\n"
+        "[vllm.general_plugins]\nreplay = benchmarks.replay:register\n"
         "probes = benchmarks.probes:register\n"
     )
 

@@ -9,6 +9,8 @@ from benchmarks.outputs import Output, Traces, jittered, made_up_outputs, record
 from opencompass_fastvllm.planning.choices import BLOCK_TOKENS
 from opencompass_fastvllm.planning.drafts import MOST_SEQUENCES, NGRAMS
 from opencompass_fastvllm.planning.plan import FP8_KV, FP8_WEIGHTS
+from opencompass_fastvllm.replicas.installed import takes_extensions
+from opencompass_fastvllm.settings.extensions import OUR_DRAFTS
 
 SHAPES = {  # Qwen2: hidden, intermediate, layers, heads, KV heads
     "tiny": (128, 256, 2, 2, 2),
@@ -92,6 +94,8 @@ def suite(_: Traces) -> Workload:
     datasets = {name: made_up_outputs(recorded_lengths(name), 8) for name in names}
     whole = Arm("stock", batch_size=32768)
     arms = {"stock": STOCK, "stock-whole": whole, "bare-vllm": BARE, "fastvllm": OURS}
+    if takes_extensions():  # the planner would not choose them here
+        arms["fastvllm-drafts"] = OURS.on(speculative_config=OUR_DRAFTS)
     return Workload("7B", datasets, CAP // 8, arms)
 
 

@@ -64,13 +64,17 @@ def lock(path: Path, *, shared: bool = False, wait: bool = False) -> BinaryIO:
 
 
 def write_json(path: Path, value: object) -> None:
+    write_text(path, json.dumps(value, indent=4, ensure_ascii=False))
+
+
+def write_text(path: Path, text: str) -> None:
     """Write all of it or nothing: OpenCompass takes any file that exists as done."""
     draft = path.with_name(f".{uuid.uuid4().hex}.draft")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         # A lone surrogate comes out as \udXXX, which is its JSON escape.
         with draft.open("w", encoding="utf-8", errors="backslashreplace") as file:
-            json.dump(value, file, indent=4, ensure_ascii=False)
+            file.write(text)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)

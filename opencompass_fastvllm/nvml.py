@@ -11,6 +11,7 @@ class InstalledGpu(NamedTuple):
     name: str
     total_mib: float
     used_mib: float
+    generation: int | None = None  # of its compute capability
 
     def is_called(self, visible_name: str) -> bool:
         """As in CUDA_VISIBLE_DEVICES: by its index, or the start of its UUID."""
@@ -33,4 +34,5 @@ def _describe(number: int) -> InstalledGpu:
     # The first version of this call counts the driver's own memory as used.
     memory = pynvml.nvmlDeviceGetMemoryInfo(card, version=pynvml.nvmlMemory_v2)
     uuid, name = pynvml.nvmlDeviceGetUUID(card), pynvml.nvmlDeviceGetName(card)
-    return InstalledGpu(number, uuid, name, memory.total >> 20, memory.used >> 20)
+    generation, _ = pynvml.nvmlDeviceGetCudaComputeCapability(card)
+    return InstalledGpu(number, uuid, name, memory.total >> 20, memory.used >> 20, generation)

@@ -12,9 +12,11 @@ import click
 from opencompass_fastvllm.cli.plan_output import as_json, show
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.planning import gpus, workloads
-from opencompass_fastvllm.planning.from_config import allows_drafts, workload_of
-from opencompass_fastvllm.planning.plan import Question, require_plan
+from opencompass_fastvllm.planning.from_config import allows_drafts, thinks_at_length, workload_of
+from opencompass_fastvllm.planning.plan import require_plan
+from opencompass_fastvllm.planning.question import Question
 from opencompass_fastvllm.planning.shapes import read_config
+from opencompass_fastvllm.replicas.installed import gpu_build, takes_extensions
 from opencompass_fastvllm.settings.model import ModelSettings
 from opencompass_fastvllm.storage.report import read_report
 from opencompass_fastvllm.storage.run_folder import find_reports
@@ -65,6 +67,9 @@ def plan(model: str, cards: str | None, json_wanted: bool, **flags: Any) -> None
         # With no config, the workload is the user's own word on how long the outputs are.
         may_draft = entry.keys() == {"path"} or allows_drafts(settings, datasets)
         question = Question(config, card, count, workload, settings.engine, window, may_draft)
+        if takes_extensions() or not gpu_build():  # with none, a user would install the newest
+            may_pack = entry.keys() == {"path"} or thinks_at_length(settings)
+            question = replace(question, extensible=True, may_pack=may_pack)
         if flags["max_out_len"]:
             entry = {**entry, "max_out_len": flags["max_out_len"]}
         answers.append((entry, question, require_plan(question)))

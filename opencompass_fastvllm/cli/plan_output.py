@@ -10,8 +10,10 @@ from rich.console import Console
 from rich.table import Table
 
 from opencompass_fastvllm.planning import drafts
-from opencompass_fastvllm.planning.plan import Plan, Question, levers, plan_layout, pooling_gain
+from opencompass_fastvllm.planning.plan import Plan, levers, plan_layout, pooling_gain
+from opencompass_fastvllm.planning.question import Question
 from opencompass_fastvllm.planning.words import BOTTLENECKS, duration
+from opencompass_fastvllm.settings.extensions import PACK, ours_among
 
 Model = Mapping[str, Any]  # its entry in a config
 
@@ -43,8 +45,11 @@ def config_text(model: Model, question: Question, plan: Plan) -> str:
         kept.append("    # Add the model's generation_kwargs; without them decoding is greedy.")
     kwargs = engine_kwargs(question, plan)
     if drafts.SETTING in plan.choices:
-        del kwargs[drafts.SETTING]
-        kept.append("    # The run turns on n-gram drafts, if the model and its sampling allow.")
+        kept.append("    # The run turns on drafts, if the model and its sampling allow.")
+    if plan.chosen.get(PACK):
+        kept.append("    # The run packs the weights, exactly, into 12 bits each.")
+    for name in {drafts.SETTING, *ours_among(kwargs)} & plan.chosen.keys():
+        del kwargs[name]  # a run can give up only what it chose itself
     return CONFIG.format(
         kept="\n".join(kept),
         abbr=model.get("abbr") or path.rstrip("/").rpartition("/")[2].lower(),
@@ -59,6 +64,8 @@ def config_text(model: Model, question: Question, plan: Plan) -> str:
 def serve_line(path: str, question: Question, plan: Plan) -> str:
     words = ["vllm", "serve", path]
     options = engine_kwargs(question, plan) | {"data_parallel_size": plan.setup.data_parallel}
+    for name in {PACK, *ours_among(options)}:
+        options.pop(name, None)
     for name, value in options.items():
         flag = name.replace("_", "-")
         if isinstance(value, bool):
@@ -83,6 +90,11 @@ def notes(question: Question, plan: Plan) -> list[str]:
         found.append(f"This assumes the pool. A dataset at a time takes {gain:.1f}× as long.")
     if question.card.used_mib > 1024:
         found.append(f"Other processes hold {question.card.used_mib / 1024:.1f} GiB of a card.")
+    if ours_among(plan.chosen):
+        found.append(
+            "Our drafts and packed weights need vLLM 0.35, and `vllm serve` has neither. Their "
+            "gains are measured on an H100, and estimated for other cards."
+        )
     if setup.shape.sliding:
         found.append("Its sliding-window layers need less KV than is counted here.")
     return found
@@ -95,7 +107,7 @@ def as_json(model: Model, question: Question, plan: Plan) -> dict[str, Any]:
         "gpus": f"{question.cards}x{question.card.name}",
         "tensor_parallel": setup.tensor_parallel,
         "data_parallel": setup.data_parallel,
-        "weight_bytes": round(setup.shape.weight_bytes),
+        "weight_bytes": round(setup.weight_bytes * setup.tensor_parallel),
         "kv_bytes_per_token": round(setup.shape.kv_bytes()),
         "kv_tokens": setup.kv_tokens,
         "sequences_at_once": plan.estimate.sequences_at_once,
@@ -120,9 +132,12 @@ def show(model: Model, question: Question, plan: Plan) -> None:
         f"{sum(part.output_tokens for part in parts) / samples:,.0f} out"
     )
     replicas = "1 replica" if setup.data_parallel == 1 else f"{setup.data_parallel} replicas"
+    weights = f"{setup.shape.weight_bytes / 2**30:.1f} GiB"
+    if setup.packed:
+        weights += f", packed into {setup.weight_bytes * setup.tensor_parallel / 2**30:.1f}"
     facts = Table.grid(padding=(0, 2))
     facts.add_row("workload", f"{names}: {samples:,} samples, {lengths}")
-    facts.add_row("weights", f"{setup.shape.weight_bytes / 2**30:.1f} GiB")
+    facts.add_row("weights", weights)
     facts.add_row("KV a token", f"{setup.shape.kv_bytes() / 1024:.0f} KiB")
     facts.add_row("layout", f"tensor parallel {setup.tensor_parallel} × {replicas}")
     facts.add_row("KV tokens", f"{setup.kv_tokens:,} a replica")

@@ -10,8 +10,10 @@ from vllm import LLM, EngineArgs, SamplingParams
 from vllm.lora.request import LoRARequest
 from vllm.sampling_params import RequestOutputKind
 
-from opencompass_fastvllm.replicas.protocol import Chunk, Ready, Request, Scored
+from opencompass_fastvllm.engine import extensions
+from opencompass_fastvllm.replicas.protocol import Chunk, Measured, Ready, Request, Scored
 from opencompass_fastvllm.settings.engine import EngineSpec
+from opencompass_fastvllm.settings.extensions import PACK, ours_among
 
 MOST_IMAGE_THREADS = 8
 
@@ -29,10 +31,14 @@ class Engine:
         self._parallel &= hasattr(EngineArgs, "renderer_num_workers")
         self._processing: contextlib.AbstractContextManager[object] = threading.Lock()
         # Built through LLM, as stock does: LLMEngine alone picks far smaller batch limits.
-        self._llm = LLM(spec.path, **spec.kwargs)
+        self.extended = bool(ours_among(spec.kwargs))
+        kwargs = extensions.enabled(spec.kwargs) if self.extended else dict(spec.kwargs)
+        kwargs.pop(PACK, None)
+        self._llm = LLM(spec.path, **kwargs)
         self._engine = self._llm.llm_engine
         self._lora = LoRARequest("adapter", 1, spec.lora_path) if spec.lora_path else None
         self._scoring: dict[int, Sequence[int]] = {}
+        self._said = {"tokens": 0, "sequence_steps": 0}
 
     def describe(self) -> Ready:
         config = self._engine.vllm_config
@@ -43,6 +49,9 @@ class Engine:
             kv_tokens=kv_tokens or cache.num_gpu_blocks * cache.block_size,
             max_sequences=config.scheduler_config.max_num_seqs,
         )
+
+    def measure(self) -> Measured:
+        return Measured(**self._said, **self._llm.collective_rpc("fastvllm_figures")[0])
 
     @property
     def busy(self) -> bool:
@@ -99,4 +108,6 @@ class Engine:
             if ending not in (None, "stop", "length"):
                 raise RuntimeError(f"vLLM ended a request with finish_reason={ending!r}")
             chunks.append((int(result.request_id), list(output.token_ids), ending))
+        self._said["tokens"] += sum(len(tokens) for _, tokens, _ in chunks)
+        self._said["sequence_steps"] += len(chunks)
         return chunks, scores

@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+import time
 import traceback
 from concurrent.futures import Future, ThreadPoolExecutor
 from multiprocessing.connection import Connection
@@ -17,6 +18,8 @@ from opencompass_fastvllm.replicas.protocol import Died, Refused, Rejected, Requ
 if TYPE_CHECKING:
     from opencompass_fastvllm.engine.driver import Engine, Prepared
 
+MEASURE_SECONDS = 10
+
 
 class Worker:
     def __init__(self, engine: "Engine", connection: Connection) -> None:
@@ -28,6 +31,7 @@ class Worker:
         # The pool bounds how many images wait here.
         self._preparers = ThreadPoolExecutor(engine.image_threads)
         self._preparing: dict[int, Future[Prepared]] = {}
+        self._measured_at = 0.0
 
     def serve(self) -> None:
         threading.Thread(target=self._listen, daemon=True).start()
@@ -41,7 +45,14 @@ class Worker:
             chunks, scores = self._engine.step()
             for score in scores:
                 self._connection.send(score)
+            if self._engine.extended:  # first, since the last chunk may end the run
+                self._measure()
             self._bundler.add(chunks)
+
+    def _measure(self) -> None:
+        if not self._engine.busy or time.monotonic() - self._measured_at > MEASURE_SECONDS:
+            self._connection.send(self._engine.measure())
+            self._measured_at = time.monotonic()
 
     def _listen(self) -> None:
         try:

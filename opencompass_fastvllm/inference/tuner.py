@@ -9,12 +9,15 @@ from typing import Any
 
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.planning import drafts, gpus, workloads
-from opencompass_fastvllm.planning.from_config import allows_drafts, workload_of
-from opencompass_fastvllm.planning.plan import Question, levers, plan_layout, require_plan
+from opencompass_fastvllm.planning.from_config import allows_drafts, thinks_at_length, workload_of
+from opencompass_fastvllm.planning.plan import Plan, levers, plan_layout, require_plan
+from opencompass_fastvllm.planning.question import Question
 from opencompass_fastvllm.planning.shapes import Unsized, read_config
 from opencompass_fastvllm.planning.words import BOTTLENECKS, duration
 from opencompass_fastvllm.pool.sample import Sample
+from opencompass_fastvllm.replicas.installed import takes_extensions
 from opencompass_fastvllm.settings.engine import EngineSpec
+from opencompass_fastvllm.settings.extensions import PACK
 from opencompass_fastvllm.settings.model import ModelSettings
 
 log = logging.getLogger(__name__)
@@ -22,6 +25,7 @@ ASSUMED_IMAGE_TOKENS = 760
 ASSUMED_ANSWER_TOKENS = 400
 # With these, the model in memory is not the one in config.json.
 OPAQUE_KWARGS = ("cpu_offload_gb", "hf_overrides", "pipeline_parallel_size", *drafts.SPELLINGS)
+GAINS = {drafts.SETTING: "drafts", PACK: "packed weights"}
 
 
 class Tuner:
@@ -38,7 +42,8 @@ class Tuner:
         self._all_names: set[str] | None = None
         self._windows: dict[str, int | None] = {}
         self._may_draft: Callable[[], bool] = lambda: False
-        self._fallback: dict[str, Any] = {}
+        self._may_pack: Callable[[], bool] = lambda: False
+        self._fallbacks: list[dict[str, Any]] = []
         self._chosen: dict[str, Any] | None = None
 
     def expect(self, model: ModelSettings, datasets: Sequence[Any], only_these: bool) -> None:
@@ -46,6 +51,7 @@ class Tuner:
             self._parts = {part.name: part for part in workload_of(model, datasets)}
             self._all_names = set(self._parts) if only_these else None
             self._may_draft = lambda: only_these and allows_drafts(model, datasets)
+            self._may_pack = lambda: thinks_at_length(model)
 
     def see(self, name: str, samples: Sequence[Sample], whole: bool) -> None:
         """Real prompts. `whole` says that the dataset will ask nothing more."""
@@ -79,11 +85,12 @@ class Tuner:
         return self._chosen or {}
 
     def give_up(self, failed: Mapping[str, Any], cause: str) -> None:
-        """Drafts go first, since vLLM's defaults often cannot hold a large model's window."""
+        """Drafts and packing go first, since vLLM's defaults often cannot hold a large model's window."""
         if failed != self._chosen:  # another replica has failed on them already
             return
-        self._chosen, self._fallback = self._fallback, {}
-        how = "without drafts" if drafts.SETTING in failed else "on vLLM's defaults"
+        self._chosen = self._fallbacks.pop(0) if self._fallbacks else {}
+        dropped = [word for name, word in GAINS.items() if name in failed.keys() - self._chosen]
+        how = f"without {' or '.join(dropped)}" if dropped else "on vLLM's defaults"
         log.warning(
             "The engine failed with the settings that we chose, %s, so it now starts %s.\n%s",
             *(failed, how, cause),
@@ -101,6 +108,7 @@ class Tuner:
         workload = list(self._parts.values()) or [workloads.PRESETS["math"]]
         config = read_config(self._spec.path, given.get("revision"))
         engine = {**given, "tensor_parallel_size": size}
+        extensible = takes_extensions()
         question = Question(
             config,
             _with_speeds(card),
@@ -108,7 +116,9 @@ class Tuner:
             workload,
             engine,
             self._window_needed(),
-            card.hopper and self._may_draft(),
+            may_draft=(extensible or card.hopper) and self._may_draft(),
+            extensible=extensible,
+            may_pack=extensible and self._may_pack(),
         )
         plan = plan_layout(question, size)
         for name, choice in plan.choices.items():
@@ -124,8 +134,7 @@ class Tuner:
                     "Biggest unused lever: %s (%s), about %.1f×; it %s.",
                     *(lever.name, lever.how, lever.gain, risk),
                 )
-        if plan.setup.drafting:
-            self._fallback = plan_layout(replace(question, may_draft=False), size).chosen
+        self._fallbacks = _fallbacks(question, plan)
         return plan.chosen
 
     def _window_needed(self) -> int | None:
@@ -134,11 +143,20 @@ class Tuner:
         return int(max(windows)) if windows and max(windows) < math.inf else None
 
 
+def _fallbacks(question: Question, plan: Plan) -> list[dict[str, Any]]:
+    """An engine's death does not say whose fault it was, so each is tried without the other."""
+    questions = [replace(question, may_draft=False)] if plan.setup.drafting else []
+    if plan.chosen.get(PACK):
+        engine = {**question.engine, PACK: False}
+        questions += [replace(other, engine=engine) for other in (question, *questions)]
+    return [plan_layout(other, plan.setup.tensor_parallel).chosen for other in questions]
+
+
 def _warn_of_slow_drafts(card: gpus.Card, given: Mapping[str, Any]) -> None:
     if card.teraflops and not (given.get("attention_backend") or given.get("attention_config")):
         log.warning(
             "On the %s, vLLM's default attention checks drafts slowly at long contexts, so "
-            "speculative_config may lose time. Compare a run without it; see docs/plan.md.",
+            "speculative_config may lose time. Compare a run without it; see docs/speed.md.",
             card.name,
         )
 
@@ -157,7 +175,10 @@ def best_tensor_parallel(model: ModelSettings, datasets: Sequence[Any]) -> int:
         )
     card, engine = _with_speeds(gpus.tightest(cards)), model.engine
     config = read_config(model.path, model.revision)
-    plan = require_plan(Question(config, card, len(cards), workload_of(model, datasets), engine))
+    question = Question(config, card, len(cards), workload_of(model, datasets), engine)
+    if takes_extensions():
+        question = replace(question, extensible=True, may_pack=thinks_at_length(model))
+    plan = require_plan(question)
     log.info(
         "Chose tensor_parallel_size=%d, and so up to %d replicas: the limit is then %s.",
         *(

@@ -5,21 +5,24 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from opencompass_fastvllm.planning import drafts
+from opencompass_fastvllm.planning import drafts, packing
 from opencompass_fastvllm.planning.estimate import DEFAULT_SHARE, Setup, default_limits, estimate
-from opencompass_fastvllm.planning.gpus import MIB, Card
-from opencompass_fastvllm.planning.shapes import Shape
+from opencompass_fastvllm.planning.gpus import MIB
+from opencompass_fastvllm.planning.question import Question
 from opencompass_fastvllm.planning.workloads import Workload, longest_sequence
+from opencompass_fastvllm.settings.extensions import DRAFTER, PACK, draft_method
 
 # CUDA graphs lie outside vLLM's share: 1.2 GiB on the 32B shape at 1,024 sequences.
 GRAPH_BYTES = 1300 * MIB
+# What vLLM 0.35 leaves free when it takes all the memory that it measures.
+UNMEASURED_BYTES = 300 * MIB
 MOST_SHARE = 0.97
 KV_BOUND_LIMITS = {"max_num_seqs": 256, "max_num_batched_tokens": 4096}
 FEW_SEQUENCES = 64  # so that outputs four times shorter than guessed still fit those limits
 PREFILL_BOUND_LIMITS = {"max_num_seqs": 1024, "max_num_batched_tokens": 16384}
 WINDOW_STEP = 256
 KV_MARGIN = 0.95
-WORTH_DRAFTING = 1.10
+WORTH_DRAFTING = WORTH_PACKING = 1.10
 BLOCK_TOKENS = 16
 ROOM_FOR_A_PROMPT = 4096
 
@@ -29,34 +32,33 @@ class Choice(NamedTuple):
     reason: str
 
 
-def setup_for(
-    shape: Shape, card: Card, layout: tuple[int, int], engine: Mapping[str, Any]
-) -> Setup:
+def setup_for(question: Question, tensor_parallel: int, choices: Mapping[str, Choice]) -> Setup:
+    shape, card = question.shape, question.card
+    engine = {**question.engine, **{name: choice.value for name, choice in choices.items()}}
     sequences, batched = default_limits(card)
     blocks, kv_bytes = engine.get("num_gpu_blocks_override"), engine.get("kv_cache_memory_bytes")
     fixed_kv = (blocks or 0) * (engine.get("block_size") or BLOCK_TOKENS)
+    all_free = (card.free_bytes - UNMEASURED_BYTES) / card.total_bytes
     return Setup(
         shape,
         card,
-        *layout,
-        share=engine.get("gpu_memory_utilization") or DEFAULT_SHARE,
+        tensor_parallel,
+        max(1, question.cards // tensor_parallel),
+        share=engine.get("gpu_memory_utilization")
+        or (all_free if question.extensible else DEFAULT_SHARE),
         max_sequences=engine.get("max_num_seqs") or sequences,
         batched_tokens=engine.get("max_num_batched_tokens") or batched,
-        drafting=drafts.is_on(engine),
-        fixed_kv_tokens=fixed_kv or int((kv_bytes or 0) / shape.kv_bytes(layout[0])),
+        drafting=draft_method(engine) in ((DRAFTER, "mtp") if question.extensible else ("ngram",)),
+        fixed_kv_tokens=fixed_kv or int((kv_bytes or 0) / shape.kv_bytes(tensor_parallel)),
+        extensible=question.extensible,
+        packed=bool(engine.get(PACK)),
     )
 
 
-def choose(
-    shape: Shape,
-    card: Card,
-    layout: tuple[int, int],
-    given: Mapping[str, Any],
-    workload: Workload,
-    window_needed: int | None,
-    may_draft: bool,
-) -> dict[str, Choice]:
-    """`window_needed` is for when every prompt is known. Nothing in `given` is chosen again."""
+def choose(question: Question, tensor_parallel: int) -> dict[str, Choice]:
+    """Nothing that the user has set is chosen again."""
+    shape, card, given, workload = question.shape, question.card, question.engine, question.workload
+    window_needed = question.window_needed
     choices: dict[str, Choice] = {}
 
     def offer(name: str, value: Any, reason: str) -> None:
@@ -64,10 +66,11 @@ def choose(
             choices[name] = Choice(value, reason)
 
     def current() -> Setup:
-        chosen = {name: choice.value for name, choice in choices.items()}
-        return setup_for(shape, card, layout, {**given, **chosen})
+        return setup_for(question, tensor_parallel, choices)
 
     def offer_memory(kv_is_short: bool) -> None:
+        if question.extensible:  # it measures what is free, and takes all of it
+            return
         free = _free_share(current())
         if card.free_bytes < DEFAULT_SHARE * card.total_bytes and free > 0:
             reason = f"other processes hold {card.used_mib / 1024:.1f} GiB of a card"
@@ -94,20 +97,12 @@ def choose(
     if all(part.image_tokens for part in workload) and bottleneck == "prefill":
         offer("enable_prefix_caching", False, "prompts that begin with an image share nothing")
 
-    if may_draft and drafts.suits_the_job(shape, workload) and drafts.may_be_chosen(card, given):
-        plain = current()
-        few = min(plain.max_sequences, drafts.MOST_SEQUENCES)
-        drafting = replace(plain, drafting=True, max_sequences=few)
-        gain = estimate(plain, workload).seconds / estimate(drafting, workload).seconds
-        unaided = setup_for(shape, card, layout, given)
-        kept = _window_to_keep(unaided, given.get("max_model_len"), workload, window_needed)
-        if gain >= WORTH_DRAFTING and _holds(drafting) >= kept:
-            reason = (
-                f"arithmetic is idle, and n-gram drafts should be {gain:.1f}× as fast. Outputs "
-                f"keep their distribution; {drafts.SETTING}=None turns them off"
-            )
-            offer(drafts.SETTING, dict(drafts.NGRAMS), reason)
-            offer("max_num_seqs", few, "each sequence's drafts need memory for their logits")
+    if kv_is_short and question.extensible and given.get(PACK) is None:
+        choices |= _packing(question, current())
+    if question.may_draft and drafts.suits_the_job(shape, workload, question.extensible):
+        unaided = setup_for(question, tensor_parallel, {})
+        for name, choice in _drafting(question, current(), unaided).items():
+            offer(name, *choice)
 
     holds = _holds(current())
     if window_needed and window_needed <= min(holds, shape.window - WINDOW_STEP):
@@ -118,6 +113,40 @@ def choose(
         # Never less than the cap needs: an engine that does not start is better than cut outputs.
         offer("max_model_len", min(max(holds, longest_sequence(workload)), shape.window), reason)
     return choices
+
+
+def _packing(question: Question, plain: Setup) -> dict[str, Choice]:
+    if obstacle := packing.obstacle(plain.shape, plain.card, question.engine):
+        return {PACK: Choice(False, f"it would add to the KV cache, but {obstacle}")}
+    packed, workload = replace(plain, packed=True), question.workload
+    gain = estimate(plain, workload).seconds / estimate(packed, workload).seconds
+    is_needed = plain.kv_tokens < min(longest_sequence(workload), plain.shape.window)
+    if not (is_needed or (question.may_pack and gain >= WORTH_PACKING)):
+        return {}
+    reason = (
+        f"in 12 bits each, the same weights leave room for {packed.kv_tokens:,} KV tokens in "
+        f"place of {plain.kv_tokens:,}. {PACK}=False turns it off"
+    )
+    return {PACK: Choice(True, reason)}
+
+
+def _drafting(question: Question, plain: Setup, unaided: Setup) -> dict[str, Choice]:
+    given, workload = question.engine, question.workload
+    settings = drafts.settings_for(plain.shape, plain.card, given, question.extensible)
+    few = min(plain.max_sequences, drafts.MOST_SEQUENCES)
+    drafting = replace(plain, drafting=True, max_sequences=few)
+    gain = estimate(plain, workload).seconds / estimate(drafting, workload).seconds
+    kept = _window_to_keep(unaided, given.get("max_model_len"), workload, question.window_needed)
+    if not settings or gain < WORTH_DRAFTING or _holds(drafting) < kept:
+        return {}
+    reasons = {
+        drafts.SETTING: f"arithmetic is idle, and drafts should be {gain:.1f}× as fast. Outputs "
+        f"keep their distribution; {drafts.SETTING}=None turns them off",
+        "attention_backend": "on this card, vLLM's own checks drafts slowly at long contexts",
+        "max_num_seqs": "each sequence's drafts need memory for their logits",
+    }
+    settings["max_num_seqs"] = few
+    return {name: Choice(value, reasons[name]) for name, value in settings.items()}
 
 
 def _free_share(setup: Setup) -> float:
@@ -135,4 +164,6 @@ def _window_to_keep(unaided: Setup, given: Any, workload: Workload, needed: int 
     if isinstance(given, int) and given > 0:
         return given
     likely = longest_sequence(workload) + ROOM_FOR_A_PROMPT
+    if unaided.extensible:  # there they take next to none
+        return min(unaided.shape.window, needed or likely)
     return min(unaided.shape.window, needed or max(likely, unaided.kv_tokens))

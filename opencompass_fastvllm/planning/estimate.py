@@ -1,10 +1,11 @@
 """Memory and time for one way of running a model. docs/plan.md explains the constants."""
 
 from dataclasses import dataclass
+from operator import attrgetter
 from statistics import fmean
 from typing import Literal
 
-from opencompass_fastvllm.planning import drafts
+from opencompass_fastvllm.planning import drafts, packing
 from opencompass_fastvllm.planning.gpus import MIB, Card
 from opencompass_fastvllm.planning.shapes import Shape
 from opencompass_fastvllm.planning.workloads import Workload
@@ -19,7 +20,7 @@ UNHIDDEN_ARITHMETIC = 0.6
 PACKING, TAIL = 1.05, 0.35
 # What an image's token costs beyond the weights' arithmetic, fitted on Qwen3-VL-4B's shape.
 IMAGE_TOKEN_SECONDS = 11e-6
-# With drafts, the CPU's work no longer overlaps the GPU's, and each step searches all the text.
+# With n-gram drafts, the CPU's work does not overlap the GPU's, and a step searches all the text.
 DRAFT_STEP_SECONDS, DRAFT_SEQUENCE_SECONDS, DRAFT_SEARCH_SECONDS = 4.3e-3, 30e-6, 5e-9
 # Drafts of uneven length also leave the whole-model CUDA graph, so layers are launched singly.
 DRAFT_LAYER_SECONDS = 0.23e-3
@@ -40,6 +41,15 @@ class Setup:
     batched_tokens: int
     drafting: bool = False
     fixed_kv_tokens: int = 0
+    extensible: bool = False  # vLLM is 0.35 or later
+    packed: bool = False
+
+    @property
+    def weight_bytes(self) -> float:
+        """On one card."""
+        cards = self.tensor_parallel
+        saved = packing.saved_bytes(self.shape, cards) if self.packed else 0
+        return self.shape.weight_bytes / cards - saved
 
     @property
     def step_bytes(self) -> float:
@@ -56,8 +66,8 @@ class Setup:
         shape, cards = self.shape, self.tensor_parallel
         compiling = shape.vocabulary * shape.hidden * shape.value_bytes / cards
         peak = max(self.step_bytes, compiling)
-        taken = shape.weight_bytes / cards + peak + OTHER_BYTES + NCCL_BYTES * (cards > 1)
-        if self.drafting or shape.expert_parameters:
+        taken = self.weight_bytes + peak + OTHER_BYTES + NCCL_BYTES * (cards > 1)
+        if self.extensible or self.drafting or shape.expert_parameters:
             taken += shape.layers * GRAPH_BYTES_A_LAYER
         return max(0, int((self.share * self.card.total_bytes - taken) / shape.kv_bytes(cards)))
 
@@ -78,10 +88,17 @@ def default_limits(card: Card) -> tuple[int, int]:
 
 
 def estimate(setup: Setup, workload: Workload) -> Estimate:
+    """From 0.35, an engine checks only as many drafts as pay."""
+    depths = drafts.GAIN_BY_DEPTH if setup.drafting and setup.extensible else [0]
+    return min((_at_depth(setup, workload, depth) for depth in depths), key=attrgetter("seconds"))
+
+
+def _at_depth(setup: Setup, workload: Workload, depth: int) -> Estimate:
     shape, card, cards = setup.shape, setup.card, setup.tensor_parallel
+    looks_up = setup.drafting and not setup.extensible
     replicas = setup.data_parallel
-    area, turns, longest = _decoding(setup, workload)
-    tokens = turns * (1 + drafts.DRAFTED_A_STEP * setup.drafting)
+    area, turns, longest = _decoding(setup, workload, depth)
+    tokens = turns * (1 + (drafts.DRAFTED_A_STEP if looks_up else depth))
     kv_steps, slot_steps = area / max(1, setup.kv_tokens), turns / setup.max_sequences
     steps = max(longest, PACKING * max(kv_steps, slot_steps) + TAIL * longest)
 
@@ -93,10 +110,12 @@ def estimate(setup: Setup, workload: Workload) -> Estimate:
     exchange = exchanges * shape.hidden * shape.value_bytes * 2 * (cards - 1) / cards / link
 
     weights = shape.bytes_read(tokens / steps) / cards / (bandwidth * WEIGHT_BANDWIDTH)
+    if setup.packed:
+        weights *= packing.time_against_unpacked(tokens / steps)
     stepping = steps * (weights + shape.layers * LAYER_SECONDS + STEP_SECONDS + exchanges * latency)
     reading = area * shape.kv_bytes(cards) / (bandwidth * KV_BANDWIDTH)
     decoding = tokens * (UNHIDDEN_ARITHMETIC * arithmetic + exchange)
-    if setup.drafting:
+    if looks_up:
         stepping = max(stepping, steps * shape.layers * DRAFT_LAYER_SECONDS)
         stepping += steps * DRAFT_STEP_SECONDS
         decoding += turns * DRAFT_SEQUENCE_SECONDS + area * DRAFT_SEARCH_SECONDS
@@ -120,11 +139,14 @@ def estimate(setup: Setup, workload: Workload) -> Estimate:
     return Estimate(seconds, bottleneck, at_once, kv_starved)
 
 
-def _decoding(setup: Setup, workload: Workload) -> tuple[float, float, float]:
+def _decoding(setup: Setup, workload: Workload, depth: int) -> tuple[float, float, float]:
     """A replica's KV tokens and its sequences, each summed over steps; and one's most steps."""
     area = turns = longest = 0.0
     for part in workload:
-        steps = [n / drafts.tokens_a_step(n) if setup.drafting else n for n in part.lengths]
+        if setup.drafting and not setup.extensible:
+            steps = [n / drafts.tokens_a_step(n) for n in part.lengths]
+        else:
+            steps = [n / drafts.voted_tokens_a_step(n, depth) for n in part.lengths]
         held = (part.prompt_tokens + n / 2 for n in part.lengths)
         area += part.samples * fmean(a * b for a, b in zip(steps, held, strict=True))
         turns += part.samples * fmean(steps)

@@ -38,11 +38,11 @@ def allows_drafts(model: ModelSettings, datasets: Sequence[Mapping[str, Any]]) -
         not model.lora_path
         and all(GENERATES.search(str(it["type"])) for it in inferencers if "type" in it)
         and all(map(drafts.allows_sampling, samplings))
-        and _thinks_at_length(model)
+        and thinks_at_length(model)
     )
 
 
-def _thinks_at_length(model: ModelSettings) -> bool:
+def thinks_at_length(model: ModelSettings) -> bool:
     """The guessed lengths are a reasoning model's. On short outputs, drafts lose time."""
     reasoning = model.reasoning.for_dataset(None)
     if isinstance(reasoning.budget, int) and reasoning.budget < drafts.LONG_CAP:

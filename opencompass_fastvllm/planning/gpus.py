@@ -22,6 +22,7 @@ class Card:
     nvlink: bool = False
     fp8: bool = False
     hopper: bool = False  # so vLLM uses FlashAttention 3
+    runs_our_kernels: bool = True  # Ampere, Ada and Hopper do
     used_mib: float = 0  # by other processes
 
     @property
@@ -94,12 +95,18 @@ def local_cards() -> list[Card]:
         gpus = [gpu for name in names for gpu in gpus if gpu.is_called(name)]
     return [
         replace(
-            find_card(gpu.name) or Card(gpu.name, 0, 0, 0),
+            find_card(gpu.name) or _unknown(gpu),
             memory_mib=gpu.total_mib,
             used_mib=gpu.used_mib,
         )
         for gpu in gpus
     ]
+
+
+def _unknown(gpu: nvml.InstalledGpu) -> Card:
+    return Card(
+        gpu.name, 0, 0, 0, hopper=gpu.generation == 9, runs_our_kernels=gpu.generation in (8, 9)
+    )
 
 
 def tightest(cards: list[Card]) -> Card:

@@ -1,16 +1,16 @@
 """The best layout for a model on some cards, and what else would make it faster."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.planning import drafts
 from opencompass_fastvllm.planning.choices import Choice, choose, setup_for
 from opencompass_fastvllm.planning.estimate import Estimate, Setup, estimate
-from opencompass_fastvllm.planning.gpus import Card
-from opencompass_fastvllm.planning.shapes import Shape, shape_of
+from opencompass_fastvllm.planning.question import Question
 from opencompass_fastvllm.planning.workloads import Workload, longest_sequence
+from opencompass_fastvllm.settings.extensions import PACK
 
 # The cost of tensor parallelism is not measured, so it must promise this much to be chosen.
 WORTH_SPLITTING = 1.15
@@ -20,23 +20,6 @@ FP8_WEIGHTS = {"quantization": "fp8"}
 FP8_KV = {"kv_cache_dtype": "fp8"}
 
 
-@dataclass(frozen=True)
-class Question:
-    config: Mapping[str, Any]  # the model's config.json
-    card: Card
-    cards: int
-    workload: Workload
-    engine: Mapping[str, Any]  # what the user has set, which stays
-    # The longest prompt and its cap, if all prompts are known.
-    window_needed: int | None = None
-    # Whether every request to come is known, and works with speculation.
-    may_draft: bool = False
-
-    @property
-    def shape(self) -> Shape:
-        return shape_of(self.config, self.engine)
-
-
 class Plan(NamedTuple):
     setup: Setup
     choices: dict[str, Choice]
@@ -44,7 +27,9 @@ class Plan(NamedTuple):
 
     @property
     def chosen(self) -> dict[str, Any]:
-        return {name: choice.value for name, choice in self.choices.items()}
+        """Not to pack has a reason, and is no setting."""
+        values = ((name, choice.value) for name, choice in self.choices.items())
+        return {name: value for name, value in values if (name, value) != (PACK, False)}
 
 
 class Lever(NamedTuple):
@@ -56,13 +41,8 @@ class Lever(NamedTuple):
 
 
 def plan_layout(question: Question, tensor_parallel: int) -> Plan:
-    shape, card, given = question.shape, question.card, question.engine
-    layout = tensor_parallel, max(1, question.cards // tensor_parallel)
-    choices = choose(
-        shape, card, layout, given, question.workload, question.window_needed, question.may_draft
-    )
-    engine = {**given, **{name: choice.value for name, choice in choices.items()}}
-    setup = setup_for(shape, card, layout, engine)
+    choices = choose(question, tensor_parallel)
+    setup = setup_for(question, tensor_parallel, choices)
     return Plan(setup, choices, estimate(setup, question.workload))
 
 
@@ -128,15 +108,20 @@ def pooling_gain(plan: Plan, workload: Workload) -> float:
 
 
 def _variations(question: Question) -> Iterator[tuple[str, str, bool, Question]]:
-    for name in ("tensor_parallel_size", "gpu_memory_utilization", "max_num_seqs"):
+    for name in ("tensor_parallel_size", "gpu_memory_utilization", "max_num_seqs", PACK):
         if name in question.engine:
             how = f"set {name}='auto'" if name == "tensor_parallel_size" else f"remove {name}"
             yield f"let us choose {name}", how, False, _without(question, name)
+    if not question.extensible:
+        newer = replace(question, extensible=True)
+        yield "our drafter and packed weights", "install vLLM 0.35", False, newer
     twice = replace(_without(question, "tensor_parallel_size"), cards=2 * question.cards)
     yield "twice the cards", f"{twice.cards}×{twice.card.name}", False, twice
 
-    suits = question.may_draft and drafts.suits_the_job(question.shape, question.workload)
-    if suits and not (question.card.hopper or drafts.SETTING in question.engine):
+    suits = question.may_draft and drafts.suits_the_job(question.shape, question.workload, False)
+    if suits and not (
+        question.extensible or question.card.hopper or drafts.SETTING in question.engine
+    ):
         # FlashAttention 2 checks drafts so slowly at long contexts that they would lose.
         drafting = {drafts.SETTING: drafts.NGRAMS, "max_num_seqs": drafts.MOST_SEQUENCES}
         how = "with FlashInfer only, and not measured: see docs/plan.md"

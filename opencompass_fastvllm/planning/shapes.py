@@ -50,6 +50,8 @@ class Shape:
     kv_bytes_each: float
     fp8: bool
     sliding: bool
+    bfloat16: bool
+    predicts_ahead: bool  # it has a head for multi-token prediction
 
     @property
     def quantised(self) -> bool:
@@ -140,6 +142,8 @@ def _measure(
     width = _first(vision, "embed_dim", "hidden_size")
     vision_layer = 4 * width**2 + 2 * width * (_first(vision, "intermediate_size") or 4 * width)
     value_bytes = 4 if str(engine.get("dtype")).endswith(("float32", "float")) else 2
+    if (dtype := engine.get("dtype")) in (None, "auto"):
+        dtype = text.get("dtype") or text.get("torch_dtype")
     weight_bytes, fp8 = _weight_format(text, engine, value_bytes)
     return Shape(
         hidden=hidden,
@@ -161,6 +165,8 @@ def _measure(
         kv_bytes_each=1 if "fp8" in str(engine.get("kv_cache_dtype")) else value_bytes,
         fp8=fp8,
         sliding=bool(text.get("sliding_window")) and text.get("use_sliding_window", True),
+        bfloat16=str(dtype).endswith("bfloat16"),
+        predicts_ahead=bool(_first(text, "num_nextn_predict_layers", "mtp_num_hidden_layers")),
     )
 
 

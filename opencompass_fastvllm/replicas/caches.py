@@ -5,13 +5,18 @@ import os
 from pathlib import Path
 
 ROOT = "VLLM_CACHE_ROOT"
-# vLLM writes these atomically, and shares them between its own ranks.
-SAFE_TO_SHARE = ("modelinfos", "torch_compile_cache/torch_aot_compile")
+OURS = "fastvllm"
+# These are written atomically, and vLLM shares them between its own ranks.
+SAFE_TO_SHARE = (OURS, "modelinfos", "torch_compile_cache/torch_aot_compile")
+
+
+def root() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "vllm")
+    return Path(os.environ.get(ROOT, default)).expanduser().absolute()
 
 
 def own_root(number: int) -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "vllm")
-    return Path(os.environ.get(ROOT, default)).expanduser().absolute() / f"replica-{number}"
+    return root() / f"replica-{number}"
 
 
 def link_shared_parts(own: Path) -> None:

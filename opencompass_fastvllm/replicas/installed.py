@@ -4,14 +4,17 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Mapping
+from importlib import metadata
 from typing import Annotated, Any
 
 from msgspec import Meta, convert
 from packaging.version import Version
 
 from opencompass_fastvllm.errors import ConfigError, EngineError, reject_unknown
+from opencompass_fastvllm.settings.extensions import PACK, ours_among
 
 OLDEST_VLLM = Version("0.13.0")
+EXTENSIBLE_VLLM = Version("0.35.0")
 
 
 # What a server takes, and the values that we can check without vLLM.
@@ -59,12 +62,32 @@ def require_vllm() -> None:
         )
 
 
+def gpu_build() -> Version | None:
+    """Without importing it."""
+    try:
+        return Version(metadata.version("vllm"))
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def takes_extensions() -> bool:
+    """Whether our drafter, attention and packed weights can be added to it."""
+    return (gpu_build() or OLDEST_VLLM) >= EXTENSIBLE_VLLM
+
+
 def check_engine_kwargs(kwargs: Mapping[str, Any]) -> None:
+    if kwargs.get(PACK) and kwargs.get("quantization"):
+        raise ConfigError(f"model_kwargs has {PACK} and quantization. Remove one of them.")
     if not has_vllm():
         return
+    if (ours := ours_among(kwargs)) and not takes_extensions():
+        raise ConfigError(
+            f"model_kwargs {min(ours)} needs a GPU and vLLM {EXTENSIBLE_VLLM} or later. Remove "
+            "it, or upgrade as docs/install.md shows."
+        )
     from vllm import LLM, EngineArgs
 
-    known = {field.name for field in dataclasses.fields(EngineArgs)}
+    known = {PACK, *(field.name for field in dataclasses.fields(EngineArgs))}
     known |= inspect.signature(LLM.__init__).parameters.keys()
     reject_unknown(kwargs, known - {"self", "kwargs", "model"}, "model_kwargs")
 

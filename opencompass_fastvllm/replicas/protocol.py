@@ -33,6 +33,20 @@ class Ready:
 
 
 @dataclass(frozen=True)
+class Measured:
+    """An engine's totals since it started. Only one with drafts or packed weights sends them."""
+
+    tokens: int = 0
+    sequence_steps: int = 0
+    # What its decoding steps cost by its own start-up timings, without their drafts and with.
+    plain_ms: float = 0
+    drafting_ms: float = 0
+    packed_matrices: int = 0
+    unpacked_matrices: int = 0
+    packing_seconds: float = 0
+
+
+@dataclass(frozen=True)
 class Resized:
     max_sequences: int
 
@@ -92,7 +106,9 @@ class Died:
         return classify(self.cause)
 
 
-Event = Ready | Resized | Sized | Streamed | Scored | Refused | Rejected | Interrupted | Died
+Event = (
+    Ready | Measured | Resized | Sized | Streamed | Scored | Refused | Rejected | Interrupted | Died
+)
 
 
 class Replica(Protocol):

@@ -11,7 +11,8 @@ from click.testing import CliRunner
 from benchmarks.planner_check import comparisons
 from opencompass_fastvllm.cli.main import main
 from opencompass_fastvllm.planning.gpus import CARDS
-from opencompass_fastvllm.planning.plan import Question, best_plan
+from opencompass_fastvllm.planning.plan import best_plan
+from opencompass_fastvllm.planning.question import Question
 from opencompass_fastvllm.planning.workloads import PRESETS
 from tests.reporting.test_report import FIXTURE
 from tests.support.model_configs import CONFIGS, folder

@@ -1,0 +1,1 @@
+"""Attention that checks drafts quickly on cards that lack FlashAttention 3."""

@@ -1,0 +1,53 @@
+"""Adds our drafter, attention and weight format to vLLM 0.35, in each of its processes."""
+
+import os
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from opencompass_fastvllm.engine import remembered
+from opencompass_fastvllm.files import write_text
+from opencompass_fastvllm.settings.extensions import DRAFTER, PACK, PACKED, SPLIT_ATTENTION
+
+# What the extensions in this process have measured, for the report.
+figures: dict[str, float] = {}
+
+
+class Figures:
+    """vLLM mixes this into its workers, which lets the driver call it."""
+
+    def fastvllm_figures(self) -> dict[str, float]:
+        return figures
+
+
+def enabled(kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """vLLM's arguments. The entry point is made here, so that no other vLLM ever loads it."""
+    home = remembered.folder() / "plugin"
+    package = home / "fastvllm_engine-0.dist-info"
+    write_text(package / "METADATA", "Name: fastvllm-engine\nVersion: 0\n")
+    entry_point = f"[vllm.general_plugins]\nfastvllm = {__name__}:register\n"
+    write_text(package / "entry_points.txt", entry_point)
+    sys.path.append(str(home))  # which multiprocessing hands on
+    os.environ["PYTHONPATH"] = os.pathsep.join(
+        filter(None, [os.environ.get("PYTHONPATH"), str(home)])
+    )
+    arguments = {**kwargs, "worker_extension_cls": f"{__name__}.{Figures.__name__}"}
+    if kwargs.get(PACK):
+        arguments["quantization"] = PACKED
+    if kwargs.get("attention_backend") == SPLIT_ATTENTION:
+        arguments["attention_backend"] = "CUSTOM"
+        os.environ["FASTVLLM_SPLIT_ATTENTION"] = "1"
+    return arguments
+
+
+def register() -> None:
+    from vllm.v1.attention.backends.registry import AttentionBackendEnum, register_backend
+    from vllm.v1.worker.gpu.spec_decode.speculator_config import register_speculative_method
+
+    from opencompass_fastvllm.engine.packed import method
+
+    method.register()
+    register_speculative_method(DRAFTER, f"{__package__}.drafts.config.VotingConfig")
+    if os.environ.get("FASTVLLM_SPLIT_ATTENTION"):  # vLLM has one place for a custom backend
+        backend = f"{__package__}.attention.backend.SplitBackend"
+        register_backend(AttentionBackendEnum.CUSTOM, backend)

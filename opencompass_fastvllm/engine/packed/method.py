@@ -1,0 +1,89 @@
+"""Packs a checkpoint's linear layers as vLLM loads them, as one of its quantisation methods."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch.nn.functional import linear
+from vllm.logger import init_logger
+from vllm.model_executor.layers.linear import LinearBase
+from vllm.model_executor.layers.quantization import register_quantization_config
+from vllm.model_executor.layers.quantization.base_config import QuantizationConfig
+from vllm.model_executor.layers.quantization.online.fp8 import OnlineLinearBase
+from vllm.model_executor.utils import replace_parameter
+
+from opencompass_fastvllm.engine.extensions import figures
+from opencompass_fastvllm.engine.packed.format import Unpackable
+from opencompass_fastvllm.engine.packed.product import checked_product
+from opencompass_fastvllm.settings.extensions import PACKED
+
+log = init_logger(f"vllm.{PACKED}")  # only vLLM's own loggers reach the engine's log
+# By the address of the few bytes left as a layer's weight. A compiled graph is then the same
+# whichever matrices were packed, and code that reads the weight itself fails at once.
+_products: dict[int, Callable[..., torch.Tensor]] = {}
+
+
+@torch.library.custom_op("fastvllm::packed_linear", mutates_args=())
+def packed_linear(
+    source: torch.Tensor, handle: torch.Tensor, bias: torch.Tensor | None, height: int
+) -> torch.Tensor:
+    flat = source.reshape(-1, source.shape[-1]).contiguous()
+    return _products[handle.data_ptr()](flat, bias=bias).view(*source.shape[:-1], height)
+
+
+@packed_linear.register_fake
+def _(source: torch.Tensor, handle: object, bias: object, height: int) -> torch.Tensor:
+    return source.new_empty(*source.shape[:-1], height)
+
+
+class PackedLinear(OnlineLinearBase):
+    activation_quant_key = None
+
+    def process_weights_after_loading(self, layer: Any) -> None:
+        if layer.weight.dim() == 1:  # vLLM calls again when the whole model has loaded
+            return
+        plain, started = layer.weight.data, time.perf_counter()
+        # Or the packed form would take part of a freed block, and keep all of it from the KV cache.
+        torch.cuda.empty_cache()
+        product: Callable[..., torch.Tensor]
+        try:
+            product, outcome = checked_product(plain), "packed_matrices"
+        except Unpackable as reason:
+            log.warning("%s is not packed, since %s.", layer.prefix, reason)
+            product, outcome = partial(linear, weight=plain), "unpacked_matrices"
+        replace_parameter(layer, "weight", plain.new_zeros(1))
+        _products[layer.weight.data_ptr()] = product
+        for name, more in ((outcome, 1), ("packing_seconds", time.perf_counter() - started)):
+            figures[name] = figures.get(name, 0) + more
+
+    def apply(self, layer: Any, x: torch.Tensor, bias: torch.Tensor | None = None) -> Any:
+        return packed_linear(x, layer.weight, bias, layer.output_size_per_partition)
+
+
+class PackedConfig(QuantizationConfig):
+    def get_name(self) -> str:
+        return PACKED
+
+    def get_supported_act_dtypes(self) -> list[torch.dtype]:
+        return [torch.bfloat16]
+
+    @classmethod
+    def get_min_capability(cls) -> int:
+        return 80
+
+    @staticmethod
+    def get_config_filenames() -> list[str]:
+        return []
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "PackedConfig":
+        return cls()
+
+    def get_quant_method(self, layer: torch.nn.Module, prefix: str) -> PackedLinear | None:
+        return PackedLinear() if isinstance(layer, LinearBase) else None
+
+
+def register() -> None:
+    register_quantization_config(PACKED)(PackedConfig)

@@ -1,0 +1,34 @@
+"""Packed weights: where they can be used, and what they cost. See docs/speed.md."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from opencompass_fastvllm.planning.gpus import MIB, Card
+from opencompass_fastvllm.planning.shapes import Shape
+
+SAVED_SHARE = 0.2495  # of a matrix's bytes, after its scales and exceptions
+SCRATCH_BYTES = 128 * MIB
+# Up to this many tokens a step, its time against that of reading the unpacked weights.
+TIMES = {16: 0.85, 32: 0.88, 64: 1.0, 128: 1.6}
+UNPACKING_TIME = 2.75
+CLASHING_KWARGS = ("enable_lora", "worker_extension_cls", "quantization_config")
+
+
+def saved_bytes(shape: Shape, cards: int) -> float:
+    return shape.dense_parameters * shape.value_bytes * SAVED_SHARE / cards - SCRATCH_BYTES
+
+
+def time_against_unpacked(tokens: float) -> float:
+    return next((time for most, time in TIMES.items() if tokens <= most), UNPACKING_TIME)
+
+
+def obstacle(shape: Shape, card: Card, given: Mapping[str, Any]) -> str | None:
+    obstacles = {
+        "the weights are quantised": shape.quantised,
+        "the weights are not bfloat16": not shape.bfloat16,
+        "the model has experts": shape.expert_parameters,
+        "the model has a vision tower": shape.vision_parameters,
+        "the card is not Ampere, Ada or Hopper": not card.runs_our_kernels,
+        **{f"{name} is set": given.get(name) for name in CLASHING_KWARGS},
+    }
+    return next((reason for reason, holds in obstacles.items() if holds), None)

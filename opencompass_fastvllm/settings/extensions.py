@@ -1,0 +1,30 @@
+"""The names under which vLLM knows our own drafter, attention and weight format."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from opencompass_fastvllm.traces.drafting import DRAFTS
+
+DRAFTER = "fastvllm"
+OUR_DRAFTS = {
+    "method": DRAFTER, "num_speculative_tokens": DRAFTS, "enable_adaptive_verification": True,
+}  # fmt: skip
+SPLIT_ATTENTION = "fastvllm"
+HEAD_SIZES, FP8_CACHES = (64, 128), ("fp8", "fp8_e4m3")  # that it takes
+PACK = "pack_weights"  # ours, among model_kwargs
+PACKED = "fastvllm_packed"
+
+
+def draft_method(kwargs: Mapping[str, Any]) -> str | None:
+    setting = kwargs.get("speculative_config")
+    return setting.get("method") if isinstance(setting, Mapping) else None
+
+
+def ours_among(kwargs: Mapping[str, Any]) -> set[str]:
+    """The engine arguments that only our engines understand."""
+    is_ours = {
+        "speculative_config": draft_method(kwargs) == DRAFTER,
+        "attention_backend": kwargs.get("attention_backend") == SPLIT_ATTENTION,
+        PACK: bool(kwargs.get(PACK)),
+    }
+    return {name for name, ours in is_ours.items() if ours}

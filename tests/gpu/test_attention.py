@@ -1,0 +1,57 @@
+from itertools import accumulate
+
+import pytest
+import torch
+
+from opencompass_fastvllm.engine.attention.kernel import Batch, SplitAttention
+from tests.gpu.device import DEVICE, ON_GPU, needs_triton
+
+pytestmark = needs_triton
+DTYPE = torch.bfloat16 if ON_GPU else torch.float16  # the interpreter cannot multiply bfloat16
+PAGE, KEY_SCALE, VALUE_SCALE = 16, 0.7, 1.3
+# New tokens and lengths. The last is a CUDA graph's padding, and 259 leaves a part with 3 keys.
+SMALL = [(9, 700), (1, 300), (3, 3), (9, 259), (0, 0)]
+LARGE = [(1 + row % 9, 9 + row * 977 % 3000) for row in range(200)] + [(9, 30_000)]
+CASES = [(10, 2, 64, SMALL), (8, 1, 128, SMALL[:2])]
+if ON_GPU:
+    CASES += [(40, 8, 128, SMALL), (20, 4, 128, LARGE), (28, 4, 128, LARGE[-3:])]
+
+
+def ints(values):
+    return torch.tensor(values, dtype=torch.int32, device=DEVICE)
+
+
+def in_float32(query, keys, values):
+    group, new, length = query.shape[1] // keys.shape[1], len(query), len(keys)
+    keys, values = (part.float().repeat_interleave(group, 1) for part in (keys, values))
+    scores = torch.einsum("qhd,khd->hqk", query.float(), keys * KEY_SCALE) * query.shape[2] ** -0.5
+    future = torch.ones(new, length, dtype=torch.bool, device=DEVICE).triu(length - new + 1)
+    shares = scores.masked_fill(future, -torch.inf).softmax(-1)
+    return torch.einsum("hqk,khd->qhd", shares, values * VALUE_SCALE)
+
+
+@pytest.mark.parametrize("cache_type", [DTYPE, torch.float8_e4m3fn])
+@pytest.mark.parametrize(("heads", "kv_heads", "dim", "sequences"), CASES)
+def test_it_gives_what_float32_gives(heads, kv_heads, dim, sequences, cache_type):
+    torch.manual_seed(0)
+    starts = [0, *accumulate(new for new, _ in sequences)]
+    needed = [-(-length // PAGE) for _, length in sequences]
+    pages = (torch.randperm(sum(needed), device=DEVICE) + 1).split(needed)
+    cache = torch.full((sum(needed) + 1, PAGE, kv_heads, 2 * dim), torch.nan, device=DEVICE)
+    query = 2 * torch.randn(starts[-1] + 2, heads + 3, dim, device=DEVICE).to(DTYPE)
+    query, expected = query[:, :heads], []  # as a slice of the fused projection
+    for start, own, (new, length) in zip(starts, pages, sequences, strict=False):
+        written = torch.randn(length, kv_heads, 2 * dim, device=DEVICE).to(cache_type).float()
+        places = torch.arange(length, device=DEVICE)
+        cache[own[places // PAGE], places % PAGE] = written
+        expected.append(in_float32(query[start : start + new], *written.split(dim, -1)))
+
+    table = torch.nn.utils.rnn.pad_sequence(pages, batch_first=True).int()
+    batch = Batch(ints(starts), ints([length for _, length in sequences]), table)
+    attention = SplitAttention(heads, kv_heads, dim, 9, 256, 132 if ON_GPU else 8, DEVICE)
+    output = torch.zeros(query.shape, dtype=DTYPE, device=DEVICE)
+    scales = (torch.tensor(scale, device=DEVICE) for scale in (KEY_SCALE, VALUE_SCALE))
+    attention(query, cache.to(cache_type).transpose(1, 2), batch, output, dim**-0.5, *scales)
+    expected = torch.cat(expected)
+    assert ((output[:-2] - expected).norm(dim=2) / expected.norm(dim=2)).max() < 0.008
+    assert not output[-2:].any()

@@ -1,0 +1,66 @@
+"""A whole model on vLLM 0.35, with our drafter, attention and packed weights."""
+
+import pytest
+import torch
+from transformers import Qwen2Config, Qwen2ForCausalLM
+
+from opencompass_fastvllm.replicas.installed import takes_extensions
+from opencompass_fastvllm.settings.engine import EngineSpec
+from opencompass_fastvllm.settings.extensions import OUR_DRAFTS, PACK, SPLIT_ATTENTION
+from tests.gpu.device import needs_gpu
+
+pytestmark = [needs_gpu, pytest.mark.skipif(not takes_extensions(), reason="needs vLLM 0.35")]
+NEW = 200
+
+
+def random_checkpoint(folder):
+    torch.manual_seed(0)
+    config = Qwen2Config(
+        vocab_size=2048, hidden_size=1280, intermediate_size=3584, num_hidden_layers=3,
+        num_attention_heads=10, num_key_value_heads=2, tie_word_embeddings=False,
+    )  # fmt: skip
+    model = Qwen2ForCausalLM(config)
+    for name, values in model.named_parameters():
+        if name.endswith("bias"):
+            values.data.normal_(0, 0.5)
+    model.bfloat16().save_pretrained(folder)
+    return model
+
+
+@torch.no_grad()
+def chances(model, prompt, said):
+    logits = model(torch.tensor([prompt + said], device="cuda")).logits[0, len(prompt) - 1 : -1]
+    return logits.float().log_softmax(-1)[range(NEW), said].cpu()
+
+
+def test_its_log_probabilities_are_as_near_to_float32_as_cublas_brings_them(tmp_path, monkeypatch):
+    from vllm import SamplingParams
+
+    from opencompass_fastvllm.engine.driver import Engine
+
+    monkeypatch.setenv("VLLM_ENABLE_V1_MULTIPROCESSING", "1")
+    model = random_checkpoint(tmp_path)
+    settings = dict(
+        speculative_config=dict(OUR_DRAFTS), attention_backend=SPLIT_ATTENTION, max_num_seqs=16,
+        max_model_len=4096, kv_cache_memory_bytes=1 << 28, gpu_memory_utilization=0.1,
+        skip_tokenizer_init=True,
+    )  # fmt: skip
+    engine = Engine(EngineSpec(str(tmp_path), settings | {PACK: True}))
+    prompts = [torch.randint(2048, [length]).tolist() for length in (3, 40, 700, 1500, 3000)]
+    greedy = SamplingParams(temperature=0, max_tokens=NEW, logprobs=0, detokenize=False)
+    results = engine._llm.generate([{"prompt_token_ids": ids} for ids in prompts], greedy)
+    figures = engine.measure()
+    outputs = [result.outputs[0] for result in results]
+    ours = torch.tensor(
+        [
+            [place[token].logprob for token, place in zip(out.token_ids, out.logprobs, strict=True)]
+            for out in outputs
+        ]
+    )
+    texts = [(prompt, list(out.token_ids)) for prompt, out in zip(prompts, outputs, strict=True)]
+    rounded = torch.stack([chances(model.cuda(), *text) for text in texts])
+    exact = torch.stack([chances(model.float(), *text) for text in texts])
+    errors = [(values - exact).abs() for values in (ours, rounded)]
+    print(figures, [(error.mean(), error.max()) for error in errors])
+    assert errors[0].mean() < 1.5 * errors[1].mean() and errors[0].max() < 2 * errors[1].max()
+    assert figures.packed_matrices and figures.drafting_ms > figures.plain_ms
