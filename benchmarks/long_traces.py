@@ -26,7 +26,6 @@ from opencompass_fastvllm.settings.extensions import PACK, SPLIT_ATTENTION
 NAME, FILE = "long-traces", "long-traces.json"
 SAMPLES, MEAN_CONTEXT, REPLAYED = 36, 9000, 300
 NO_DRAFTS, NO_PACKING = {drafts.SETTING: None}, {PACK: False}
-SUFFIX = dict(method="suffix", num_speculative_tokens=8, enable_adaptive_verification=True)
 # What each arm sets. The planner chooses the rest, as it would for QwQ on AIME.
 ARMS = {
     "plain": NO_DRAFTS | NO_PACKING,
@@ -34,12 +33,10 @@ ARMS = {
     "drafts-no-fa3": NO_PACKING,
     "packed": NO_DRAFTS,
     "fastvllm": {},
-    "suffix": NO_PACKING,
 }
 # These replace what it chose.
 CHANGES = {
     "drafts-no-fa3": dict(attention_backend=SPLIT_ATTENTION),
-    "suffix": {drafts.SETTING: SUFFIX},
 }
 
 

@@ -7,8 +7,8 @@ import torch
 
 from opencompass_fastvllm.replicas.installed import takes_extensions
 
-# Drawn like this, 12 bits hold all but as many weights as in SmolLM3-3B (benchmarks.round_trip).
-SPREAD, EXTRA_EXCEPTIONS = 0.02, 0.0
+# Packing then finds 0.008% of exceptions, a little over SmolLM3-3B's (benchmarks.round_trip).
+SPREAD = 0.02
 
 
 def register() -> None:
@@ -50,8 +50,6 @@ def _draw_weights_like_real_ones() -> None:
     def normal(tensor, **options):
         if tensor.dim() != 2 or tensor.dtype != torch.bfloat16 or tensor.is_meta:
             return uniform(tensor, **options)
-        flat = tensor.data.normal_(0, SPREAD).view(-1)
-        tiny = torch.randint(len(flat), [int(EXTRA_EXCEPTIONS * len(flat))], device=flat.device)
-        flat[tiny] *= 2**-20
+        tensor.data.normal_(0, SPREAD)
 
     dummy_loader.initialize_single_dummy_weight = normal

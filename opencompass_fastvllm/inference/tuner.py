@@ -85,7 +85,7 @@ class Tuner:
         return self._chosen or {}
 
     def give_up(self, failed: Mapping[str, Any], cause: str) -> None:
-        """Drafts and packing go first, since vLLM's defaults often cannot hold a large model's window."""
+        """Drafts and packing go first: vLLM's defaults often cannot hold a large window."""
         if failed != self._chosen:  # another replica has failed on them already
             return
         self._chosen = self._fallbacks.pop(0) if self._fallbacks else {}

@@ -9,7 +9,7 @@ from opencompass_fastvllm.planning.shapes import Shape
 SAVED_SHARE = 0.2495  # of a matrix's bytes, after its scales and exceptions
 SCRATCH_BYTES = 128 * MIB
 # Up to this many tokens a step, its time against that of reading the unpacked weights.
-TIMES = {16: 0.85, 32: 0.88, 64: 1.0, 128: 1.6}
+TIMES = {16: 0.81, 32: 0.85, 64: 0.96, 128: 1.34}
 UNPACKING_TIME = 2.75
 CLASHING_KWARGS = ("enable_lora", "worker_extension_cls", "quantization_config")
 

@@ -39,6 +39,7 @@ def test_its_log_probabilities_are_as_near_to_float32_as_cublas_brings_them(tmp_
     from opencompass_fastvllm.engine.driver import Engine
 
     monkeypatch.setenv("VLLM_ENABLE_V1_MULTIPROCESSING", "1")
+    monkeypatch.setenv("VLLM_WORKER_MULTIPROC_METHOD", "spawn")  # this process has used CUDA
     model = random_checkpoint(tmp_path)
     settings = dict(
         speculative_config=dict(OUR_DRAFTS), attention_backend=SPLIT_ATTENTION, max_num_seqs=16,

@@ -21,7 +21,7 @@ class Tiling(NamedTuple):
     programs_an_sm: int
 
 
-TILING = Tiling(32, 4, 2)  # which fits Ada's 99 KB of shared memory
+TILING = Tiling(32, 5, 2)  # which fits Ada's 99 KB of shared memory
 
 
 @triton.jit

@@ -15,12 +15,12 @@ from opencompass_fastvllm.engine.packed.kernels import Tile, fits_scratch, multi
 
 # By the most tokens that they multiply. The first of each fits Ada's shared memory.
 CANDIDATES = {
-    16: (Tile(64, 64, 3, 4), Tile(64, 32, 5, 4), Tile(128, 64, 3, 4)),
-    32: (Tile(64, 32, 4, 4), Tile(64, 64, 3, 4), Tile(128, 64, 3, 8)),
-    64: (Tile(128, 32, 3, 8), Tile(64, 32, 4, 4), Tile(128, 64, 3, 8)),
+    16: (Tile(64, 64, 3, 4), Tile(64, 64, 4, 4), Tile(64, 128, 3, 4)),
+    32: (Tile(64, 64, 3, 4), Tile(64, 64, 4, 4), Tile(64, 32, 4, 4)),
+    64: (Tile(128, 32, 3, 8), Tile(64, 32, 4, 4), Tile(64, 64, 3, 4), Tile(128, 64, 3, 8)),
     128: (Tile(128, 32, 2, 8), Tile(128, 32, 4, 8), Tile(256, 32, 3, 8)),
 }
-SPLITS = (1, 2, 3, 4, 5, 6, 8)
+SPLITS = (1, 2, 3, 4, 6, 8)
 
 
 class Tuning(NamedTuple):
