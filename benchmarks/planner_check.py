@@ -10,7 +10,7 @@ from opencompass_fastvllm.planning.choices import KV_BOUND_LIMITS, MOST_SHARE, s
 from opencompass_fastvllm.planning.drafts import MOST_SEQUENCES, NGRAMS
 from opencompass_fastvllm.planning.estimate import Setup, estimate
 from opencompass_fastvllm.planning.gpus import find_card
-from opencompass_fastvllm.planning.shapes import shape_of
+from opencompass_fastvllm.planning.question import Question
 from opencompass_fastvllm.planning.workloads import PRESETS, Part
 
 # From vLLM 0.26 on its default settings. The times are the drop-in workload's two datasets, and
@@ -36,7 +36,7 @@ Comparison = tuple[str, str, float, float]  # what, of which, predicted, measure
 
 def setup(card: str, shape: str, **engine) -> Setup:
     config = dict(zip(KEYS, SHAPES[shape], strict=True), vocab_size=152_064)
-    return setup_for(shape_of(config, engine), find_card(card), (1, 1), engine)
+    return setup_for(Question(config, find_card(card), 1, [], engine), 1, {})
 
 
 def seconds(engine: Setup, prompt: int, lengths: list[int]) -> float:
@@ -80,7 +80,7 @@ def _automatic() -> Iterator[Comparison]:
 
 def _vision() -> Iterator[Comparison]:
     arm, which = recorded("vision")["arms"]["fastvllm"], "H100 VL-4B"
-    engine = setup_for(shape_of(model_config("VL-4B"), {}), find_card("H100"), (1, 1), {})
+    engine = setup_for(Question(model_config("VL-4B"), find_card("H100"), 1, [], {}), 1, {})
     yield "KV tokens", which, engine.kv_tokens, arm["kv_tokens"]
     yield "seconds", which, estimate(engine, [PRESETS["images"]]).seconds, arm["generation_seconds"]
 

@@ -56,6 +56,8 @@ def decoding_summary(folder: Path, since: float) -> dict[str, float]:
     [results] = (np.fromfile(file, RESULT) for file in folder.glob("*.results"))
     results = results[results["time"] > since]
     seconds, decodes = np.diff(results["time"], prepend=since), results["prompt"] == 0
+    # A step's end is seen only once the next is launched, which for a prompt can take 0.3 s.
+    decodes[:-1] &= decodes[1:].copy()
     said, sequences = (int(results[key][decodes].sum()) for key in ("said", "sequences"))
     return dict(
         tokens_per_second=round(float(said / seconds[decodes].sum()), 1),

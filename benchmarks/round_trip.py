@@ -7,7 +7,7 @@ from safetensors import safe_open
 
 from opencompass_fastvllm.checkpoints import hubs
 from opencompass_fastvllm.engine.packed.format import pack
-from tests.support.weights import same_bits, unpacked_by_the_book
+from tests.support.matrices import same_bits, unpacked_by_the_book
 
 
 def exception_counts(model: str):

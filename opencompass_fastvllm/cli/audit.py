@@ -30,6 +30,8 @@ def audit(file: Path, tokenizer: str, end_marker: str | None, as_json: bool) -> 
 def describe(result: dict[str, Any]) -> Iterator[str]:
     rows, saved = result["rows"], result["tokens_saved"]
     yield f"{len(rows):,} outputs, {result['tokens']:,} tokens."
+    if rate := result["tokens_per_step"]:
+        yield f"With our drafts, a step would give {rate:.2f} tokens."
     if result["loops"]:
         share = f"{saved / result['tokens']:.0%} of all"
         yield f"\n{result['loops']:,} loop. Cutting them saves {saved:,} tokens ({share})."

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from opencompass_fastvllm.errors import ConfigError, EngineError, FastVLLMError
-from opencompass_fastvllm.inference.tuner import Tuner
-from opencompass_fastvllm.planning import drafts
+from opencompass_fastvllm.inference.tuner import GAINS, Tuner
 from opencompass_fastvllm.pool.lane import Lane
 from opencompass_fastvllm.replicas import ray_cluster, server_api, server_probe
 from opencompass_fastvllm.replicas.devices import environments
@@ -73,7 +72,7 @@ class Local:
 
     def _has_remedy(self, number: int, death: Died, started: bool) -> bool:
         ours = self._our_settings[number]
-        may_be_why = not started or death.fault is Fault.OUT_OF_MEMORY or drafts.SETTING in ours
+        may_be_why = not started or death.fault is Fault.OUT_OF_MEMORY or GAINS.keys() & ours
         if not (self.tuner and ours and may_be_why):
             return False
         self.tuner.give_up(ours, death.cause)

@@ -15,7 +15,7 @@ from opencompass_fastvllm.settings.extensions import DRAFTER, PACK, draft_method
 # CUDA graphs lie outside vLLM's share: 1.2 GiB on the 32B shape at 1,024 sequences.
 GRAPH_BYTES = 1300 * MIB
 # What vLLM 0.35 leaves free when it takes all the memory that it measures.
-UNMEASURED_BYTES = 300 * MIB
+UNMEASURED_BYTES = 1300 * MIB
 MOST_SHARE = 0.97
 KV_BOUND_LIMITS = {"max_num_seqs": 256, "max_num_batched_tokens": 4096}
 FEW_SEQUENCES = 64  # so that outputs four times shorter than guessed still fit those limits

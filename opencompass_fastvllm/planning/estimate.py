@@ -24,8 +24,9 @@ IMAGE_TOKEN_SECONDS = 11e-6
 DRAFT_STEP_SECONDS, DRAFT_SEQUENCE_SECONDS, DRAFT_SEARCH_SECONDS = 4.3e-3, 30e-6, 5e-9
 # Drafts of uneven length also leave the whole-model CUDA graph, so layers are launched singly.
 DRAFT_LAYER_SECONDS = 0.23e-3
-# vLLM's older runner, for drafts and most experts, takes its CUDA graphs out of the KV cache.
+# vLLM 0.35, and the older runner for drafts and most experts, take CUDA graphs out of the KV cache.
 GRAPH_BYTES_A_LAYER = 13.5 * MIB
+DRAFTER_BYTES = 380 * MIB  # its memory, and graphs for more batch sizes
 
 Bottleneck = Literal["kv", "bandwidth", "prefill", "longest_output"]
 
@@ -69,6 +70,8 @@ class Setup:
         taken = self.weight_bytes + peak + OTHER_BYTES + NCCL_BYTES * (cards > 1)
         if self.extensible or self.drafting or shape.expert_parameters:
             taken += shape.layers * GRAPH_BYTES_A_LAYER
+        if self.extensible and self.drafting:
+            taken += DRAFTER_BYTES
         return max(0, int((self.share * self.card.total_bytes - taken) / shape.kv_bytes(cards)))
 
 

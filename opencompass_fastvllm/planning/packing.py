@@ -6,7 +6,9 @@ from typing import Any
 from opencompass_fastvllm.planning.gpus import MIB, Card
 from opencompass_fastvllm.planning.shapes import Shape
 
-SAVED_SHARE = 0.2495  # of a matrix's bytes, after its scales and exceptions
+SAVED_SHARE = (
+    0.245  # of a matrix's bytes, after its scales, exceptions and the allocator's rounding
+)
 SCRATCH_BYTES = 128 * MIB
 # Up to this many tokens a step, its time against that of reading the unpacked weights.
 TIMES = {16: 0.81, 32: 0.85, 64: 0.96, 128: 1.34}

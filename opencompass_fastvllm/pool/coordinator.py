@@ -151,6 +151,8 @@ class Coordinator:
             case events.Ready():
                 self._count_time()
                 self.fleet.admit(lane, event)
+            case events.Measured():
+                lane.measured = event
             case events.Resized(size):
                 lane.capacity = lane.capacity and replace(lane.capacity, max_sequences=size)
             case events.Died():

@@ -8,7 +8,7 @@ from opencompass_fastvllm.errors import EngineError, FastVLLMError
 from opencompass_fastvllm.pool.lane import Lane
 from opencompass_fastvllm.pool.status import ReplicaStatus
 from opencompass_fastvllm.replicas.faults import Fault
-from opencompass_fastvllm.replicas.protocol import Died, Event, Ready, Replica
+from opencompass_fastvllm.replicas.protocol import Died, Event, Measured, Ready, Replica
 
 log = logging.getLogger(__name__)
 
@@ -118,7 +118,7 @@ class Fleet:
         return tuple(map(_status, self.lanes))
 
     def _start(self, lane: Lane, after: str = "") -> None:
-        lane.started_at = self._clock()
+        lane.started_at, lane.measured = self._clock(), Measured()
         try:
             lane.verify()
             replica = lane.replica = lane.build()
@@ -161,4 +161,5 @@ def _status(lane: Lane) -> ReplicaStatus:
         kv_used=lane.kv_used(running),
         startup_seconds=lane.startup_seconds,
         restarts=lane.restarts,
+        measured=lane.measured,
     )

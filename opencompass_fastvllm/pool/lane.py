@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from opencompass_fastvllm.pool.prefixes import Prefix
 from opencompass_fastvllm.pool.sample import Sample
 from opencompass_fastvllm.pool.source import Job
-from opencompass_fastvllm.replicas.protocol import Died, Ready, Replica
+from opencompass_fastvllm.replicas.protocol import Died, Measured, Ready, Replica
 
 # How far ahead a sample's growth is reserved. Less means more preemption; more means idle KV.
 LOOKAHEAD_TOKENS = 512
@@ -68,6 +68,7 @@ class Lane:
     has_remedy: Callable[[Died, bool], bool] = lambda death, started: False
     replica: Replica | None = None
     capacity: Ready | None = None
+    measured: Measured = field(default_factory=Measured)
     lost: bool = False
     restarts: int = 0
     forgiven: int = 0  # restarts that turned out to be a sample's fault

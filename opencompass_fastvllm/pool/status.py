@@ -1,6 +1,8 @@
 """A snapshot of the pool, safe to read from any thread."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from opencompass_fastvllm.replicas.protocol import Measured
 
 
 @dataclass(frozen=True)
@@ -14,6 +16,7 @@ class ReplicaStatus:
     kv_used: int
     startup_seconds: float
     restarts: int = 0
+    measured: Measured = field(default_factory=Measured)
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,17 @@ class Measured:
     unpacked_matrices: int = 0
     packing_seconds: float = 0
 
+    @property
+    def tokens_per_step(self) -> float | None:
+        """For one sequence, if there are drafts."""
+        drafts = self.drafting_ms and self.sequence_steps
+        return round(self.tokens / self.sequence_steps, 2) if drafts else None
+
+    @property
+    def draft_gain(self) -> float | None:
+        rate = self.tokens_per_step
+        return rate and round(rate * self.plain_ms / self.drafting_ms, 2)
+
 
 @dataclass(frozen=True)
 class Resized:

@@ -149,6 +149,10 @@ def task_entry(
             one.restarts,
             one.kv_tokens,
             round(one.startup_seconds, 2),
+            one.measured.tokens_per_step,
+            one.measured.draft_gain,
+            one.measured.packed_matrices or None,
+            one.measured.unpacked_matrices or None,
         )
         for one in status.replicas
     ]

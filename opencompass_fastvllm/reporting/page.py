@@ -11,6 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from opencompass_fastvllm.planning.words import duration
 from opencompass_fastvllm.reporting.diagnosis import diagnose
 from opencompass_fastvllm.reporting.score_table import HEADINGS, cells, score_notes
+from opencompass_fastvllm.reporting.table import speed_notes
 from opencompass_fastvllm.scoring.scores import Score
 from opencompass_fastvllm.storage.report import Point, Report
 
@@ -71,5 +72,5 @@ def render_page(reports: Mapping[Path, Report], scores: Mapping[Path, Sequence[S
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
     )
     return pages.get_template("page.html").render(
-        sections=sections, duration=duration, headings=HEADINGS
+        speed_notes=speed_notes, sections=sections, duration=duration, headings=HEADINGS
     )

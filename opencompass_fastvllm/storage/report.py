@@ -75,6 +75,10 @@ class ReplicaEntry(msgspec.Struct):
     restarts: int
     kv_tokens: int
     startup_seconds: float
+    tokens_per_step: float | None = None
+    draft_gain: float | None = None
+    packed_matrices: int | None = None
+    unpacked_matrices: int | None = None
 
 
 class Point(msgspec.Struct):

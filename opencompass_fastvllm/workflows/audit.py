@@ -1,4 +1,4 @@
-"""What the guard would have done to saved outputs."""
+"""What the guard and the drafter would have done to saved outputs."""
 
 from array import array
 from collections.abc import Iterable, Iterator
@@ -7,6 +7,7 @@ from typing import Any
 
 from opencompass_fastvllm.checkpoints.tokenizer import Tokenizer, load_tokenizer
 from opencompass_fastvllm.storage.saved_outputs import SavedOutput, read_outputs
+from opencompass_fastvllm.traces.drafting import Memory, steps_to_say
 from opencompass_fastvllm.traces.formats import Format, with_markers
 from opencompass_fastvllm.traces.guessing import guess_format
 from opencompass_fastvllm.traces.lexicon import Lexicon
@@ -23,8 +24,10 @@ def audit_file(file: Path, tokenizer: str, end_marker: str | None) -> dict[str, 
         else guess_format([row.output.text for row in saved])
     )
     rows = list(audit_rows(saved, load_tokenizer(tokenizer), way))
+    tokens, steps = sum(row["tokens"] for row in rows), sum(row.pop("steps") for row in rows)
     return {
-        "tokens": sum(row["tokens"] for row in rows),
+        "tokens": tokens,
+        "tokens_per_step": round(tokens / steps, 3) if steps else None,
         "loops": sum(row["loop_at"] is not None for row in rows),
         "tokens_saved": sum(row["tokens"] - (row["loop_at"] or row["tokens"]) for row in rows),
         "budgets": {
@@ -37,17 +40,19 @@ def audit_file(file: Path, tokenizer: str, end_marker: str | None) -> dict[str, 
 def audit_rows(
     saved: Iterable[SavedOutput], tokenizer: Tokenizer, way: Format
 ) -> Iterator[dict[str, Any]]:
-    lexicon = Lexicon(tokenizer.decode)
+    lexicon, memory = Lexicon(tokenizer.decode), Memory()
     for output, prompt, *_ in saved:
         tokens = array("i", tokenizer.encode(output.text))
         # The opening marker is often in the prompt, so text that never closes is all thinking.
         thought, closed, _ = output.text.partition(way.end)
         if isinstance(output.answer_start, int) and not (closed and output.answer_start):
             thought, closed = output.text[: output.answer_start], way.end
+        asked = tokenizer.encode(prompt)
         yield {
             "row": output.row,
             "tokens": len(tokens),
             "thinking_tokens": len(tokenizer.encode(thought) if closed else tokens),
             "thinking_closed": bool(closed),
-            "loop_at": find_loop(tokens, lexicon, tokenizer.encode(prompt)),
+            "loop_at": find_loop(tokens, lexicon, asked),
+            "steps": steps_to_say(memory, asked, tokens),
         }

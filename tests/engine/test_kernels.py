@@ -17,7 +17,7 @@ from opencompass_fastvllm.engine.drafts.kernel import Drafter
 from opencompass_fastvllm.engine.packed import kernels
 from opencompass_fastvllm.engine.packed.format import Unpackable, pack
 from opencompass_fastvllm.engine.packed.tiles import CANDIDATES
-from tests.support.weights import awkward_matrix, same_bits, unpacked_by_the_book
+from tests.support.matrices import awkward_matrix, same_bits, unpacked_by_the_book
 
 SHARED_MEMORY = 99 * 1024  # a block's on sm_86 and sm_89; sm_80 has more
 CPU = torch.device("cpu")

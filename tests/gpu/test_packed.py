@@ -9,7 +9,7 @@ from opencompass_fastvllm.engine.packed.format import pack
 from opencompass_fastvllm.engine.packed.product import checked_product
 from opencompass_fastvllm.engine.packed.tiles import CANDIDATES
 from tests.gpu.device import DEVICE, needs_gpu
-from tests.support.weights import awkward_matrix, same_bits
+from tests.support.matrices import awkward_matrix, same_bits
 
 pytestmark = needs_gpu
 REAL_WEIGHTS = "FASTVLLM_TEST_WEIGHTS"  # a safetensors file of bfloat16 matrices
