@@ -55,7 +55,8 @@ def _tags(contexts: Hashes) -> Hashes:
 def _contexts(tokens: Hashes, author: int) -> Hashes:
     """By position and level, a hash of the tokens before that position."""
     padded = np.concatenate([np.zeros(ORDERS[-1], np.uint32), tokens]) * np.uint32(TOKEN_FACTOR)
-    total, sums = np.zeros(len(tokens), np.uint32), {}
+    total: Hashes = np.zeros(len(tokens), np.uint32)
+    sums = {}
     for age in range(1, ORDERS[-1] + 1):
         earlier = padded[ORDERS[-1] - age : len(padded) - age]
         total = sums[age] = total + mix(earlier + np.uint32(age * AGE_FACTOR % 2**32))
@@ -85,7 +86,7 @@ class Memory:
         places = first + (mix((start + times).astype(np.uint32)) % SLOTS)[:, None]
         entries = (tags << np.uint32(TOKEN_BITS) | tokens[:, None]).ravel()
 
-        seen = self._table.reshape(-1, SLOTS)[first // SLOTS].reshape(-1, SLOTS)
+        seen: Hashes = self._table.reshape(-1, SLOTS)[first // SLOTS].reshape(-1, SLOTS)
         seen = _with_earlier_writes(seen, places.ravel(), entries)
         self._table[places.ravel()] = entries
 
@@ -100,7 +101,7 @@ def _with_earlier_writes(seen: Hashes, places: Integers, entries: Hashes) -> Has
     """Lookup i and write i share their slots. Gives each lookup the writes that preceded it."""
     order = np.argsort(places // SLOTS, kind="stable")
     slots, rows = places[order] // SLOTS, np.arange(len(order))
-    latest = np.full((len(order) + 1, SLOTS), -1, np.int32)
+    latest: NDArray[np.int32] = np.full((len(order) + 1, SLOTS), -1, np.int32)
     latest[rows + 1, places[order] % SLOTS] = rows
     latest = np.maximum.accumulate(latest)[:-1]
     overwritten = latest >= np.searchsorted(slots, slots)[:, None]
