@@ -72,9 +72,5 @@ def render_page(reports: Mapping[Path, Report], scores: Mapping[Path, Sequence[S
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
     )
     return pages.get_template("page.html").render(
-        speed_notes=speed_notes,
-        speed_notes=speed_notes,
-        sections=sections,
-        duration=duration,
-        headings=HEADINGS,
+        speed_notes=speed_notes, sections=sections, duration=duration, headings=HEADINGS
     )

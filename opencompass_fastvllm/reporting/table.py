@@ -49,24 +49,11 @@ def format_table(report: Report, names: Iterable[str]) -> str:
     if formats := ", ".join(sorted(filter(None, named))):
         notes.append(f"Reasoning format: {formats}.")
     notes += speed_notes(report)
-    notes += speed_notes(report)
     return (
         f"{report.model}: start-up {report.startup_seconds:.1f} s, "
         f"generation {seconds:.1f} s, {tokens / max(seconds, 0.01):,.0f} tokens/s\n"
         + "\n".join([table, *notes])
     )
-
-
-def speed_notes(report: Report) -> Iterator[str]:
-    drafting = [replica for replica in report.replicas if replica.tokens_per_step]
-    if drafting:
-        rate = fmean(replica.tokens_per_step or 0 for replica in drafting)
-        gain = fmean(replica.draft_gain or 0 for replica in drafting)
-        yield f"Drafts gave {rate:.2f} tokens a step: {gain:.2f}× as fast, by the engine's timings."
-    if packed := max((replica.packed_matrices or 0 for replica in report.replicas), default=0):
-        yield f"The weights of {packed} matrices were packed into 12 bits each, exactly."
-    if left := max((replica.unpacked_matrices or 0 for replica in report.replicas), default=0):
-        yield f"{left} matrices were not packed. The engine's log says why."
 
 
 def speed_notes(report: Report) -> Iterator[str]:
