@@ -14,11 +14,13 @@ export VLLM_NO_USAGE_STATS := 1
 export VLLM_HOST_IP := 127.0.0.1
 export GLOO_SOCKET_IFNAME := lo
 ifeq ($(ENGINE),cpu)
+OLDEST := 10
 # With these, a small CPU engine starts in 30 s and not 160 s.
 export VLLM_CPU_KVCACHE_SPACE := 1
 export TORCHDYNAMO_DISABLE := 1
 export VLLM_ENABLE_V1_MULTIPROCESSING := 0
 else
+OLDEST := 11
 export DEMO_GPUS := 1
 endif
 
@@ -53,15 +55,15 @@ lint: $(READY)
 setup: $(READY)
 
 lock: $(BIN)/uv
-	$(LOCK) $(call cpu_build,0.26.0) -o requirements/cpu.lock
-	$(LOCK) requirements/gpu.in -o requirements/gpu.lock
+	$(LOCK) --python-version 3.10 $(call cpu_build,0.26.0) -o requirements/cpu.lock
+	$(LOCK) --python-version 3.11 requirements/gpu.in -o requirements/gpu.lock
 
 LOCK = $(BIN)/uv pip compile --quiet --no-annotate --custom-compile-command "make lock" \
-	--python-version 3.10 --python-platform x86_64-manylinux_2_35 $(SOURCES)
+	--python-platform x86_64-manylinux_2_35 $(SOURCES)
 
 $(BIN)/uv:
-	@$(PYTHON) -c 'import sys; sys.exit(not (3, 10) <= sys.version_info < (3, 13))' || \
-		{ echo "OpenCompass needs Python 3.10 to 3.12: try make PYTHON=python3.12"; exit 1; }
+	@$(PYTHON) -c 'import sys; sys.exit(not (3, $(OLDEST)) <= sys.version_info < (3, 13))' || \
+		{ echo "The $(ENGINE) build needs Python 3.$(OLDEST) to 3.12: try make PYTHON=python3.12"; exit 1; }
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet uv
 
