@@ -31,9 +31,15 @@ def enabled(kwargs: Mapping[str, Any]) -> dict[str, Any]:
     os.environ["PYTHONPATH"] = os.pathsep.join(
         filter(None, [os.environ.get("PYTHONPATH"), str(home)])
     )
+    if "VLLM_PLUGINS" in os.environ:  # the only ones that it would load
+        os.environ["VLLM_PLUGINS"] += ",fastvllm"
     arguments = {**kwargs, "worker_extension_cls": f"{__name__}.{Figures.__name__}"}
     if kwargs.get(PACK):
         arguments["quantization"] = PACKED
+        if kwargs.get("load_format", "auto") in ("auto", "hf", "safetensors"):
+            # vLLM looks for missing weights only in a model that it takes for unquantised.
+            loader = kwargs.get("model_loader_extra_config") or {}
+            arguments["model_loader_extra_config"] = {"enable_weights_track": True, **loader}
     if kwargs.get("attention_backend") == SPLIT_ATTENTION:
         arguments["attention_backend"] = "CUSTOM"
         os.environ["FASTVLLM_SPLIT_ATTENTION"] = "1"

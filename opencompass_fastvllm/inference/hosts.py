@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
@@ -9,7 +10,8 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from opencompass_fastvllm.errors import ConfigError, EngineError, FastVLLMError
-from opencompass_fastvllm.inference.tuner import GAINS, Tuner
+from opencompass_fastvllm.inference.tuner import Tuner
+from opencompass_fastvllm.planning import drafts
 from opencompass_fastvllm.pool.lane import Lane
 from opencompass_fastvllm.replicas import ray_cluster, server_api, server_probe
 from opencompass_fastvllm.replicas.devices import environments
@@ -20,6 +22,7 @@ from opencompass_fastvllm.replicas.protocol import Died
 from opencompass_fastvllm.replicas.ray_replica import RayReplica
 from opencompass_fastvllm.replicas.server import ServerReplica
 from opencompass_fastvllm.settings.engine import EngineSpec
+from opencompass_fastvllm.settings.extensions import ours_among
 from opencompass_fastvllm.settings.identity import SERVED, of_engine
 from opencompass_fastvllm.settings.layout import Layout
 from opencompass_fastvllm.settings.model import ModelSettings
@@ -45,6 +48,7 @@ class Local:
     def __init__(self, spec: EngineSpec, layout: Layout) -> None:
         self.identity = of_engine(spec)
         self._layout = layout
+        self._deaths: Counter[int] = Counter()
         self._our_settings: dict[int, Mapping[str, Any]] = {}
         self._environments = environments(layout)
         on_own_gpus = layout.gpus_each != 0 and layout.per_gpu == 1
@@ -72,7 +76,10 @@ class Local:
 
     def _has_remedy(self, number: int, death: Died, started: bool) -> bool:
         ours = self._our_settings[number]
-        may_be_why = not started or death.fault is Fault.OUT_OF_MEMORY or GAINS.keys() & ours
+        self._deaths[number] += 1
+        # An engine that has worked keeps our kernels through one death, which has many causes.
+        is_suspect = self._deaths[number] > 1 if ours_among(ours) else drafts.SETTING in ours
+        may_be_why = not started or death.fault is Fault.OUT_OF_MEMORY or is_suspect
         if not (self.tuner and ours and may_be_why):
             return False
         self.tuner.give_up(ours, death.cause)

@@ -9,8 +9,9 @@ from typing import Any
 
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.planning import drafts, gpus, workloads
+from opencompass_fastvllm.planning.fallbacks import with_fallbacks
 from opencompass_fastvllm.planning.from_config import allows_drafts, thinks_at_length, workload_of
-from opencompass_fastvllm.planning.plan import Plan, levers, plan_layout, require_plan
+from opencompass_fastvllm.planning.plan import levers, plan_layout, require_plan
 from opencompass_fastvllm.planning.question import Question
 from opencompass_fastvllm.planning.shapes import Unsized, read_config
 from opencompass_fastvllm.planning.words import BOTTLENECKS, duration
@@ -24,7 +25,7 @@ log = logging.getLogger(__name__)
 ASSUMED_IMAGE_TOKENS = 760
 ASSUMED_ANSWER_TOKENS = 400
 # With these, the model in memory is not the one in config.json.
-OPAQUE_KWARGS = ("cpu_offload_gb", "hf_overrides", "pipeline_parallel_size", *drafts.SPELLINGS)
+OPAQUE_KWARGS = ("cpu_offload_gb", "hf_overrides", "pipeline_parallel_size")
 GAINS = {drafts.SETTING: "drafts", PACK: "packed weights"}
 
 
@@ -100,7 +101,10 @@ class Tuner:
         cards, given = gpus.local_cards(), self._spec.kwargs
         if given.get(drafts.SETTING) and cards and not cards[0].hopper:
             _warn_of_slow_drafts(cards[0], given)
-        if not cards or any(given.get(name) not in (None, 0, 1) for name in OPAQUE_KWARGS):
+        extensible = takes_extensions()
+        # From 0.35, the engine finds out by itself what memory the user's own drafts leave.
+        opaque = OPAQUE_KWARGS if extensible else (*OPAQUE_KWARGS, *drafts.SPELLINGS)
+        if not cards or any(given.get(name) not in (None, 0, 1) for name in opaque):
             return {}
         size = given.get("tensor_parallel_size", 1)
         cards = cards[: size * self._replicas]
@@ -108,7 +112,6 @@ class Tuner:
         workload = list(self._parts.values()) or [workloads.PRESETS["math"]]
         config = read_config(self._spec.path, given.get("revision"))
         engine = {**given, "tensor_parallel_size": size}
-        extensible = takes_extensions()
         question = Question(
             config,
             _with_speeds(card),
@@ -120,7 +123,7 @@ class Tuner:
             extensible=extensible,
             may_pack=extensible and self._may_pack(),
         )
-        plan = plan_layout(question, size)
+        plan, *fallbacks = with_fallbacks(question, plan_layout(question, size))
         for name, choice in plan.choices.items():
             log.info("Chose %s=%s: %s.", name, choice.value, choice.reason)
         if card.teraflops and self._parts and plan.setup.kv_tokens:
@@ -134,22 +137,13 @@ class Tuner:
                     "Biggest unused lever: %s (%s), about %.1f×; it %s.",
                     *(lever.name, lever.how, lever.gain, risk),
                 )
-        self._fallbacks = _fallbacks(question, plan)
+        self._fallbacks = [fallback.chosen for fallback in fallbacks]
         return plan.chosen
 
     def _window_needed(self) -> int | None:
         """Known only once every prompt is: a window that is too small would cost answers."""
         windows = [self._windows.get(name) or math.inf for name in self._all_names or ()]
         return int(max(windows)) if windows and max(windows) < math.inf else None
-
-
-def _fallbacks(question: Question, plan: Plan) -> list[dict[str, Any]]:
-    """An engine's death does not say whose fault it was, so each is tried without the other."""
-    questions = [replace(question, may_draft=False)] if plan.setup.drafting else []
-    if plan.chosen.get(PACK):
-        engine = {**question.engine, PACK: False}
-        questions += [replace(other, engine=engine) for other in (question, *questions)]
-    return [plan_layout(other, plan.setup.tensor_parallel).chosen for other in questions]
 
 
 def _warn_of_slow_drafts(card: gpus.Card, given: Mapping[str, Any]) -> None:

@@ -124,7 +124,7 @@ def _variations(question: Question) -> Iterator[tuple[str, str, bool, Question]]
     ):
         # FlashAttention 2 checks drafts so slowly at long contexts that they would lose.
         drafting = {drafts.SETTING: drafts.NGRAMS, "max_num_seqs": drafts.MOST_SEQUENCES}
-        how = "with FlashInfer only, and not measured: see docs/plan.md"
+        how = "with FlashInfer only, and not measured: see docs/speed.md"
         yield "n-gram speculation", how, False, _with(question, drafting)
 
     weights = {} if question.shape.quantised else FP8_WEIGHTS

@@ -63,11 +63,12 @@ def require_vllm() -> None:
 
 
 def gpu_build() -> Version | None:
-    """Without importing it."""
+    """The version for NVIDIA's cards, found without importing it."""
     try:
-        return Version(metadata.version("vllm"))
+        version = Version(metadata.version("vllm"))
     except metadata.PackageNotFoundError:
         return None
+    return None if str(version.local).startswith(("cpu", "rocm", "xpu")) else version
 
 
 def takes_extensions() -> bool:

@@ -68,7 +68,7 @@ class DatasetEntry(msgspec.Struct, kw_only=True):
         return self.finish_reasons.get("length", 0) if self.cut is None else self.cut
 
 
-class ReplicaEntry(msgspec.Struct):
+class ReplicaEntry(msgspec.Struct, omit_defaults=True):
     name: str
     samples: int
     tokens: int

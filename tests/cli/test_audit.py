@@ -72,3 +72,10 @@ def test_what_cannot_be_read_is_named_by_file_and_line(audit, content, message):
 
 def test_a_missing_tokenizer_is_named(audit):
     assert "./nowhere does not exist" in audit(LINES, tokenizer="./nowhere").stderr
+
+
+def test_tokens_a_step_count_what_earlier_rows_taught(audit):
+    line = json.dumps({"text": prose(600)}) + "\n"
+    once, twice = (json.loads(audit(line * n, "--json").stdout)["tokens_per_step"] for n in (1, 2))
+    assert 1 <= once < twice / 1.3
+    assert json.loads(audit('{"text": ""}', "--json").stdout)["tokens_per_step"] is None

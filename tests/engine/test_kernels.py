@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -15,11 +16,12 @@ from triton.backends.compiler import GPUTarget
 from opencompass_fastvllm.engine.attention.kernel import Batch, SplitAttention
 from opencompass_fastvllm.engine.drafts.kernel import Drafter
 from opencompass_fastvllm.engine.packed import kernels
-from opencompass_fastvllm.engine.packed.format import Unpackable, pack
+from opencompass_fastvllm.engine.packed.format import COLUMN_MULTIPLE, Unpackable, pack
 from opencompass_fastvllm.engine.packed.tiles import CANDIDATES
 from tests.support.matrices import awkward_matrix, same_bits, unpacked_by_the_book
 
 SHARED_MEMORY = 99 * 1024  # a block's on sm_86 and sm_89; sm_80 has more
+ROOT = Path(__file__).parents[2]
 CPU = torch.device("cpu")
 
 
@@ -27,7 +29,7 @@ def test_the_drafter_and_the_attention_are_right_in_tritons_interpreter():
     files = ["tests/gpu/test_drafter.py", "tests/gpu/test_attention.py"]
     env = os.environ | {"TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""}
     command = [sys.executable, "-m", "pytest", "--noconftest", "-q", *files]
-    result = subprocess.run(command, env=env, capture_output=True, text=True)
+    result = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
     assert "5 passed" in result.stdout, result.stdout
 
 
@@ -62,15 +64,21 @@ def test_attention_and_the_drafter_compile_for_ampere_and_ada(compiled):
 
 def test_packed_products_compile_for_ampere_and_ada(compiled):
     matrix = pack(awkward_matrix(512, 256))
-    for tokens, (tile, *_) in CANDIDATES.items():
+    for tokens, tiles in CANDIDATES.items():
+        tile = min(tiles, key=lambda tile: (tile.inputs, tile.stages))
         kernels.multiply(torch.zeros(tokens, 256, dtype=torch.bfloat16), matrix, None, tile)
     kernels.unpack(matrix, slice(0, 512))
+
+
+def test_every_width_that_packs_has_a_tile_at_every_size():
+    for tiles in CANDIDATES.values():
+        assert any(COLUMN_MULTIPLE % (4 * tile.inputs) == 0 for tile in tiles)
 
 
 @settings(deadline=None, derandomize=True, max_examples=30)
 @given(st.lists(st.integers(-(2**15), 2**15 - 1), min_size=1, max_size=32), st.integers(0, 511))
 def test_packing_keeps_any_bits(bits, row):
-    plain = awkward_matrix(512, 128)
+    plain = awkward_matrix(2048, 128)
     plain[row, : len(bits)] = torch.tensor(bits, dtype=torch.int16).view(torch.bfloat16)
     matrix = pack(plain)
     assert matrix.words.nbytes == plain.nbytes * 3 // 4

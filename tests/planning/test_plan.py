@@ -7,15 +7,23 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from packaging.version import Version
 
 from benchmarks.planner_check import comparisons
+from benchmarks.results import recorded
 from opencompass_fastvllm.cli.main import main
-from opencompass_fastvllm.planning.gpus import CARDS
+from opencompass_fastvllm.planning.gpus import CARDS, find_card
 from opencompass_fastvllm.planning.plan import best_plan
 from opencompass_fastvllm.planning.question import Question
 from opencompass_fastvllm.planning.workloads import PRESETS
 from tests.reporting.test_report import FIXTURE
 from tests.support.model_configs import CONFIGS, folder
+
+
+@pytest.fixture
+def older_vllm(monkeypatch):
+    for module in ("replicas.installed", "cli.plan"):
+        monkeypatch.setattr(f"opencompass_fastvllm.{module}.gpu_build", lambda: Version("0.26.0"))
 
 
 def run(name, *flags):
@@ -32,7 +40,8 @@ def plan(name, *flags):
 def test_qwq_on_two_l20s(cards):
     answer = plan("32B", "--gpus", cards)
     assert (answer["tensor_parallel"], answer["data_parallel"]) == (2, 1)
-    assert answer["bottleneck"] == "kv" and 70_000 <= answer["kv_tokens"] <= 90_000
+    assert answer["bottleneck"] == "kv" and 130_000 <= answer["kv_tokens"] <= 145_000
+    assert answer["model_kwargs"]["pack_weights"] and "fastvllm" not in answer["serve"]
     assert answer["kv_bytes_per_token"] == 256 * 1024
 
 
@@ -82,7 +91,7 @@ def test_predictions_match_what_was_measured_on_a_gpu():
     ("name", "cards", "message"),
     [
         ("32B", "RTX 4090", "It would fit with 4×4090"),
-        ("32B", "L20", "2×L20; or FP8 weights"),
+        ("32B", "L20", "2×L20; or 4-bit AWQ"),
         ("latent", "8xH200", "Cannot size qwen2: it has latent attention"),
         ("7B", "2xMI300", "--gpu-memory"),
         ("7B", "2xL20+2xH20", "several cards"),
@@ -112,7 +121,8 @@ def test_the_pasted_config_can_be_planned_without_importing_opencompass():
         "assert 'vllm' not in sys.modules"
     )
     again = json.loads(subprocess.check_output([sys.executable, "-c", program]))
-    assert (again["kv_tokens"], again["serve"]) == (first["kv_tokens"], first["serve"])
+    assert again["serve"] == first["serve"]
+    assert again["kv_tokens"] == pytest.approx(first["kv_tokens"], rel=0.02)  # less the drafter
 
 
 def test_a_guess_at_the_lengths_never_becomes_the_cap():
@@ -146,18 +156,42 @@ def test_sizes_after_a_dash_and_impossible_flags():
         ("30B-A3B", "H100", False),
     ],
 )
-def test_drafts_are_planned_only_for_dense_models_with_long_steps(name, cards, chosen):
+def test_drafts_are_planned_only_for_dense_models_with_long_steps(older_vllm, name, cards, chosen):
     answer = plan(name, "--gpus", cards)
     assert ("speculative_config" in answer["model_kwargs"]) == chosen
     assert ("--speculative-config '{" in answer["serve"]) == chosen
     assert "speculative_config" not in answer["config"]  # the user has yet to add its sampling
 
 
-def test_without_flash_attention_3_drafts_are_only_a_lever():
+def test_without_flash_attention_3_drafts_are_only_a_lever(older_vllm):
     answer = plan("32B", "--gpus", "2xL20")
     [lever] = [it for it in answer["levers"] if it["name"] == "n-gram speculation"]
     assert "speculative_config" not in answer["model_kwargs"]
     assert "FlashInfer" in lever["how"] and not lever["changes_score"]
+    assert any(lever["how"] == "install vLLM 0.35" for lever in answer["levers"])
+
+
+def on(config, card, cards=1, **engine):
+    job = [PRESETS["aime"]]
+    return best_plan(Question(config, find_card(card), cards, job, engine, None, True, True, True))
+
+
+@pytest.mark.parametrize("results", ["long-traces", "long-traces-drafts"])
+def test_kv_tokens_on_vllm_0_35_are_what_the_engine_had(results):
+    for arm in recorded(results)["arms"].values():
+        planned = on(CONFIGS["32B"], "H100", **arm["settings"]).setup.kv_tokens
+        assert planned == pytest.approx(arm["kv_tokens"], rel=0.02)
+
+
+def test_packing_makes_a_model_fit():
+    config = CONFIGS["32B"] | dict(num_hidden_layers=36)
+    assert on(config, "L20", pack_weights=False, max_model_len=40_000) is None
+    assert on(config, "L20", max_model_len=40_000).setup.packed
+
+
+def test_a_checkpoints_own_head_drafts_for_it():
+    chosen = on(CONFIGS["32B"] | dict(num_nextn_predict_layers=1), "H100").chosen
+    assert chosen["speculative_config"]["method"] == "mtp"
 
 
 def test_drafts_never_change_the_layout_or_leave_too_little_kv_for_the_window():
@@ -177,7 +211,7 @@ def test_drafts_never_change_the_layout_or_leave_too_little_kv_for_the_window():
     assert drafted > 20
 
 
-def test_the_sequence_limit_is_lowered_only_where_few_fit():
+def test_the_sequence_limit_is_lowered_only_where_few_fit(older_vllm):
     roomy = plan("7B", "--gpus", "H100")
     assert roomy["bottleneck"] == "kv" and "max_num_seqs" not in roomy["model_kwargs"]
     assert plan("32B", "--gpus", "2xL20")["model_kwargs"]["max_num_seqs"] == 256

@@ -30,6 +30,9 @@ def says(engine, text, judge=""):
     engine.script = script
 
 
+THOUGHT = "Well, the answer is A. Or</think>\n\nB: y"
+
+
 def quiz(eval_cfg, abbr="data", gold="4", **extra):
     rows = [dict(question=f"Question {row}", answer=gold) for row in range(2)]
     return runs.dataset(abbr, rows, **extra) | dict(eval_cfg=eval_cfg)
@@ -62,7 +65,7 @@ def test_stock_ifeval_and_a_csv_of_choices_get_the_answer(path, engine):
     ifeval = runs.stock_dataset("IFEval/IFEval_gen.py", 1)
     ifeval["path"] = str(Path("ifeval.jsonl").absolute())
     choices = dict(path=str(Path("choices.csv").absolute()))
-    says(engine, "Well, the answer is A. Or</think>\n\nB")
+    says(engine, THOUGHT)
     models = [model(path, chat_template_kwargs=QWQ)]
 
     def scores():
@@ -70,8 +73,8 @@ def test_stock_ifeval_and_a_csv_of_choices_get_the_answer(path, engine):
 
     assert "read only the answer" in run(models, [ifeval, choices], "--debug").stdout
     assert scores() == (100, 100)
-    assert column("choices") == ["Well, the answer is A. Or</think>\n\nB"]
-    assert column("choices", "answer_start") == [35]
+    assert column("choices") == [THOUGHT]
+    assert column("choices", "answer_start") == [THOUGHT.rindex("B")]
     run(models, [ifeval, choices], "--debug", "--keep-thinking")
     assert scores() == (0, 0) and len(engine.requests) == 2
 

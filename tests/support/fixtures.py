@@ -118,5 +118,6 @@ def install_gpus(monkeypatch):
     def install(name, total, used):
         gpus = [InstalledGpu(n, f"GPU-{n}{n}{n}", name, total, mib) for n, mib in enumerate(used)]
         monkeypatch.setattr("opencompass_fastvllm.nvml.installed_gpus", lambda: gpus)
+        monkeypatch.setattr("opencompass_fastvllm.replicas.installed.gpu_build", lambda: None)
 
     return install

@@ -14,6 +14,7 @@ def dense(hidden, intermediate, layers, heads, kv_heads, vocabulary=152_064, **e
         num_key_value_heads=kv_heads,
         vocab_size=vocabulary,
         max_position_embeddings=131_072,
+        torch_dtype="bfloat16",
         **extra,
     )
 

@@ -1,5 +1,6 @@
 """How many drafts a step checks. vLLM weighs their chances against step times from this card."""
 
+import functools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, ClassVar
@@ -14,6 +15,8 @@ from opencompass_fastvllm.engine.extensions import figures
 # vLLM would time each token with a long context of its own. Drafts share their sequence's.
 TIMED_CONTEXT = 64
 STEP_FIGURES = ("plain_ms", "drafting_ms")
+# vLLM times its steps twice, and the second must not take the first for an earlier engine's.
+_at_start = functools.cache(remembered.recall)
 
 
 class Budget(adaptive_verification.AdaptiveVerificationManager):
@@ -24,7 +27,7 @@ class Budget(adaptive_verification.AdaptiveVerificationManager):
     def batches_to_profile(self, capture_sizes: list[int]) -> Iterator[dict[str, int]]:
         self._file = remembered.file_for("steps", self.engine, capture_sizes)
         # Every rank must run the same steps, whatever another replica writes meanwhile.
-        self._curves = get_tp_group().broadcast_object(remembered.recall(self._file), src=0)
+        self._curves = get_tp_group().broadcast_object(_at_start(self._file), src=0)
         for batch in super().batches_to_profile(capture_sizes):
             # Longer steps are prompts, take seconds to time, and cost in proportion.
             if not self._curves and batch["num_tokens"] <= 4 * capture_sizes[-1]:

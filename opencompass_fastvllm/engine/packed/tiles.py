@@ -13,9 +13,9 @@ from opencompass_fastvllm.engine import remembered
 from opencompass_fastvllm.engine.packed.format import Packed
 from opencompass_fastvllm.engine.packed.kernels import Tile, fits_scratch, multiply
 
-# By the most tokens that they multiply. The first of each fits Ada's shared memory.
+# By the most tokens that they multiply. The narrowest of each suits every width, and Ada.
 CANDIDATES = {
-    16: (Tile(64, 64, 3, 4), Tile(64, 64, 4, 4), Tile(64, 128, 3, 4)),
+    16: (Tile(64, 64, 3, 4), Tile(64, 64, 4, 4), Tile(64, 128, 3, 4), Tile(64, 32, 5, 4)),
     32: (Tile(64, 64, 3, 4), Tile(64, 64, 4, 4), Tile(64, 32, 4, 4)),
     64: (Tile(128, 32, 3, 8), Tile(64, 32, 4, 4), Tile(64, 64, 3, 4), Tile(128, 64, 3, 8)),
     128: (Tile(128, 32, 2, 8), Tile(128, 32, 4, 8), Tile(256, 32, 3, 8)),

@@ -1,0 +1,38 @@
+"""What to start next, if an engine fails on the settings that we chose."""
+
+from dataclasses import replace
+
+from opencompass_fastvllm.planning.choices import ROOM_FOR_A_PROMPT, Choice
+from opencompass_fastvllm.planning.plan import Plan, plan_layout
+from opencompass_fastvllm.planning.question import Question
+from opencompass_fastvllm.planning.workloads import longest_sequence
+from opencompass_fastvllm.settings.extensions import PACK
+
+WINDOW = "max_model_len"
+
+
+def with_fallbacks(question: Question, first: Plan) -> list[Plan]:
+    """A death does not say whose fault it was, so drafts and packing are each tried alone."""
+    without_drafts = replace(question, may_draft=False)
+    questions = [without_drafts] if first.setup.drafting else []
+    if first.chosen.get(PACK):
+        engine = {**question.engine, PACK: False}
+        questions += [replace(other, engine=engine) for other in (question, without_drafts)]
+    likely = longest_sequence(question.workload) + ROOM_FOR_A_PROMPT
+    needed = min(question.window_needed or likely, question.shape.window, first.setup.kv_tokens)
+    plans = [first]
+    for plan in (plan_layout(other, first.setup.tensor_parallel) for other in questions):
+        if plan.setup.kv_tokens >= needed and all(plan.chosen != known.chosen for known in plans):
+            plans.append(plan)
+    return _with_one_window(plans)
+
+
+def _with_one_window(plans: list[Plan]) -> list[Plan]:
+    """A run keeps the window of its first engine, so each later one must hold it."""
+    windows = [plan.choices[WINDOW] for plan in plans if WINDOW in plan.choices]
+    if not windows:
+        return plans
+    least = min(windows, key=lambda choice: choice.value)
+    if least != plans[0].choices.get(WINDOW):
+        least = Choice(least.value, "the KV cache holds it, even if the weights cannot be packed")
+    return [plan._replace(choices=plan.choices | {WINDOW: least}) for plan in plans]
