@@ -97,9 +97,12 @@ def choose(question: Question, tensor_parallel: int) -> dict[str, Choice]:
     if all(part.image_tokens for part in workload) and bottleneck == "prefill":
         offer("enable_prefix_caching", False, "prompts that begin with an image share nothing")
 
+    may_draft = question.may_draft and drafts.suits_the_job(shape, workload, question.extensible)
     if kv_is_short and question.extensible and given.get(PACK) is None:
-        choices |= _packing(question, current())
-    if question.may_draft and drafts.suits_the_job(shape, workload, question.extensible):
+        # Drafts make a step larger, which packed weights do not suit as well.
+        will_draft = may_draft and bool(drafts.settings_for(shape, card, given, extensible=True))
+        choices |= _packing(question, replace(current(), drafting=will_draft))
+    if may_draft:
         unaided = setup_for(question, tensor_parallel, {})
         for name, choice in _drafting(question, current(), unaided).items():
             offer(name, *choice)
