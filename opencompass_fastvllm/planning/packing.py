@@ -10,7 +10,7 @@ SAVED_SHARE = (
     0.245  # of a matrix's bytes, after its scales, exceptions and the allocator's rounding
 )
 SCRATCH_BYTES = 128 * MIB
-# Up to this many tokens a step, its time against that of reading the unpacked weights.
+# Up to this many tokens a step, its time against cuBLAS's at 16, for QwQ's shape on an H100.
 TIMES = {16: 0.81, 32: 0.85, 64: 0.96, 128: 1.34}
 UNPACKING_TIME = 2.75
 CLASHING_KWARGS = ("enable_lora", "worker_extension_cls", "quantization_config")
