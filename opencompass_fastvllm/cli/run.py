@@ -6,6 +6,7 @@ import click
 
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.reporting.score_table import format_scores
+from opencompass_fastvllm.workflows.typos import refuse_typos
 
 limit_option = click.option(
     "--limit", type=click.IntRange(min=1), metavar="N", help="Score N rows a dataset."
@@ -56,6 +57,7 @@ def run(
     if not arguments:
         raise click.UsageError("Give a config file, or --models and --datasets.")
     require_opencompass()
+    refuse_typos(arguments, [flag for option in run.params for flag in option.opts], path)
     from opencompass_fastvllm.workflows.run import Command
 
     command = Command(arguments, limit, path, convert, not skip_preflight, not keep_thinking, say)

@@ -5,6 +5,7 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from opencompass_fastvllm.checkpoints.contents import processors_template
@@ -58,7 +59,11 @@ class Expected(NamedTuple):
 
 class ChatModel:
     def __init__(
-        self, settings: ModelSettings, dialect: Dialect, expected: Expected | None
+        self,
+        settings: ModelSettings,
+        dialect: Dialect,
+        expected: Expected | None,
+        today: datetime | None,
     ) -> None:
         self.settings, layout = settings, settings.layout or Layout()
         if not (settings.servers or layout.ray_address):
@@ -80,7 +85,12 @@ class ChatModel:
         if vision and not self.tokenizer.chat_template:
             self.tokenizer.chat_template = processors_template(self.path, settings.revision)
         self.encoder = PromptEncoder(
-            self.tokenizer, dialect, settings.fastchat_template, settings.template_kwargs, vision
+            self.tokenizer,
+            dialect,
+            settings.fastchat_template,
+            settings.template_kwargs,
+            vision,
+            today,
         )
         self.encoder.check(self.path)
         self.recipes = Recipes(settings, self.encoder, decoder(self.tokenizer))

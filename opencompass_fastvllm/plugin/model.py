@@ -74,7 +74,9 @@ class VLLMFastChat(VLLMwithChatTemplate, Hooked):
         _reject_unknown_arguments(unknown)
         settings = ModelSettings.parse(arguments)
         with hubs.signed_in(settings.engine.get("hf_token")):
-            self.chat_model = ChatModel(settings, DIALECT, placement.expected_work())
+            self.chat_model = ChatModel(
+                settings, DIALECT, placement.expected_work(), placement.run_begun()
+            )
             self._take_stock_attributes(settings)
         self._scorer = Scorer(self.chat_model.encoder)
         self._announce: Callable[[], None] = lambda: None

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,6 +31,11 @@ def expected_work() -> Expected | None:
     support.check_datasets(datasets)
     model = getattr(task, "model_cfg", task.model_cfgs[0])
     return Expected(ModelSettings.parse(model), datasets, support.any_scores(datasets))
+
+
+def run_begun() -> datetime | None:
+    task = _calling_task()
+    return RunFolder(Path(task.work_dir)).begun() if task else None
 
 
 def situation_of(predictions: Path) -> Situation:

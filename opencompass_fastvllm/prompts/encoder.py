@@ -3,6 +3,7 @@
 import threading
 from array import array
 from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -31,12 +32,15 @@ class PromptEncoder:
         fastchat_template: str | None,
         template_kwargs: Mapping[str, Any],
         vision: bool,
+        today: datetime | None = None,
     ) -> None:
         self._tokenizer = tokenizer
         self.to_messages, self._render_with_fastchat = dialect
         self._fastchat_template = fastchat_template
         self.template_kwargs = template_kwargs
         self._vision = vision
+        # Some templates print the date, which must not change a prompt in mid-run or on a resume.
+        self._clock = {"strftime_now": today.strftime} if today else {}
         self._needs_blocks = False
         # A fast tokenizer may change its own padding state as it encodes.
         self._encoding = threading.Lock()
@@ -74,8 +78,10 @@ class PromptEncoder:
         messages = [self._as_the_template_wants(message) for message in self.to_messages(prompt)]
         if self._fastchat_template:
             return self._render_with_fastchat(messages, self._fastchat_template)
+        clock = self._clock if "strftime_now" in self.template else {}
+        arguments = {**clock, **self.template_kwargs}
         text: str = self._tokenizer.apply_chat_template(
-            messages, add_generation_prompt=True, tokenize=False, **self.template_kwargs
+            messages, add_generation_prompt=True, tokenize=False, **arguments
         )
         return text
 

@@ -15,7 +15,10 @@ from opencompass_fastvllm.settings.extensions import PACK, ours_among
 
 OLDEST_VLLM = Version("0.13.0")
 EXTENSIBLE_VLLM = Version("0.35.0")
-
+TRANSFORMERS_ONLY = {
+    "attn_implementation": "Remove it.",
+    "device_map": "Remove it, and give several GPUs as tensor_parallel_size.",
+}
 
 # What a server takes, and the values that we can check without vLLM.
 SERVER_SAMPLING: dict[str, Any] = {
@@ -79,6 +82,8 @@ def takes_extensions() -> bool:
 def check_engine_kwargs(kwargs: Mapping[str, Any]) -> None:
     if kwargs.get(PACK) and kwargs.get("quantization"):
         raise ConfigError(f"model_kwargs has {PACK} and quantization. Remove one of them.")
+    for name in kwargs.keys() & TRANSFORMERS_ONLY:
+        raise ConfigError(f"model_kwargs {name} is for Transformers. {TRANSFORMERS_ONLY[name]}")
     if not has_vllm():
         return
     if (ours := ours_among(kwargs)) and not takes_extensions():

@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 
 from opencompass_fastvllm.files import close_in_forks
+from opencompass_fastvllm.replicas.faults import Fault, classify
 
 # The owner holds the other end of standard input, so `read` returns however the owner ends.
 REAPER = 'read _; kill -s KILL -- "-$0" 2>/dev/null'
@@ -37,6 +38,7 @@ class GuardedProcess:
         assert self._reaper.stdin is not None
         close_in_forks(self._reaper.stdin)
         self._exceptions: deque[str] = deque(maxlen=3)
+        self._out_of_memory: list[str] = []  # one rank's is buried under the errors of the rest
         self._relay = threading.Thread(target=self._relay_output, daemon=True)
         self._relay.start()
         self._stopping = threading.Lock()
@@ -49,12 +51,15 @@ class GuardedProcess:
                 found = EXCEPTION_LINE.search(line)
                 if found and found[1] not in self._exceptions:
                     self._exceptions.append(found[1])
+                    if classify(found[1]) is Fault.OUT_OF_MEMORY:
+                        self._out_of_memory = [found[1]]
                 with contextlib.suppress(OSError, ValueError):  # a full or closed log
                     print(line, end="", file=sys.stderr, flush=True)
 
     def forget_exceptions(self) -> None:
         """Drop what was logged so far: the process survived it."""
         self._exceptions.clear()
+        self._out_of_memory = []
 
     def stop(self, grace_seconds: float) -> None:
         """Let the leader exit by itself for a moment, then kill whatever is left of the tree."""
@@ -72,7 +77,8 @@ class GuardedProcess:
 
     def explain(self, reported: str | None) -> str:
         """Why it ended. vLLM's own exception often only says to look at its children's log."""
-        causes = [line for line in self._exceptions if not (reported and line in reported)]
+        lines = dict.fromkeys([*self._out_of_memory, *self._exceptions])
+        causes = [line for line in lines if not (reported and line in reported)]
         code = self._process.returncode
         if reported:
             causes.append(reported)

@@ -37,6 +37,7 @@ LOAD_SECONDS = 0.5
 FIRST_SEQUENCES = 64
 LEAST_SEQUENCES = 8  # for each engine
 MOST_SEQUENCES = 4096
+REFUSALS = (400, 413, 422)
 
 
 class Setback(Exception):
@@ -213,18 +214,17 @@ class ServerReplica:
             if not response.ok:
                 cause = f"HTTP {response.status}: {await response.text()}"
                 # A 401 or a 404 may mean another server, which the next check will say.
-                if response.status not in (400, 413, 422):
+                if response.status not in REFUSALS:
                     raise Setback(cause, response.status)
                 return server_api.redacted(cause)
             if request.scored:
                 total = server_api.total_logprob(request, await response.json())
                 self._failed_rounds = 0
                 self._emit(Scored(request.id, total))
-            else:
-                await self._stream(request, response)
-        return None
+                return None
+            return await self._stream(request, response)
 
-    async def _stream(self, request: Request, response: aiohttp.ClientResponse) -> None:
+    async def _stream(self, request: Request, response: aiohttp.ClientResponse) -> str | None:
         count = 0
         async for line in response.content:
             if line.startswith(b"data: [DONE]"):  # how vLLM fails a request before its first token
@@ -232,6 +232,9 @@ class ServerReplica:
             if not (line.startswith(b"data: {") and line.endswith(b"\n")):
                 continue
             event = msgspec.json.decode(line[len(b"data: ") :])
+            # The engine's own refusal comes after the status, which is then already 200.
+            if isinstance(error := event.get("error"), dict) and error.get("code") in REFUSALS:
+                return server_api.redacted(f"HTTP {error['code']}: {error.get('message')}")
             if request.media and (prompt := event.get("prompt_token_ids")):
                 self._emit(Sized(request.id, len(prompt) - len(request.tokens)))
             tokens, ending = self._read(event)
@@ -243,11 +246,11 @@ class ServerReplica:
                 self._bundler.add([(request.id, tokens, None)])
                 self._bundler.flush()
                 self._emit(Interrupted(request.id, "the server's own cap", its_fault=not count))
-                return
+                return None
             if tokens or ending:
                 self._bundler.add([(request.id, tokens, ending)])
             if ending:
-                return
+                return None
         raise Setback("the stream ended early")
 
     def _read(self, event: dict[str, Any]) -> tuple[list[int], Ending | None]:

@@ -11,7 +11,10 @@ from typing import TextIO
 
 from rich.progress import Progress as Bars
 
+from opencompass_fastvllm.reporting import relay
+
 _launcher_terminal: list[TextIO] = []
+_logs_to_a_file = threading.Event()
 _showing: list[Bars] = []
 _drawing = threading.RLock()
 
@@ -29,6 +32,7 @@ def screen() -> TextIO | None:
 
 @functools.cache
 def mirror_to_launcher() -> None:
+    _logs_to_a_file.set()
     with contextlib.suppress(OSError):
         _launcher_terminal.append(Path("/dev/tty").open("w", buffering=1))  # noqa: SIM115
 
@@ -57,12 +61,14 @@ class _Forwarder(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         message, terminal = record.getMessage(), screen()
         mirrored = terminal in _launcher_terminal and not getattr(record, "log_only", False)
+        prefix = "" if record.levelno < logging.WARNING else f"{record.levelname}: "
+        if _logs_to_a_file.is_set() and (prefix or getattr(record, "log_only", False)):
+            relay.send(prefix + message)
         with _drawing, contextlib.suppress(OSError):
             for bars in list(_showing) if mirrored or sys.stderr.isatty() else ():
                 hide(bars)  # they come back below the message, within a second
             self._target.log(record.levelno, message)
             if mirrored:
-                prefix = "" if record.levelno < logging.WARNING else f"{record.levelname}: "
                 print(f"\r{prefix}{message}", file=terminal)
 
 

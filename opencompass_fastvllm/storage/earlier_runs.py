@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from difflib import get_close_matches
 from pathlib import Path
 
 from opencompass_fastvllm.errors import ConfigError
@@ -19,6 +20,11 @@ def newest_with_work(work_dir: Path, models: Collection[str], limit: int | None)
             if any(_holds_work(run, model) for model in wanted):
                 return run.path.name
     return None
+
+
+def nearest(work_dir: Path, name: str) -> str | None:
+    names = [path.name for path in work_dir.glob("*") if path.is_dir()]
+    return next(iter(get_close_matches(name, names, n=1, cutoff=0)), None)
 
 
 def refuse_another_limit(run: RunFolder, limit: int | None) -> None:

@@ -7,12 +7,13 @@ import logging
 import os
 import re
 import threading
+import zlib
 from array import array
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
@@ -22,7 +23,10 @@ from opencompass_fastvllm.files import lock, write_failure
 from opencompass_fastvllm.traces.outcome import Outcome
 
 log = logging.getLogger(__name__)
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+CHECKSUM = b',"crc32":"%08x"}'
+CHECKSUM_LENGTH = len(CHECKSUM % 0)
+Token = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
 
 class RecordKey(NamedTuple):
@@ -39,8 +43,9 @@ class Line(msgspec.Struct, omit_defaults=True):
     settings: dict[str, Any] | None = None
     key: RecordKey | None = None
     at: int = 0
-    tokens: list[int] | None = None
+    tokens: list[Token] | None = None
     outcome: Outcome | None = None
+    crc32: str | None = None
 
 
 def saved_outcomes(folder: Path, dataset: str, settings_id: str) -> dict[str, tuple[str, Outcome]]:
@@ -68,17 +73,28 @@ def _files(folder: Path, dataset: str) -> list[Path]:
     ]
 
 
+def _sealed(opening: bytes) -> bytes:
+    return opening + CHECKSUM % zlib.crc32(opening)
+
+
 def _lines(path: Path) -> Iterator[Line | None]:
-    """None stands for a torn one."""
-    decoder = msgspec.json.Decoder(Line)
+    """None stands for a torn or damaged one."""
+    decoder, is_past_format_1 = msgspec.json.Decoder(Line), False
     with path.open("rb") as file:
-        for raw in filter(bytes.strip, file):
+        for raw in filter(None, map(bytes.strip, file)):
             try:
                 line = decoder.decode(raw)
             except (msgspec.DecodeError, UnicodeDecodeError):
                 yield None
                 continue
-            if line.format_version > FORMAT_VERSION:
+            is_intact = raw == _sealed(raw[:-CHECKSUM_LENGTH])
+            # Format 1 had no checksums, and what a later format has is not known.
+            is_past_format_1 |= is_intact or line.format_version == FORMAT_VERSION
+            is_newer = line.format_version > FORMAT_VERSION
+            if not is_intact and (line.crc32 is not None or (is_past_format_1 and not is_newer)):
+                yield None
+                continue
+            if is_newer:
                 raise StorageError(
                     f"{path} has format {line.format_version}, and this release reads up to "
                     f"{FORMAT_VERSION}. Upgrade opencompass_fastvllm to resume this run."
@@ -156,7 +172,7 @@ class Journal:
                 raise write_failure(self.path, error) from error
 
     def _append(self, line: Line) -> None:
-        data = msgspec.json.encode(line) + b"\n"
+        data = _sealed(msgspec.json.encode(line)[:-1]) + b"\n"
         with self._writing:
             try:
                 descriptor = self._file.fileno()
@@ -184,7 +200,11 @@ class Journal:
                 # A trace from another file is written out whole, so that ours stands alone.
                 self._saved[key] = len(tokens) if path == self.path else 0
         if damaged:
-            log.warning("Skipped %d torn lines in %s; the rest is used.", damaged, path)
+            log.warning(
+                "Skipped %d torn or damaged lines in %s. What they held is generated again.",
+                damaged,
+                path,
+            )
 
     def _take(self, line: Line, traces: "dict[RecordKey, array[int]]") -> None:
         if line.settings is not None:

@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from opencompass_fastvllm.files import write_failure
 
 OURS = "fastvllm"
 REPORT = "report.json"
+STAMP = re.compile(r"20\d\d[01]\d[0-3]\d_[0-2]\d[0-5]\d[0-5]\d")
 ABBR = re.compile(r"""\babbr=\s*['"](.*?)['"]""")
 
 
@@ -74,6 +76,12 @@ class RunFolder:
 
     def invocations(self) -> list[str]:
         return [config.stem for config in self.configs() if config.match("*_*_*.py")]
+
+    def begun(self) -> datetime | None:
+        """When its first command started."""
+        stamps = (STAMP.match(name) for name in (*self.invocations(), self.path.name))
+        first = next(filter(None, stamps), None)
+        return datetime.strptime(first[0], "%Y%m%d_%H%M%S") if first else None
 
     def config_texts(self) -> Iterator[str]:
         return (config.read_text(errors="replace") for config in self.configs())

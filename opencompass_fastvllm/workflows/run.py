@@ -24,7 +24,7 @@ from opencompass_fastvllm.plugin.hooks import Stock
 from opencompass_fastvllm.plugin.preflight import check_before_running
 from opencompass_fastvllm.plugin.renewal import renew
 from opencompass_fastvllm.plugin.score_runner import ScoreHereRunner
-from opencompass_fastvllm.reporting import terminal
+from opencompass_fastvllm.reporting import relay, terminal
 from opencompass_fastvllm.scoring.run_scores import finished_scores
 from opencompass_fastvllm.scoring.scores import Score
 from opencompass_fastvllm.storage import earlier_runs
@@ -47,7 +47,7 @@ class Command:
 
     def run(self) -> dict[str, list[Score]]:
         """Gives the scores of each of our models."""
-        with leaving_no_trace():
+        with leaving_no_trace(), relay.listening(self.say):
             hooks.run_command(self.arguments, self._load, self._after_stage)
         self.failed += self._evaluators_errors()
         datasets: dict[str, dict[str, Any]] = defaultdict(dict)
@@ -66,6 +66,8 @@ class Command:
 
     def _load(self, _: Stock, args: Namespace) -> Any:
         terminal.forward_logs_to(get_logger())
+        if not args.config and str(args.reuse).endswith(".py"):
+            raise ConfigError(f"-r took {args.reuse} for a run's name. Put the config before -r.")
         config, changes = flags.load_with_flags(args, self.arguments)
         changes += rewriting.swap_models(config, self.convert)
         if self.path:
@@ -90,6 +92,10 @@ class Command:
             models = list(map(model_abbr_from_cfg, config["models"]))
             args.reuse = earlier_runs.newest_with_work(work_dir, models, self.limit)
             self.say(f"resuming {args.reuse}" if args.reuse else f"no run in {work_dir} holds work")
+        elif args.reuse and not (work_dir / args.reuse).exists():
+            near = earlier_runs.nearest(work_dir, args.reuse)
+            hint = f" The nearest one is {near}." if near else ""
+            self.say(f"{work_dir} holds no run {args.reuse}, so a new one starts there.{hint}")
         if args.mode in ("eval", "viz") and not (args.reuse or args.read_from_station):
             raise ConfigError(f"-m {args.mode} needs an earlier run. Give -r, and the same -w.")
         run = RunFolder(work_dir / (args.reuse or "new"))

@@ -26,7 +26,9 @@ def stock(model_path):
 def test_gsm8k_text_equals_stocks(stock, real_model, public_data):
     from mmengine.config import Config
 
-    gsm8k = stock_dataset("gsm8k/gsm8k_gen.py", rows=64 if FULL else 6)
+    # Without AVX-512, the CPU build takes minutes over the few-shot prompt.
+    config, rows = ("gsm8k_gen", 64) if FULL else ("gsm8k_0shot_v2_gen_a58960", 3)
+    gsm8k = stock_dataset(f"gsm8k/{config}.py", rows)
     if not FULL:
         gsm8k["infer_cfg"]["inferencer"]["max_out_len"] = 32
     opencompass([real_model], [gsm8k], mode="all")

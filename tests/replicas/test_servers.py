@@ -54,6 +54,14 @@ def test_setbacks_are_retried_from_the_tokens_in_hand(path, engine, serve):
     assert lengths == [0, 0, 0, 5, 5, 10]
 
 
+def test_a_refusal_inside_a_stream_ends_at_once_with_the_servers_words(path, serve):
+    server = serve()
+    server.faults += ["refusal in the stream"] * 9
+    with pytest.raises(EngineError, match="min_p is refused"):
+        VLLMFastChat(path, servers=server.url).generate(["say 20"], 99)
+    assert len(server.bodies) == 1
+
+
 def test_a_servers_own_cap_does_not_cut_an_output(path, engine, serve):
     server = serve()
     server.cap = 8

@@ -47,6 +47,13 @@ def test_format_1_opens_whole_and_can_be_added_to(tmp_path):
     assert "length 2, stop 18" in format_table(report, ["arithmetic"])
 
 
+def test_a_damaged_report_is_kept_aside_and_begun_again(tmp_path, logged):
+    (tmp_path / "report.json").write_bytes(bytes(99))
+    add(tmp_path, "now", "a", 1)
+    assert json.loads((tmp_path / "report.json").read_bytes())["invocation"] == "now"
+    assert (tmp_path / "report.damaged").read_bytes() == bytes(99) and "report.json" in logged[0]
+
+
 def test_a_newer_report_is_left_alone(tmp_path):
     (tmp_path / "report.json").write_text('{"format_version": 99}')
     with pytest.raises(StorageError, match="format 99"):

@@ -1,14 +1,17 @@
 import errno
+import json
 import os
 import shutil
 import tempfile
+from array import array
+from itertools import product
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opencompass_fastvllm.digests import derive_seed, digest_tokens
+from opencompass_fastvllm.digests import derive_seed, digest_json, digest_tokens
 from opencompass_fastvllm.errors import StorageError
 from opencompass_fastvllm.files import write_json
 from opencompass_fastvllm.storage.journal import Journal, RecordKey
@@ -138,3 +141,33 @@ def test_format_1_opens_whole(tmp_path):
 
 def test_seeds_never_change():
     assert derive_seed(0, "gsm8k", "12") == 5952784659396693669
+
+
+def test_a_changed_byte_never_changes_what_is_restored(tmp_path):
+    journal, key = opened(tmp_path)
+    written = [Outcome(r"\boxed{2}", "stop", 12), array("i", [17, 250])]
+    journal.save_outcome(key(0), written[0])
+    journal.save_progress(key(1), written[1])
+    journal.close()
+    whole = journal.path.read_bytes()
+    for place, bit in product(range(len(whole)), (1, 4)):
+        journal.path.write_bytes(whole[:place] + bytes([whole[place] ^ bit]) + whole[place + 1 :])
+        journal, key = opened(tmp_path)
+        assert all(journal.restore(key(row)) in (None, written[row]) for row in range(2))
+        journal.close()
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_released_journal_stays_whole_as_it_is_added_to(tmp_path, version):
+    shutil.copy(FIXTURES / f"journal-{version}.jsonl", tmp_path / "data.jsonl")
+    for _ in range(2):
+        journal, key = opened(tmp_path)
+        assert journal.restore(key(0, digest_tokens([1, 2, 3]))).text == "四"
+        journal.close()
+
+
+def test_an_impossible_token_costs_only_its_line(tmp_path):
+    line = {"key": ["0", "p", digest_json(SETTINGS)], "tokens": [2**31]}
+    (tmp_path / "data.jsonl").write_text(json.dumps(line) + "\n")
+    journal, key = opened(tmp_path)
+    assert journal.restore(key(0)) is None

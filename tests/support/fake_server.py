@@ -37,6 +37,9 @@ class Handler(BaseHTTPRequestHandler):
         whole = server.script(body["prompt"])
         tokens = whole[: min(body["max_tokens"], server.cap)]
         self.reply(200, "", "text/event-stream")
+        if fault == "refusal in the stream":
+            self.wfile.write(b'data: {"error": {"message": "min_p is refused", "code": 400}}\n\n')
+            return
         for count, token in enumerate(tokens, 1):
             if fault == "drop" and count == 6:
                 return

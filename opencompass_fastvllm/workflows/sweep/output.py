@@ -17,9 +17,12 @@ SCORE_COLUMNS = (
 
 
 def write_sweep(checkpoints: Sequence[Checkpoint], folder: Path) -> None:
+    from matplotlib import rc_context
+
     try:
         _write_csv(checkpoints, folder / "sweep.csv")
-        _write_plot(checkpoints, folder / "sweep.png")
+        with rc_context({"text.parse_math": False}):  # a name may hold dollar signs
+            _write_plot(checkpoints, folder / "sweep.png")
     except OSError as error:
         raise write_failure(folder, error) from error
 
@@ -40,7 +43,15 @@ def _write_csv(checkpoints: Sequence[Checkpoint], path: Path) -> None:
             note = " ".join(it.note.split())
             common = {"checkpoint": it.name, "step": it.step, "status": it.status, "note": note}
             rows = [score._asdict() | {"dataset": score.name} for score in it.scores]
-            table.writerows(common | row for row in rows or [{}])
+            for row in rows or [{}]:
+                table.writerow(
+                    {key: _never_a_formula(cell) for key, cell in (common | row).items()}
+                )
+
+
+def _never_a_formula(cell: object) -> object:
+    is_risky = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{cell}" if is_risky else cell
 
 
 def _write_plot(checkpoints: Sequence[Checkpoint], path: Path) -> None:
@@ -68,5 +79,5 @@ def _write_plot(checkpoints: Sequence[Checkpoint], path: Path) -> None:
     axes.set(xlabel="step" if by_step else "checkpoint", ylabel="score, with its 95% interval")
     axes.grid(alpha=0.3)
     if lines:
-        figure.legend(loc="outside right upper", frameon=False)
+        figure.legend(axes.get_lines(), list(lines), loc="outside right upper", frameon=False)
     figure.savefig(path, dpi=150)
