@@ -5,6 +5,7 @@ import http.client
 import os
 import string
 import tempfile
+import threading
 import urllib.error
 import urllib.request
 import uuid
@@ -76,13 +77,17 @@ def _resolve(location: str) -> ImageRef | BadImage:
         return BadImage(str(problem))  # without the traceback, whose frames hold the content
 
 
+_spooling = threading.Lock()
+
+
 @functools.cache
 def _spool() -> "tempfile.TemporaryDirectory[str]":
     return tempfile.TemporaryDirectory(prefix="fastvllm-images-")
 
 
 def _download(name: str, url: str) -> Path:
-    path = Path(_spool().name, uuid.uuid4().hex)
+    with _spooling:  # two threads would each make a folder, and the spare one would be removed
+        path = Path(_spool().name, uuid.uuid4().hex)
     try:
         content = _fetch(quote(url, safe=string.punctuation))
     except DOWNLOAD_ERRORS as error:

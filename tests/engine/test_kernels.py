@@ -27,7 +27,7 @@ CPU = torch.device("cpu")
 
 def test_the_drafter_and_the_attention_are_right_in_tritons_interpreter():
     files = ["tests/gpu/test_drafter.py", "tests/gpu/test_attention.py"]
-    env = os.environ | {"TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""}
+    env = os.environ | {"TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": "", "PYTEST_ADDOPTS": ""}
     command = [sys.executable, "-m", "pytest", "--noconftest", "-q", *files]
     result = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
     assert "5 passed" in result.stdout, result.stdout
