@@ -74,15 +74,13 @@ def settings_for(arm: str, model: Path) -> dict[str, Any]:
 @main.command(hidden=True)
 @click.argument("arm")
 @click.argument("samples", type=Path)
-@click.option("--shape", default="32B")
-def run(arm: str, samples: Path, shape: str) -> None:
+def run(arm: str, samples: Path) -> None:
     """One arm, in the current folder."""
     from opencompass_fastvllm.engine.driver import Engine
 
     started, home = time.time(), Path.cwd()
     write_model("32B", home, "Qwen2ForCausalLM")
     settings = settings_for(arm, home)
-    write_model(shape, home, "Qwen2ForCausalLM")
     replay = dict(load_format="dummy", skip_tokenizer_init=True, enable_trace_replay=True)
     engine = Engine(EngineSpec(str(home), settings | replay))
     startup = time.time() - started
