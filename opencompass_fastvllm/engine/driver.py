@@ -30,10 +30,10 @@ class Engine:
         self._parallel = spec.kwargs.get("mm_processor_cache_gb") == 0
         self._parallel &= hasattr(EngineArgs, "renderer_num_workers")
         self._processing: contextlib.AbstractContextManager[object] = threading.Lock()
-        # Built through LLM, as stock does: LLMEngine alone picks far smaller batch limits.
         self.extended = bool(ours_among(spec.kwargs))
         kwargs = extensions.enabled(spec.kwargs) if self.extended else dict(spec.kwargs)
         kwargs.pop(PACK, None)
+        # Built through LLM, as stock does: LLMEngine alone picks far smaller batch limits.
         self._llm = LLM(spec.path, **kwargs)
         self._engine = self._llm.llm_engine
         self._lora = LoRARequest("adapter", 1, spec.lora_path) if spec.lora_path else None

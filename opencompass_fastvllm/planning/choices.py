@@ -162,11 +162,15 @@ def _holds(setup: Setup) -> int:
     return int(setup.kv_tokens * KV_MARGIN) // WINDOW_STEP * WINDOW_STEP
 
 
+def likely_window(workload: Workload) -> int:
+    return longest_sequence(workload) + ROOM_FOR_A_PROMPT
+
+
 def _window_to_keep(unaided: Setup, given: Any, workload: Workload, needed: int | None) -> int:
     """Drafts take memory from the KV cache, and must not cost an output its end."""
     if isinstance(given, int) and given > 0:
         return given
-    likely = longest_sequence(workload) + ROOM_FOR_A_PROMPT
+    likely = likely_window(workload)
     if unaided.extensible:  # there they take next to none
         return min(unaided.shape.window, needed or likely)
     return min(unaided.shape.window, needed or max(likely, unaided.kv_tokens))

@@ -2,10 +2,9 @@
 
 from dataclasses import replace
 
-from opencompass_fastvllm.planning.choices import ROOM_FOR_A_PROMPT, Choice
+from opencompass_fastvllm.planning.choices import Choice, likely_window
 from opencompass_fastvllm.planning.plan import Plan, plan_layout
 from opencompass_fastvllm.planning.question import Question
-from opencompass_fastvllm.planning.workloads import longest_sequence
 from opencompass_fastvllm.settings.extensions import PACK
 
 WINDOW = "max_model_len"
@@ -18,7 +17,7 @@ def with_fallbacks(question: Question, first: Plan) -> list[Plan]:
     if first.chosen.get(PACK):
         engine = {**question.engine, PACK: False}
         questions += [replace(other, engine=engine) for other in (question, without_drafts)]
-    likely = longest_sequence(question.workload) + ROOM_FOR_A_PROMPT
+    likely = likely_window(question.workload)
     needed = min(question.window_needed or likely, question.shape.window, first.setup.kv_tokens)
     plans = [first]
     for plan in (plan_layout(other, first.setup.tensor_parallel) for other in questions):
