@@ -8,6 +8,8 @@ BIN := $(VENV)/bin
 PARALLEL := --numprocesses 2 --dist loadgroup
 READY := $(VENV)/.ready-$(ENGINE)
 SOURCES := pyproject.toml requirements/dev.in --extra opencompass --override requirements/overrides.txt
+# The tests check our use of vLLM's internals against these GPU wheels, with no GPU.
+WHEELS := .vllm/0.35.0 .vllm/0.36.0
 cpu_build = requirements/cpu-$(1).txt --override requirements/cpu-$(1).txt
 
 export VLLM_NO_USAGE_STATS := 1
@@ -32,10 +34,10 @@ ifneq ($(filter 1 true True,$(VLLM_USE_MODELSCOPE)),)
 endif
 	$(BIN)/opencompass configs/demo.py --debug
 
-test: $(READY)
+test: $(READY) $(WHEELS)
 	$(BIN)/pytest $(PARALLEL)
 
-test-quick: $(READY)
+test-quick: $(READY) $(WHEELS)
 	$(BIN)/pytest $(PARALLEL) -m "not engine"
 
 test-versions: test-vllm-0.13.0 test-vllm-0.32.0
@@ -66,6 +68,10 @@ $(BIN)/uv:
 		{ echo "The $(ENGINE) build needs Python 3.$(OLDEST) to 3.12: try make PYTHON=python3.12"; exit 1; }
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet uv
+
+.vllm/%: | $(READY)
+	$(BIN)/uv pip install --quiet --python $(VENV) --no-deps --target $@.part vllm==$*
+	mv $@.part $@
 
 # Without bytecode, each new process spends a minute on imports.
 $(READY): requirements/$(ENGINE).lock pyproject.toml | $(BIN)/uv

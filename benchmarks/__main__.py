@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import long_traces
+from benchmarks import long_traces, whole_run
 from benchmarks.arms import run_arm, run_long_arm
 from benchmarks.machine import hardware
 from benchmarks.outputs import Traces
@@ -17,6 +17,8 @@ from benchmarks.workloads import WORKLOADS
 from opencompass_fastvllm.replicas.installed import takes_extensions
 from opencompass_fastvllm.storage.report import versions
 
+THROUGH_COMMANDS = {whole_run.NAME: whole_run.whole_run, **WORKLOADS}
+
 
 def _test_traces() -> Path | None:
     data = os.environ.get("FASTVLLM_TEST_DATA")
@@ -24,7 +26,9 @@ def _test_traces() -> Path | None:
 
 
 @click.command()
-@click.argument("name", metavar="WORKLOAD", type=click.Choice([long_traces.NAME, *WORKLOADS]))
+@click.argument(
+    "name", metavar="WORKLOAD", type=click.Choice([long_traces.NAME, *THROUGH_COMMANDS])
+)
 @click.option("--json", "path", required=True, type=Path, help="The results file to add to.")
 @click.option("--arms", metavar="A,B", help="Some of the workload's arms. Default: all.")
 @click.option("--keep", type=Path, help="A new folder in which to keep the runs and their logs.")
@@ -47,13 +51,15 @@ def main(
         samples = Path(traces or "", long_traces.FILE)
         if rehearse or not (samples.exists() and takes_extensions()):
             raise click.UsageError(
-                f"{name} needs a GPU, vLLM 0.35 and {samples}. Make that with "
+                f"{name} needs a GPU, vLLM 0.35 or later, and {samples}. Make that with "
                 "`python -m benchmarks.long_traces tokenise TRACES`, and give --traces TRACES."
             )
         known, prepare = list(long_traces.ARMS), write_plugin
         run = partial(run_long_arm, samples=samples)
     else:
-        workload = WORKLOADS[name](Traces(traces, tokenizer))
+        if name == whole_run.NAME and (rehearse or not takes_extensions()):
+            raise click.UsageError(f"{name} needs a GPU and vLLM 0.35 or later.")
+        workload = THROUGH_COMMANDS[name](Traces(traces, tokenizer))
         if rehearse:
             name, workload = f"{name} (rehearsal)", workload.for_a_cpu(rehearse)
         known, prepare = list(workload.arms), partial(stage, workload)

@@ -13,6 +13,7 @@ from benchmarks.workloads import Arm, Workload
 from opencompass_fastvllm.planning.choices import BLOCK_TOKENS
 from opencompass_fastvllm.prompts.image_sources import resolve_all
 from opencompass_fastvllm.replicas.installed import takes_extensions
+from opencompass_fastvllm.storage.report import read_report
 
 STOCK, FAST = "opencompass.models.VLLMwithChatTemplate", "opencompass_fastvllm.VLLMFastChat"
 
@@ -101,8 +102,13 @@ def run_arm(name: str, workload: Workload, folder: Path, limit: float) -> dict[s
         startup_seconds=round(generating_from - started, 2),
         command_seconds=round(ended - started, 2),
         **outcome,
-        **probes.summary(home),
+        **probes.summary(home, probes.started_at(home)),
     )
+    if arm.kind == "fastvllm" and workload.real_tokens and finished:
+        [replica] = read_report(home / "run" / "fastvllm" / "model" / "report.json").replicas
+        result |= dict(tokens_per_step=replica.tokens_per_step, settings=arm.engine)
+        result |= dict(packed_matrices=replica.packed_matrices, restarts=replica.restarts)
+        result |= dict(self_test_seconds=replica.self_tests[-1].seconds)
     prompts = sum(map(len, workload.datasets.values())) * workload.image_tokens
     if "unfinished" not in result and result["computed_tokens"] < prompts:
         raise SystemExit(f"{name} read fewer image tokens than the {prompts} that it was given.")

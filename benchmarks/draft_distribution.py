@@ -13,8 +13,6 @@ from vllm.model_executor.layers.logits_processor import LogitsProcessor
 from benchmarks.stage import write_model
 from benchmarks.workloads import SAMPLED
 from opencompass_fastvllm.engine import extensions
-from opencompass_fastvllm.planning.drafts import NGRAMS
-from opencompass_fastvllm.replicas.installed import takes_extensions
 from opencompass_fastvllm.settings.extensions import OUR_DRAFTS, SPLIT_ATTENTION
 
 # Of tokens 0 to 3, at the sampling temperature. Top-p removes the last.
@@ -48,15 +46,13 @@ def main() -> None:
     settings = dict(
         load_format="dummy", skip_tokenizer_init=True, max_model_len=2 * TOKENS,
         max_num_seqs=SEQUENCES, gpu_memory_utilization=0.1, kv_cache_memory_bytes=1 << 28,
-        disable_log_stats=False, speculative_config=dict(NGRAMS),
+        disable_log_stats=False, speculative_config=dict(OUR_DRAFTS),
+        attention_backend=SPLIT_ATTENTION,
     )  # fmt: skip
-    if takes_extensions():
-        ours = dict(speculative_config=dict(OUR_DRAFTS), attention_backend=SPLIT_ATTENTION)
-        settings = extensions.enabled(settings | ours)
     throw_dice()
     with tempfile.TemporaryDirectory() as folder:
         write_model("tiny", Path(folder), "Qwen2ForCausalLM")
-        llm = LLM(folder, **settings)
+        llm = LLM(folder, **extensions.enabled(settings))
     options = dict(SAMPLED, max_tokens=TOKENS, ignore_eos=True, detokenize=False)
     params = [SamplingParams(seed=seed, **options) for seed in range(SEQUENCES)]
     results = llm.generate([{"prompt_token_ids": [9]}] * SEQUENCES, params, use_tqdm=False)

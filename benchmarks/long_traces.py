@@ -12,20 +12,20 @@ from typing import Any
 import click
 
 from benchmarks import probes
+from benchmarks.outputs import Traces
 from benchmarks.stage import write_model
 from benchmarks.workloads import CAP, SAMPLED
-from opencompass_fastvllm.checkpoints.tokenizer import load_tokenizer
-from opencompass_fastvllm.planning import drafts, gpus, workloads
+from opencompass_fastvllm.planning import gpus, workloads
 from opencompass_fastvllm.planning.plan import plan_layout
 from opencompass_fastvllm.planning.question import Question
 from opencompass_fastvllm.planning.shapes import read_config
 from opencompass_fastvllm.replicas.protocol import Request
 from opencompass_fastvllm.settings.engine import EngineSpec
-from opencompass_fastvllm.settings.extensions import PACK, SPLIT_ATTENTION
+from opencompass_fastvllm.settings.extensions import PACK, SPECULATION, SPLIT_ATTENTION
 
 NAME, FILE = "long-traces", "long-traces.json"
 SAMPLES, MEAN_CONTEXT, REPLAYED = 36, 9000, 300
-NO_DRAFTS, NO_PACKING = {drafts.SETTING: None}, {PACK: False}
+NO_DRAFTS, NO_PACKING = {SPECULATION: None}, {PACK: False}
 # What each arm sets. The planner chooses the rest, as it would for QwQ on AIME.
 ARMS = {
     "plain": NO_DRAFTS | NO_PACKING,
@@ -49,12 +49,7 @@ def main() -> None:
 @click.argument("traces", type=Path)
 def tokenise(traces: Path) -> None:
     """QwQ's longest finished traces, each cut at the same share of its length."""
-    encode = load_tokenizer("HuggingFaceTB/SmolLM3-3B").encode
-    files = sorted(traces.glob("qwq_*.jsonl"))
-    rows = (json.loads(line) for file in files for line in file.read_bytes().splitlines())
-    texts = [encode(row["text"]) for row in rows if row["ending"] == "finished"]
-    shortest = sorted(map(len, texts))[-SAMPLES]
-    texts = [text for text in texts if len(text) >= shortest][:SAMPLES]
+    texts = Traces(traces, "").longest_of_qwq(SAMPLES)
     share = MEAN_CONTEXT / fmean(map(len, texts))
     cuts = [(text, round(share * len(text)) - REPLAYED // 2) for text in texts]
     samples = [[text[:cut], text[cut : cut + REPLAYED]] for text, cut in cuts]
@@ -64,10 +59,8 @@ def tokenise(traces: Path) -> None:
 
 def settings_for(arm: str, model: Path) -> dict[str, Any]:
     given = dict(max_model_len=CAP, **ARMS[arm])
-    question = Question(
-        read_config(str(model)), gpus.local_cards()[0], 1, [workloads.PRESETS["aime"]], given,
-        may_draft=True, extensible=True, may_pack=True,
-    )  # fmt: skip
+    card, workload = gpus.local_cards()[0], [workloads.PRESETS["aime"]]
+    question = Question(read_config(str(model)), card, 1, workload, given)
     return given | plan_layout(question, 1).chosen | CHANGES.get(arm, {})
 
 

@@ -7,9 +7,11 @@ from functools import cache
 from pathlib import Path
 
 import click
+from tokenizers import Tokenizer
 
 from opencompass_fastvllm.checkpoints.tokenizer import load_tokenizer
 
+NEAR_QWEN = "HuggingFaceTB/SmolLM3-3B"
 # Enough different words that made-up text never repeats a phrase.
 WORDS = [f" w{number}" for number in range(64)]
 
@@ -55,7 +57,22 @@ class Traces:
             for row in rows
         ]
 
-    def excerpts(self, name: str, lengths: list[int], seed: int) -> list[Output]:
-        """The openings of real outputs, at these lengths."""
-        whole, draw = [output for output, _ in self.read(name)], random.Random(seed)
-        return [draw.choice([it for it in whole if len(it) >= n])[:n] for n in lengths]
+    def real_tokenizer(self) -> Tokenizer:
+        """The one that the folder holds, or else the nearest to Qwen's that can be downloaded."""
+        own = Path(self.folder or "", "tokenizer.json")
+        return (
+            Tokenizer.from_file(str(own)) if own.exists() else Tokenizer.from_pretrained(NEAR_QWEN)
+        )
+
+    def longest_of_qwq(self, count: int) -> list[list[int]]:
+        """The token ids of QwQ's longest finished outputs, in their files' order."""
+        files = sorted(self.folder.glob("qwq_*.jsonl")) if self.folder else []
+        if not files:
+            raise click.UsageError("This workload replays qwq_*.jsonl. Give --traces FOLDER.")
+        rows = (json.loads(line) for file in files for line in file.read_bytes().splitlines())
+        texts = [row["text"] for row in rows if row["ending"] == "finished"]
+        outputs = [
+            it.ids for it in self.real_tokenizer().encode_batch(texts, add_special_tokens=False)
+        ]
+        shortest = sorted(map(len, outputs))[-count]
+        return [output for output in outputs if len(output) >= shortest][:count]

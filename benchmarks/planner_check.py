@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from benchmarks.outputs import Traces, recorded_lengths
 from benchmarks.results import recorded
 from benchmarks.stage_vision import model_config
-from benchmarks.workloads import AUTOMATIC_TOKENS, SHAPES, WORKLOADS
-from opencompass_fastvllm.planning.choices import KV_BOUND_LIMITS, MOST_SHARE, setup_for
-from opencompass_fastvllm.planning.drafts import MOST_SEQUENCES, NGRAMS
+from benchmarks.workloads import SHAPES, WORKLOADS
+from opencompass_fastvllm.planning.choices import setup_for
 from opencompass_fastvllm.planning.estimate import Setup, estimate
 from opencompass_fastvllm.planning.gpus import find_card
 from opencompass_fastvllm.planning.question import Question
@@ -36,7 +35,7 @@ Comparison = tuple[str, str, float, float]  # what, of which, predicted, measure
 
 def setup(card: str, shape: str, **engine) -> Setup:
     config = dict(zip(KEYS, SHAPES[shape], strict=True), vocab_size=152_064)
-    return setup_for(Question(config, find_card(card), 1, [], engine), 1, {})
+    return setup_for(Question(config, find_card(card), 1, [], engine, extensible=False), 1, {})
 
 
 def seconds(engine: Setup, prompt: int, lengths: list[int]) -> float:
@@ -50,7 +49,6 @@ def comparisons() -> Iterator[Comparison]:
         lengths = [length // divisor for length in recorded_lengths(*names)]
         yield "seconds", f"H200 {shape}", seconds(setup("H200", shape), 128, lengths), measured
     yield from _as_on_l20s("kv-starved", "fastvllm", "fastvllm-equal-kv")
-    yield from _automatic()
     yield from _as_on_l20s("fp8-weights", "fastvllm-fp8")
     yield from _as_on_l20s("fp8", "fastvllm-fp8-kv")
     yield from _vision()
@@ -67,20 +65,10 @@ def _as_on_l20s(name: str, *arms: str) -> Iterator[Comparison]:
         yield "seconds", f"H100 {workload.shape} {arm}", predicted, measured
 
 
-def _automatic() -> Iterator[Comparison]:
-    lengths = [min(length, AUTOMATIC_TOKENS) for length in recorded_lengths("qwq_math")]
-    plain = dict(KV_BOUND_LIMITS, gpu_memory_utilization=MOST_SHARE)
-    drafting = dict(plain, speculative_config=NGRAMS, max_num_seqs=MOST_SEQUENCES)
-    for name, chosen in {"fastvllm-no-drafts": plain, "fastvllm": drafting}.items():
-        arm, engine = recorded("automatic")["arms"][name], setup("H100", "32B", **chosen)
-        which = f"H100 32B {name}"
-        yield "KV tokens", which, engine.kv_tokens, arm["kv_tokens"]
-        yield "seconds", which, seconds(engine, 128, lengths), arm["generation_seconds"]
-
-
 def _vision() -> Iterator[Comparison]:
     arm, which = recorded("vision")["arms"]["fastvllm"], "H100 VL-4B"
-    engine = setup_for(Question(model_config("VL-4B"), find_card("H100"), 1, [], {}), 1, {})
+    question = Question(model_config("VL-4B"), find_card("H100"), 1, [], {}, extensible=False)
+    engine = setup_for(question, 1, {})
     yield "KV tokens", which, engine.kv_tokens, arm["kv_tokens"]
     yield "seconds", which, estimate(engine, [PRESETS["images"]]).seconds, arm["generation_seconds"]
 

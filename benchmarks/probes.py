@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,12 @@ STEP = np.dtype(
 RESULT = np.dtype([("time", "f8"), ("prompt", "i4"), ("sequences", "i4"), ("said", "i4")])
 MOST_STEPS = 1_000_000
 STALL_SECONDS = 1.0
+
+
+def is_a_probe(request_id: object) -> bool:
+    """Whether a request is of the engine's self-test, which belongs to its start-up."""
+    ours = sys.modules.get("opencompass_fastvllm.engine.probes")
+    return bool(ours) and str(request_id).startswith(ours.REQUEST_PREFIX)
 
 
 def start_clock() -> None:
@@ -32,10 +39,12 @@ def last_step_at(folder: Path) -> float:
     return float(max(times, default=0))
 
 
-def summary(folder: Path) -> dict[str, float]:
+def summary(folder: Path, since: float = 0) -> dict[str, float]:
     """`idle` is while an engine had no request. A stall is a step that compiled a kernel."""
     logs = [np.fromfile(file, STEP) for file in folder.glob("*.steps")]
-    logs = [log[log["tokens"] > 0] for log in logs]
+    logs = [log[(log["tokens"] > 0) & (log["time"] >= since)] for log in logs]
+    for log in logs:
+        log["idle"][:1] = 0  # since the self-test
     steps = np.concatenate(logs)
     durations = np.concatenate([np.diff(log["time"]) - log["idle"][1:] for log in logs])
     return dict(
@@ -100,9 +109,10 @@ def register() -> None:
     from vllm import LLMEngine
     from vllm.v1.core.sched.scheduler import Scheduler
 
-    _start_clock_at_first(LLMEngine, "add_request")
+    _start_clock_at_first(LLMEngine, "add_request", lambda name: not is_a_probe(name))
     if ours := sys.modules.get("opencompass_fastvllm.engine.driver"):
-        _start_clock_at_first(ours.Engine, "prepare")  # which loads a request's images
+        # This loads a request's images.
+        _start_clock_at_first(ours.Engine, "prepare", lambda request: bool(request.media))
     schedule, add_request = Scheduler.schedule, Scheduler.add_request
     update = Scheduler.update_from_output
 
@@ -126,12 +136,14 @@ def register() -> None:
     Scheduler.update_from_output = logged_update
 
 
-def _start_clock_at_first(owner: type, name: str) -> None:
-    method = getattr(owner, name)
+def _start_clock_at_first(owner: type, name: str, counts: Callable[[object], bool]) -> None:
+    method, is_started = getattr(owner, name), False
 
-    def first_call(*args, **kwargs):
-        setattr(owner, name, method)
-        start_clock()
-        return method(*args, **kwargs)
+    def timed(self, request, *args, **kwargs):
+        nonlocal is_started
+        if not is_started and counts(request):
+            is_started = True
+            start_clock()
+        return method(self, request, *args, **kwargs)
 
-    setattr(owner, name, first_call)
+    setattr(owner, name, timed)

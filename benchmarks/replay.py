@@ -1,10 +1,12 @@
 """A vLLM plugin that makes a model with no weights say a workload's scripts."""
 
+import json
 from functools import cache
 from pathlib import Path
 
 import torch
 
+from benchmarks.probes import is_a_probe
 from opencompass_fastvllm.replicas.installed import takes_extensions
 
 # Packing then finds 0.008% of exceptions, a little over SmolLM3-3B's (benchmarks.round_trip).
@@ -21,23 +23,39 @@ def register() -> None:
     add_request = LLMEngine.add_request
 
     def scripted(engine, request_id, prompt, params, *args, **kwargs):
-        if script := _script(Path(engine.model_config.model, "replay.pt")):
-            offsets, tokens = script
-            said = prompt["prompt_token_ids"]
-            start = offsets[said[-1]] + len(said) - 1
+        if not is_a_probe(request_id) and (
+            rest := _rest_of_script(
+                Path(engine.model_config.model), list(prompt["prompt_token_ids"])
+            )
+        ):
             params = params.clone()
-            rest = tokens[start : tokens.index(0, start) + 1]
             params.trace_decode_token_ids = rest[: params.max_tokens]
         return add_request(engine, request_id, prompt, params, *args, **kwargs)
 
     LLMEngine.add_request = scripted
 
 
+def _rest_of_script(model: Path, said: list[int]) -> list[int] | None:
+    if (model / "replay.json").exists():
+        for prompt, output in _real_scripts(model):
+            if said[: len(prompt)] == prompt:
+                return output[len(said) - len(prompt) :]
+        raise RuntimeError("A request begins with none of the workload's prompts.")
+    if (model / "replay.pt").exists():
+        offsets, tokens = _made_up_scripts(model)
+        start = offsets[said[-1]] + len(said) - 1
+        return tokens[start : tokens.index(0, start) + 1]
+    return None
+
+
 @cache
-def _script(file: Path) -> tuple[list[int], list[int]] | None:
-    if not file.exists():
-        return None
-    tables = torch.load(file)
+def _real_scripts(model: Path) -> list[list[list[int]]]:
+    return json.loads((model / "replay.json").read_bytes())
+
+
+@cache
+def _made_up_scripts(model: Path) -> tuple[list[int], list[int]]:
+    tables = torch.load(model / "replay.pt")
     return tables["offset"].tolist(), tables["tokens"].tolist()
 
 

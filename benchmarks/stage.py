@@ -22,6 +22,8 @@ def stage(workload: Workload, folder: Path) -> None:
         (folder / name).mkdir(parents=True)
     if workload.image_tokens:
         stage_vision(workload, folder)
+    elif workload.real_tokens:
+        _stage_real_tokens(workload, folder)
     else:
         _write_tokenizer(_write_scripts(workload, folder), folder / "tokenizer")
         write_model(
@@ -30,6 +32,28 @@ def stage(workload: Workload, folder: Path) -> None:
             "Qwen2ForCausalLM" if takes_extensions() else "ReplayQwen2",
         )
     write_plugin(folder)
+
+
+def _stage_real_tokens(workload: Workload, folder: Path) -> None:
+    [name], real = workload.datasets, workload.real_tokens
+    real.tokenizer.add_special_tokens([END])
+    end, scripts, rows = real.tokenizer.token_to_id(END), [], []
+    for question, output in zip(real.questions, real.outputs, strict=True):
+        prompt = f"{question}\n<think>\n"
+        scripts.append(
+            [real.tokenizer.encode(prompt, add_special_tokens=False).ids, [*output, end]]
+        )
+        rows.append(_row(prompt))
+    (folder / "data" / f"{name}.jsonl").write_text("".join(rows))
+    (folder / "model" / "replay.json").write_text(json.dumps(scripts))
+    _save_tokenizer(real.tokenizer, folder / "tokenizer")
+    config = model_config(workload.shape) | dict(eos_token_id=end)
+    (folder / "model" / "config.json").write_text(json.dumps(config))
+
+
+def _row(prompt: str) -> str:
+    messages = [dict(role="user", content=prompt)]
+    return json.dumps(dict(question=prompt, messages=messages, answer="-")) + "\n"
 
 
 def write_plugin(folder: Path) -> None:
@@ -57,8 +81,7 @@ def _write_scripts(workload: Workload, folder: Path) -> dict[str, int]:
             tokens += [*(vocabulary.setdefault(text, len(vocabulary)) for text in owned), 0]
             offsets[first_id : len(vocabulary)] = script - (workload.prompt_tokens - 1)
             prompt = " ".join([*words.choices(PROMPT_WORDS, k=workload.prompt_tokens - 1), cue])
-            messages = [dict(role="user", content=prompt)]
-            rows.append(json.dumps(dict(question=prompt, messages=messages, answer="-")) + "\n")
+            rows.append(_row(prompt))
         (folder / "data" / f"{dataset}.jsonl").write_text("".join(rows))
     if len(vocabulary) > VOCABULARY:
         raise SystemExit(f"The scripts need {len(vocabulary)} token ids; there are {VOCABULARY}.")
@@ -73,18 +96,27 @@ def _write_tokenizer(vocabulary: dict[str, int], folder: Path) -> None:
     unmark = decoders.Replace(Regex(SCRIPT_MARK + r"\d+"), "")
     tokenizer.decoder = decoders.Sequence([unmark, decoders.Fuse()])
     tokenizer.add_special_tokens([END])
+    _save_tokenizer(tokenizer, folder)
+
+
+def _save_tokenizer(tokenizer: Tokenizer, folder: Path) -> None:
     tokenizer.save(str(folder / "tokenizer.json"))
     config = dict(
         tokenizer_class="PreTrainedTokenizerFast",
         eos_token=END,
+        clean_up_tokenization_spaces=False,
         chat_template="{# a model that may <think> #}{{ messages[-1].content }}",
     )
     (folder / "tokenizer_config.json").write_text(json.dumps(config))
 
 
 def write_model(shape: str, folder: Path, architecture: str) -> None:
+    (folder / "config.json").write_text(json.dumps(model_config(shape, architecture)))
+
+
+def model_config(shape: str, architecture: str = "Qwen2ForCausalLM") -> dict:
     hidden, intermediate, layers, heads, kv_heads = SHAPES[shape]
-    config = dict(
+    return dict(
         architectures=[architecture],
         model_type="qwen2",
         vocab_size=VOCABULARY,
@@ -98,4 +130,3 @@ def write_model(shape: str, folder: Path, architecture: str) -> None:
         torch_dtype="bfloat16",
         eos_token_id=0,
     )
-    (folder / "config.json").write_text(json.dumps(config))

@@ -17,7 +17,6 @@ BASELINES = {
     "suite-drafts": "fastvllm",
     "drop-in": "stock",
     "drop-in-sampled": "stock",
-    "automatic": "fastvllm-no-drafts",
     "vision": "bare-vllm",
     "loops": "bare-vllm",
 }

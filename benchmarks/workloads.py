@@ -5,9 +5,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal
 
+from tokenizers import Tokenizer
+
 from benchmarks.outputs import Output, Traces, jittered, made_up_outputs, recorded_lengths
 from opencompass_fastvllm.planning.choices import BLOCK_TOKENS
-from opencompass_fastvllm.planning.drafts import MOST_SEQUENCES, NGRAMS
 from opencompass_fastvllm.planning.plan import FP8_KV, FP8_WEIGHTS
 from opencompass_fastvllm.replicas.installed import takes_extensions
 from opencompass_fastvllm.settings.extensions import OUR_DRAFTS
@@ -17,13 +18,13 @@ SHAPES = {  # Qwen2: hidden, intermediate, layers, heads, KV heads
     "1.5B": (1536, 8960, 28, 12, 2),
     "7B": (3584, 18944, 28, 28, 4),
     "32B": (5120, 27648, 64, 40, 8),
+    "32B-12-layers": (5120, 27648, 12, 40, 8),
 }
 CAP = 32768
 SAMPLED = dict(temperature=0.6, top_p=0.95)
 # KV tokens of QwQ-32B on two L20s. All but the first are the planner's kind of estimate.
 L20_KV = dict(stock=70_000, ours=88_000, fp8=195_000, fp8_kv=390_000)
 L20_DIVISOR = 16
-AUTOMATIC_TOKENS = 3000
 
 
 @dataclass(frozen=True)
@@ -43,11 +44,17 @@ class Arm:
     def as_on_l20s(self, memory: str) -> "Arm":
         return self.with_kv(L20_KV[memory] // L20_DIVISOR)
 
-    def drafting(self, method: str) -> "Arm":
-        return self.on(speculative_config=NGRAMS | dict(method=method), max_num_seqs=MOST_SEQUENCES)
-
 
 STOCK, BARE, OURS = Arm("stock"), Arm("bare"), Arm("fastvllm", partitioner=dict(num_worker=1))
+
+
+@dataclass(frozen=True)
+class RealTokens:
+    """A dataset whose outputs keep the token ids of a real tokenizer, which a drafter needs."""
+
+    tokenizer: Tokenizer
+    questions: list[str]
+    outputs: list[list[int]]
 
 
 @dataclass(frozen=True)
@@ -63,6 +70,7 @@ class Workload:
     # If set, each prompt also has an image, and the outputs give only their length.
     image_tokens: int = 0
     window_is_given: bool = True
+    real_tokens: RealTokens | None = None
 
     def for_a_cpu(self, cap: int) -> "Workload":
         """Checks the harness without a GPU. Its times mean nothing."""
@@ -74,9 +82,7 @@ class Workload:
             name: [output[:cap] for output in outputs[:4]]
             for name, outputs in list(self.datasets.items())[:2]
         }
-        # When it samples, the CPU build replaces a rejected draft with an arbitrary token.
-        greedy = {key: value for key, value in self.sampling.items() if key not in SAMPLED}
-        return replace(self, shape="tiny", datasets=datasets, cap=cap, arms=arms, sampling=greedy)
+        return replace(self, shape="tiny", datasets=datasets, cap=cap, arms=arms)
 
 
 def drop_in(_: Traces, **sampling: float) -> Workload:
@@ -94,7 +100,8 @@ def suite(_: Traces) -> Workload:
     datasets = {name: made_up_outputs(recorded_lengths(name), 8) for name in names}
     whole = Arm("stock", batch_size=32768)
     arms = {"stock": STOCK, "stock-whole": whole, "bare-vllm": BARE, "fastvllm": OURS}
-    if takes_extensions():  # the planner would not choose them here
+    if takes_extensions():
+        arms["fastvllm"] = OURS.on(speculative_config=None)
         arms["fastvllm-drafts"] = OURS.on(speculative_config=OUR_DRAFTS)
     return Workload("7B", datasets, CAP // 8, arms)
 
@@ -126,29 +133,6 @@ def fp8(_: Traces) -> Workload:
         "fastvllm-fp8-kv": OURS.as_on_l20s("fp8_kv").on(**FP8_WEIGHTS, **FP8_KV),
     }
     return _as_on_l20s("32B", datasets, ours)
-
-
-def speculation(traces: Traces) -> Workload:
-    """`kv-starved` on real text, which decides how many drafts are accepted."""
-    datasets = {
-        name: traces.excerpts("qwq_math", lengths, seed)
-        for seed, (name, lengths) in enumerate(l20_lengths(8).items())
-    }
-    plain = OURS.as_on_l20s("ours")
-    ours = {
-        "fastvllm": plain,
-        "fastvllm-ngram": plain.drafting("ngram"),
-        "fastvllm-ngram-gpu": plain.drafting("ngram_gpu"),
-    }
-    return _as_on_l20s("1.5B", datasets, ours)
-
-
-def automatic(traces: Traces) -> Workload:
-    """Nothing is set or scaled: on an 80 GB card, KV is the limit and the planner picks drafts."""
-    outputs = [output[:AUTOMATIC_TOKENS] for output, _ in traces.read("qwq_math")]
-    datasets = {"math-0": outputs[::2], "math-1": outputs[1::2]}
-    arms = {"fastvllm": OURS, "fastvllm-no-drafts": OURS.on(speculative_config=None)}
-    return Workload("32B", datasets, CAP, arms, window_is_given=False)
 
 
 def loops(traces: Traces) -> Workload:
@@ -189,8 +173,6 @@ WORKLOADS: dict[str, Callable[[Traces], Workload]] = {
     "kv-starved": kv_starved,
     "loops": loops,
     "vision": vision,
-    "speculation": speculation,
-    "automatic": automatic,
     "fp8": fp8,
     "drop-in": drop_in,
     "drop-in-sampled": partial(drop_in, **SAMPLED),

@@ -1,5 +1,6 @@
 """This machine's NVIDIA GPUs, asked of the driver so that CUDA is never started."""
 
+import os
 from typing import NamedTuple
 
 import pynvml
@@ -27,6 +28,14 @@ def installed_gpus() -> list[InstalledGpu]:
             pynvml.nvmlShutdown()
     except pynvml.NVMLError:  # no driver, or a card that does not say its memory
         return []
+
+
+def visible_gpus() -> list[InstalledGpu]:
+    gpus = installed_gpus()
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        return gpus
+    names = filter(None, map(str.strip, visible.split(",")))
+    return [gpu for name in names for gpu in gpus if gpu.is_called(name)]
 
 
 def _describe(number: int) -> InstalledGpu:

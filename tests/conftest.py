@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from opencompass_fastvllm.replicas.imports import without_collecting
 
-pytest_plugins = ["tests.support.fixtures"]
+pytest_plugins = ["tests.support.fixtures", "tests.support.machines"]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck

@@ -22,7 +22,7 @@ TOKENIZER_MODES = {
 }
 
 
-def _config(folder: Path) -> dict[str, Any]:
+def read_model_config(folder: Path) -> dict[str, Any]:
     if not folder.is_dir():
         return {}
     try:
@@ -47,7 +47,7 @@ def adapter_config(name: str) -> Any:
 
 
 def sees_images(folder: Path) -> bool:
-    config = _config(folder)
+    config = read_model_config(folder)
     # A text model may name image tokens, and yet have no part that could use them.
     return any(VISION_KEY.search(key) and not key.endswith("_token_id") for key in config)
 
@@ -57,7 +57,7 @@ def tokenizer_mode(folder: Path, engine: Mapping[str, Any]) -> str:
     if (given := engine.get("tokenizer_mode") or "auto") != "auto":
         return str(given)
     overrides = engine.get("hf_overrides")
-    config = {**_config(folder), **(overrides if isinstance(overrides, Mapping) else {})}
+    config = {**read_model_config(folder), **(overrides if isinstance(overrides, Mapping) else {})}
     modes = (TOKENIZER_MODES.get(name) for name in config.get("architectures") or ())
     return next(filter(None, modes), "auto")
 

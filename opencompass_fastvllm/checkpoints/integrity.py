@@ -9,13 +9,14 @@ from pathlib import Path
 from safetensors import SafetensorError, safe_open
 
 from opencompass_fastvllm.checkpoints.fingerprint import ADAPTER_CONFIG, weight_files
+from opencompass_fastvllm.checkpoints.tensors import missing_tensors
 
 SHARD = re.compile(r"(.+)-\d+-of-(\d+)(\.\w+)")
 ZIP_START, LFS_START = b"PK", b"version https://git-lfs"
 
 
 def flaws(folder: Path) -> list[str]:
-    """Each names a file, and what is wrong with it."""
+    """Each names a file or a tensor, and what is wrong with it."""
     if not folder.is_dir():  # one GGUF file
         return []
     found = [it for file in sorted(folder.glob("[!.]*.json")) for it in _of_json(file)]
@@ -28,7 +29,8 @@ def flaws(folder: Path) -> list[str]:
         return [*found, "it has no weight files"]
     missing = (name for name in _expected(folder, weights) if not (folder / name).exists())
     found += [f"{name} is missing" for name in sorted(set(missing))]
-    return found + [f"{file.name} {flaw}" for file in weights if (flaw := _of_weights(file))]
+    found += [f"{file.name} {flaw}" for file in weights if (flaw := _of_weights(file))]
+    return found or [f"the tensor {name} is missing" for name in missing_tensors(folder)]
 
 
 def _of_json(file: Path) -> Iterator[str]:

@@ -1,8 +1,6 @@
 """`fastvllm eval` and `fastvllm tasks`: a model and a task, with no config."""
 
-import ast
 import contextlib
-import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +8,7 @@ import click
 
 from opencompass_fastvllm.catalogue.benchmarks import BENCHMARKS
 from opencompass_fastvllm.checkpoints import hubs
+from opencompass_fastvllm.cli.model_flags import COUNT, model_options, split_engine_flags
 from opencompass_fastvllm.cli.run import preflight_option, require_opencompass, say
 from opencompass_fastvllm.cli.score import json_option, scores_as_json
 from opencompass_fastvllm.cli.streams import all_output_to_stderr
@@ -21,32 +20,12 @@ from opencompass_fastvllm.workflows import typos
 from opencompass_fastvllm.workflows.evaluation.request import WORK_DIR, Request
 from opencompass_fastvllm.workflows.evaluation.tasks import find_tasks, is_task
 
-COUNT = click.IntRange(min=1)
-
-
-def _value(text: str) -> Any:
-    """JSON or Python, or else the text itself."""
-    for parse in (json.loads, ast.literal_eval):
-        with contextlib.suppress(ValueError, SyntaxError):
-            return parse(text)
-    return text
-
 
 @click.command("eval", context_settings={"ignore_unknown_options": True})
 @click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="MODEL TASK... [ENGINE FLAGS]")
 @click.option("--repeats", type=COUNT, help="Samples a question.  [default: the task's own]")
 @click.option("--limit", type=COUNT, metavar="N", help="Only each dataset's first N questions.")
-@click.option("--max-tokens", type=COUNT, help="The output cap.  [default: fit for the model]")
-@click.option(
-    "--budget", type=click.IntRange(min=0), help="Force an answer after this much thinking."
-)
-@click.option("--temperature", type=float, help="[default: as the model's makers publish]")
-@click.option("--top-p", type=float)
-@click.option("--top-k", type=int)
-@click.option(
-    "--template-kwargs", type=_value, default="{}", metavar="JSON", help="For the chat template."
-)
-@click.option("--lora", metavar="ADAPTER", help="Load this adapter onto the model.")
+@model_options
 @click.option("--server", multiple=True, metavar="URL", help="Use a running `vllm serve`.")
 @click.option("--allow-code", is_flag=True, help="Let a task run the code that the model writes.")
 @click.option("--question-column", metavar="NAME", help="In a file of your own.")
@@ -79,7 +58,7 @@ def evaluate(
       fastvllm eval ./checkpoint-500 my_questions.csv --max-model-len 16384
     """
     require_opencompass()
-    names, engine = _split(words)
+    names, engine = split_engine_flags(words)
     if options["resume"] and is_task(options["resume"]):  # a bare -r before a task
         names.append(options["resume"])
         options["resume"] = "latest"
@@ -108,26 +87,6 @@ def evaluate(
         click.echo(scores_as_json(result.scores))
     if failed:
         raise tasks_failed(failed)
-
-
-def _split(words: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
-    """The model and its tasks, and the engine's arguments as `vllm serve` spells them."""
-    names, engine, rest = [], {}, list(words)
-    while rest:
-        if not (word := rest.pop(0)).startswith("--"):
-            names.append(word)
-            continue
-        flag, equals, text = word[2:].partition("=")
-        name = flag.replace("-", "_")
-        if equals:
-            engine[name] = _value(text)
-        elif name.startswith("no_"):
-            engine[name.removeprefix("no_")] = False
-        elif rest and not (rest[0].startswith("--") or is_task(rest[0])):
-            engine[name] = _value(rest.pop(0))
-        else:
-            engine[name] = True
-    return names, engine
 
 
 @click.command()

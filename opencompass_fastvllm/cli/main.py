@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from opencompass_fastvllm.cli.audit import audit
+from opencompass_fastvllm.cli.check import check
 from opencompass_fastvllm.cli.compare import compare
 from opencompass_fastvllm.cli.eval import evaluate, tasks
 from opencompass_fastvllm.cli.plan import plan
@@ -24,7 +25,7 @@ class Commands(click.Group):
 
 
 @click.group(
-    cls=Commands, commands=[audit, compare, evaluate, plan, report, run, score, sweep, tasks]
+    cls=Commands, commands=[audit, check, compare, evaluate, plan, report, run, score, sweep, tasks]
 )
 @click.version_option(package_name="opencompass-fastvllm")
 def main() -> None:

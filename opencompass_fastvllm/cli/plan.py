@@ -12,7 +12,8 @@ import click
 from opencompass_fastvllm.cli.plan_output import as_json, show
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.planning import gpus, workloads
-from opencompass_fastvllm.planning.from_config import allows_drafts, thinks_at_length, workload_of
+from opencompass_fastvllm.planning.as_it_stands import as_it_stands
+from opencompass_fastvllm.planning.from_config import engine_of, workload_of
 from opencompass_fastvllm.planning.plan import require_plan
 from opencompass_fastvllm.planning.question import Question
 from opencompass_fastvllm.planning.shapes import read_config
@@ -58,21 +59,22 @@ def plan(model: str, cards: str | None, json_wanted: bool, **flags: Any) -> None
     """
     count, card = _cards(cards, flags)
     answers = []
-    for entry, datasets in _models(model):
+    for own, datasets, infer in _models(model):
+        convert = conversion.BY_CLASS.get(str(own.get("type")).rpartition(".")[2])
+        entry = convert(own) if convert else own
         settings = ModelSettings.parse(entry)
         config = read_config(settings.path, settings.revision)
         workload = _workload(settings, datasets, flags)
         # Prompts vary about their mean, and a window that is too small costs answers.
         window = workloads.longest_sequence(workload) + PROMPT_SLACK
-        # With no config, the workload is the user's own word on how long the outputs are.
-        may_draft = entry.keys() == {"path"} or allows_drafts(settings, datasets)
-        question = Question(config, card, count, workload, settings.engine, window, may_draft)
-        if takes_extensions() or not gpu_build():  # with none, a user would install the newest
-            may_pack = entry.keys() == {"path"} or thinks_at_length(settings)
-            question = replace(question, extensible=True, may_pack=may_pack)
+        extensible = takes_extensions() or not gpu_build()  # with none, a user installs the newest
+        question = Question(config, card, count, workload, engine_of(settings), window, extensible)
         if flags["max_out_len"]:
             entry = {**entry, "max_out_len": flags["max_out_len"]}
-        answers.append((entry, question, require_plan(question)))
+        best, unedited = require_plan(question), None
+        if "type" in own:
+            unedited = as_it_stands(question, own, infer, best.setup.tensor_parallel)
+        answers.append((entry, question, best, unedited))
     if json_wanted:
         first, *others = (as_json(*answer) for answer in answers)
         click.echo(json.dumps(first | ({"other_models": others} if others else {}), indent=2))
@@ -103,17 +105,17 @@ def _cards(text: str | None, flags: Mapping[str, Any]) -> tuple[int, gpus.Card]:
     return count, card
 
 
-def _models(name: str) -> Iterator[tuple[Mapping[str, Any], list[Any]]]:
+def _models(name: str) -> Iterator[tuple[Mapping[str, Any], list[Any], Mapping[str, Any]]]:
+    """Each model, with the config's datasets and its `infer`."""
     if not name.endswith(".py") and (name not in recipes() or Path(name).exists()):
-        yield {"path": name}, []
+        yield {"path": name}, [], {}
         return
     config = read_plain(name)
     models = [it for it in config.get("models", ()) if "path" in it and "key" not in it]
     if not models:
         raise ConfigError(f"{name} has no local model in `models`. Give a config that has one.")
     for model in models:
-        convert = conversion.BY_CLASS.get(str(model.get("type")).rpartition(".")[2])
-        yield convert(model) if convert else model, config.get("datasets") or []
+        yield model, config.get("datasets") or [], config.get("infer") or {}
 
 
 def _workload(

@@ -9,12 +9,19 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
-from opencompass_fastvllm.planning import drafts, fp8_cache
+from opencompass_fastvllm.planning import fast_path, fp8_cache
+from opencompass_fastvllm.planning.as_it_stands import AsItStands
 from opencompass_fastvllm.planning.cache import Cache
-from opencompass_fastvllm.planning.plan import Plan, levers, plan_layout, pooling_gain
+from opencompass_fastvllm.planning.plan import (
+    WORTH_LISTING,
+    Plan,
+    levers,
+    plan_layout,
+    pooling_gain,
+)
 from opencompass_fastvllm.planning.question import Question
 from opencompass_fastvllm.planning.words import BOTTLENECKS, duration
-from opencompass_fastvllm.settings.extensions import PACK, ours_among
+from opencompass_fastvllm.settings.extensions import EXTENSIBLE_VLLM, PACK, SPECULATION, ours_among
 
 Model = Mapping[str, Any]  # its entry in a config
 
@@ -45,11 +52,11 @@ def config_text(model: Model, question: Question, plan: Plan) -> str:
     if not model.get("generation_kwargs"):
         kept.append("    # Add the model's generation_kwargs; without them decoding is greedy.")
     kwargs = engine_kwargs(question, plan)
-    if drafts.SETTING in plan.choices:
-        kept.append("    # The run turns on drafts, if the model and its sampling allow.")
+    if SPECULATION in plan.choices:
+        kept.append("    # The run turns on speculative decoding.")
     if plan.chosen.get(PACK):
         kept.append("    # The run packs the weights, exactly, into 12 bits each.")
-    for name in {drafts.SETTING, *ours_among(kwargs)} & plan.chosen.keys():
+    for name in {SPECULATION, *ours_among(kwargs)} & plan.chosen.keys():
         del kwargs[name]  # a run can give up only what it chose itself
     return CONFIG.format(
         kept="\n".join(kept),
@@ -93,9 +100,11 @@ def notes(question: Question, plan: Plan) -> list[str]:
         found.append(f"Other processes hold {question.card.used_mib / 1024:.1f} GiB of a card.")
     if ours_among(plan.chosen):
         found.append(
-            "Our drafts and packed weights need vLLM 0.35, and `vllm serve` has neither. Their "
-            "gains are measured on an H100, and estimated for other cards."
+            f"Our speculative decoding and packed weights need vLLM {EXTENSIBLE_VLLM} or later, "
+            "and `vllm serve` has neither. Their gains are measured on an H100 and estimated for "
+            "other GPUs; `fastvllm check` measures them on yours."
         )
+    found += fast_path.explain(plan.left_off)
     if setup.shape.kv_is_overcounted:
         found.append("Its sliding-window layers need less KV than is counted here.")
     elif setup.cache.bounded_bytes:
@@ -118,7 +127,9 @@ def kv_cost(cache: Cache) -> str:
     return words
 
 
-def as_json(model: Model, question: Question, plan: Plan) -> dict[str, Any]:
+def as_json(
+    model: Model, question: Question, plan: Plan, unedited: AsItStands | None
+) -> dict[str, Any]:
     path, setup = model["path"], plan.setup
     return {
         "model": path,
@@ -131,6 +142,7 @@ def as_json(model: Model, question: Question, plan: Plan) -> dict[str, Any]:
         "sequences_at_once": plan.estimate.sequences_at_once,
         "bottleneck": plan.estimate.bottleneck,
         "estimated_seconds": round(plan.estimate.seconds, 1),
+        "seconds_as_it_stands": unedited and unedited.seconds and round(unedited.seconds, 1),
         "model_kwargs": engine_kwargs(question, plan),
         "levers": [it._asdict() | {"gain": round(it.gain, 2)} for it in levers(question, plan)],
         "notes": notes(question, plan),
@@ -139,7 +151,7 @@ def as_json(model: Model, question: Question, plan: Plan) -> dict[str, Any]:
     }
 
 
-def show(model: Model, question: Question, plan: Plan) -> None:
+def show(model: Model, question: Question, plan: Plan, unedited: AsItStands | None) -> None:
     path = model["path"]
     console = Console(markup=False, highlight=False, emoji=False)
     setup, parts = plan.setup, question.workload
@@ -162,6 +174,12 @@ def show(model: Model, question: Question, plan: Plan) -> None:
     facts.add_row("at once", f"{plan.estimate.sequences_at_once:,} sequences a replica")
     facts.add_row("bottleneck", BOTTLENECKS[plan.estimate.bottleneck])
     facts.add_row("estimated time", f"{duration(plan.estimate.seconds)}, plus start-up")
+    if unedited and unedited.seconds:
+        gain = unedited.seconds / plan.estimate.seconds
+        than = f", so the plan is {gain:.1f}× as fast" if gain >= WORTH_LISTING else ""
+        facts.add_row("as it stands", f"{duration(unedited.seconds)} ({unedited.how}){than}")
+    elif unedited:
+        facts.add_row("as it stands", f"no estimate: {unedited.how}")
     console.print(f"{path} on {question.cards}×{question.card.name}", style="bold")
     console.print(facts, *notes(question, plan), sep="\n")
 

@@ -6,11 +6,9 @@ only a CUDA generator can do. Leaving the stream where it is keeps the distribut
 
 from typing import Any
 
-from vllm.v1.worker.cpu_model_runner import CPUModelRunner
+from opencompass_fastvllm.engine import internals, kv_groups
 
-from opencompass_fastvllm.engine import kv_groups
-
-_stock = getattr(CPUModelRunner, "_bookkeeping_sync", None)
+_stock = getattr(internals.CPUModelRunner, "_bookkeeping_sync", None)
 
 
 class Extension(kv_groups.Reader):
@@ -28,4 +26,4 @@ def _without_generators(runner: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 if _stock:
-    CPUModelRunner._bookkeeping_sync = _without_generators
+    internals.CPUModelRunner._bookkeeping_sync = _without_generators

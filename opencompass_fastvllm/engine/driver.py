@@ -3,15 +3,15 @@
 import contextlib
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from vllm import LLM, EngineArgs, SamplingParams
 from vllm.lora.request import LoRARequest
-from vllm.platforms import current_platform
 from vllm.sampling_params import RequestOutputKind
 
-from opencompass_fastvllm.engine import extensions, kv_groups
+from opencompass_fastvllm.checkpoints.tensors import refuse_missing_tensors
+from opencompass_fastvllm.engine import extensions, internals, kv_groups
 from opencompass_fastvllm.replicas.protocol import Chunk, Measured, Ready, Request, Scored
 from opencompass_fastvllm.settings.engine import EngineSpec
 from opencompass_fastvllm.settings.extensions import PACK, ours_among
@@ -26,7 +26,11 @@ class Prepared(NamedTuple):
 
 
 class Engine:
+    # What vLLM raises for a request that it will not run. Newer versions have a class for it.
+    refusals = (ValueError, TypeError, internals.find("VLLMClientError") or ValueError)
+
     def __init__(self, spec: EngineSpec) -> None:
+        self.spec = spec
         self.image_threads = min(MOST_IMAGE_THREADS, len(os.sched_getaffinity(0)))
         # vLLM's processor can be shared between threads only while its cache is off.
         self._parallel = spec.kwargs.get("mm_processor_cache_gb") == 0
@@ -35,20 +39,22 @@ class Engine:
         self.extended = bool(ours_among(spec.kwargs))
         kwargs = extensions.enabled(spec.kwargs) if self.extended else dict(spec.kwargs)
         kwargs.pop(PACK, None)
-        if current_platform.is_cpu():
+        if internals.current_platform.is_cpu():
             kwargs.setdefault("worker_extension_cls", f"{__package__}.cpu_seeds.Extension")
         # A user's own extension takes the place of ours.
         extension = kwargs.setdefault("worker_extension_cls", f"{kv_groups.__name__}.Reader")
         self._reads_groups = str(extension).startswith(f"{__package__}.")
         # Built through LLM, as stock does: LLMEngine alone picks far smaller batch limits.
         self._llm = LLM(spec.path, **kwargs)
-        self._engine = self._llm.llm_engine
+        # Only now are a hub's weights sure to be on the disk.
+        refuse_missing_tensors(spec.path, spec.kwargs)
+        self.llm_engine = self._llm.llm_engine
         self._lora = LoRARequest("adapter", 1, spec.lora_path) if spec.lora_path else None
         self._scoring: dict[int, Sequence[int]] = {}
         self._said = {"tokens": 0, "sequence_steps": 0}
 
     def describe(self) -> Ready:
-        config = self._engine.vllm_config
+        config = self.llm_engine.vllm_config
         cache = config.cache_config
         window, sequences = config.model_config.max_model_len, config.scheduler_config.max_num_seqs
         groups = self._llm.collective_rpc("fastvllm_kv_groups")[0] if self._reads_groups else []
@@ -60,21 +66,36 @@ class Engine:
     def measure(self) -> Measured:
         return Measured(**self._said, **self._llm.collective_rpc("fastvllm_figures")[0])
 
+    @contextlib.contextmanager
+    def assuming_cheap_drafts(self) -> Iterator[None]:
+        """Meanwhile our drafter has many of its tokens verified, whether or not that pays."""
+        self._tell_extensions("fastvllm_assume_cheap_drafts", True)
+        yield
+        self._tell_extensions("fastvllm_assume_cheap_drafts", False)
+
+    def forget_requests(self) -> None:
+        """Clear what the drafter has learned, and the figures for its steps."""
+        self._tell_extensions("fastvllm_forget_requests")
+
+    def _tell_extensions(self, method: str, *args: object) -> None:
+        if self.extended:
+            self._llm.collective_rpc(method, args=args)
+
     @property
     def busy(self) -> bool:
-        return bool(self._engine.has_unfinished_requests())
+        return bool(self.llm_engine.has_unfinished_requests())
 
     def prepare(self, request: Request) -> Prepared:
         """May be called from other threads."""
         prompt: dict[str, Any] = {"prompt_token_ids": list(request.tokens)}
         if request.media:
             prompt["multi_modal_data"] = {"image": [it.decode() for it in request.media.images]}
-        renderer = getattr(self._engine, "renderer", None)
+        renderer = getattr(self.llm_engine, "renderer", None)
         with self._processing if request.media else contextlib.nullcontext():
             if renderer and hasattr(renderer, "render_cmpl"):
                 prompt = renderer.render_cmpl([prompt])[0]
             elif request.media:  # older engines process it again as they add it
-                seen = self._engine.input_processor.input_preprocessor.preprocess(prompt)
+                seen = self.llm_engine.input_processor.input_preprocessor.preprocess(prompt)
                 return Prepared(prompt, len(seen["prompt_token_ids"]))
         if request.media and self._parallel:
             # The first image builds the processor, for seconds. Each thread would build its own.
@@ -87,22 +108,23 @@ class Engine:
             options = {"prompt_logprobs": 0, "output_kind": RequestOutputKind.FINAL_ONLY}
         else:
             options = {"output_kind": RequestOutputKind.DELTA}
-        params = SamplingParams(**{**request.sampling, **options}, detokenize=False)
+        self.submit(str(request.id), prepared, {**request.sampling, **options})
+
+    def submit(self, name: str, prepared: Prepared, sampling: Mapping[str, Any]) -> None:
+        params = SamplingParams(**sampling, detokenize=False)
         unprocessed = "multi_modal_data" in prepared.prompt
         with self._processing if unprocessed else contextlib.nullcontext():
-            self._engine.add_request(
-                str(request.id), prepared.prompt, params, lora_request=self._lora
-            )
+            self.llm_engine.add_request(name, prepared.prompt, params, lora_request=self._lora)
 
     def cancel(self, ids: Sequence[int]) -> None:
-        self._engine.abort_request([str(request_id) for request_id in ids])
+        self.llm_engine.abort_request([str(request_id) for request_id in ids])
         for request_id in ids:
             self._scoring.pop(request_id, None)
 
     def step(self) -> tuple[list[Chunk], list[Scored]]:
         chunks: list[Chunk] = []
         scores = []
-        for result in self._engine.step():
+        for result in self.llm_engine.step():
             if tokens := self._scoring.pop(int(result.request_id), None):
                 places = zip(tokens, list(result.prompt_logprobs)[-len(tokens) :], strict=True)
                 total = sum(place[token].logprob for token, place in places)

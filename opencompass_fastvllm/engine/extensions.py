@@ -1,13 +1,21 @@
-"""Adds our drafter, attention and weight format to vLLM 0.35, in each of its processes."""
+"""Adds our drafter, attention and weight format to vLLM, in each of its processes."""
 
 import os
 import sys
 from collections.abc import Mapping
 from typing import Any
 
-from opencompass_fastvllm.engine import kv_groups, remembered
+import torch
+
+from opencompass_fastvllm.engine import internals, kv_groups, tuning_cache
 from opencompass_fastvllm.files import write_text
-from opencompass_fastvllm.settings.extensions import DRAFTER, PACK, PACKED, SPLIT_ATTENTION
+from opencompass_fastvllm.settings.extensions import (
+    ATTENTION,
+    DRAFTER,
+    PACK,
+    PACKED,
+    SPLIT_ATTENTION,
+)
 
 # What the extensions in this process have measured, for the report.
 figures: dict[str, float] = {}
@@ -19,10 +27,19 @@ class Figures(kv_groups.Reader):
     def fastvllm_figures(self) -> dict[str, float]:
         return figures
 
+    def fastvllm_assume_cheap_drafts(self, assume: bool) -> None:
+        if hasattr(budget := self.model_runner.adaptive_verification, "assume_cheap_drafts"):
+            budget.assume_cheap_drafts(assume)
+
+    @torch.inference_mode()
+    def fastvllm_forget_requests(self) -> None:
+        if speculator := self.model_runner.speculator:
+            speculator.reset_state()
+
 
 def enabled(kwargs: Mapping[str, Any]) -> dict[str, Any]:
     """vLLM's arguments. The entry point is made here, so that no other vLLM ever loads it."""
-    home = remembered.folder() / "plugin"
+    home = tuning_cache.folder() / "plugin"
     package = home / "fastvllm_engine-0.dist-info"
     write_text(package / "METADATA", "Name: fastvllm-engine\nVersion: 0\n")
     entry_point = f"[vllm.general_plugins]\nfastvllm = {__name__}:register\n"
@@ -40,20 +57,17 @@ def enabled(kwargs: Mapping[str, Any]) -> dict[str, Any]:
             # vLLM looks for missing weights only in a model that it takes for unquantised.
             loader = kwargs.get("model_loader_extra_config") or {}
             arguments["model_loader_extra_config"] = {"enable_weights_track": True, **loader}
-    if kwargs.get("attention_backend") == SPLIT_ATTENTION:
-        arguments["attention_backend"] = "CUSTOM"
+    if kwargs.get(ATTENTION) == SPLIT_ATTENTION:
+        arguments[ATTENTION] = "CUSTOM"
         os.environ["FASTVLLM_SPLIT_ATTENTION"] = "1"
     return arguments
 
 
 def register() -> None:
-    from vllm.v1.attention.backends.registry import AttentionBackendEnum, register_backend
-    from vllm.v1.worker.gpu.spec_decode.speculator_config import register_speculative_method
-
     from opencompass_fastvllm.engine.packed import method
 
     method.register()
-    register_speculative_method(DRAFTER, f"{__package__}.drafts.config.VotingConfig")
+    internals.register_speculative_method(DRAFTER, f"{__package__}.drafts.config.VotingConfig")
     if os.environ.get("FASTVLLM_SPLIT_ATTENTION"):  # vLLM has one place for a custom backend
         backend = f"{__package__}.attention.backend.SplitBackend"
-        register_backend(AttentionBackendEnum.CUSTOM, backend)
+        internals.register_backend(internals.AttentionBackendEnum.CUSTOM, backend)

@@ -1,6 +1,8 @@
 """The process that owns one engine and serves it over an inherited socket."""
 
+import importlib
 import os
+import pkgutil
 import sys
 import threading
 import time
@@ -10,10 +12,13 @@ from multiprocessing.connection import Connection
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
+from opencompass_fastvllm.errors import EngineError
 from opencompass_fastvllm.replicas.bundler import Bundler
 from opencompass_fastvllm.replicas.faults import Fault, classify
 from opencompass_fastvllm.replicas.imports import without_collecting
-from opencompass_fastvllm.replicas.protocol import Died, Refused, Rejected, Request, Sized
+from opencompass_fastvllm.replicas.protocol import Answer, Died, Refused, Rejected, Request, Sized
+from opencompass_fastvllm.settings.engine import EngineSpec
+from opencompass_fastvllm.settings.extensions import ours_among
 
 if TYPE_CHECKING:
     from opencompass_fastvllm.engine.driver import Engine, Prepared
@@ -91,7 +96,7 @@ class Worker:
     def _add(self, request: Request, prepared: "Prepared | None") -> None:
         try:
             self._engine.add(request, prepared or self._engine.prepare(request))
-        except (ValueError, TypeError) as error:
+        except self._engine.refusals as error:
             if request.media and classify(error) is Fault.IMAGE_TOO_LARGE:
                 self._connection.send(Rejected(request.id, "bad_input", str(error)))
             else:
@@ -103,6 +108,31 @@ class Worker:
             if future := self._preparing.pop(request_id, None):
                 future.cancel()
 
+    def _call(self, call: tuple[str, tuple[Any, ...]]) -> None:
+        function, arguments = call
+        self._connection.send(Answer(pkgutil.resolve_name(function)(self._engine, *arguments)))
+
+
+def start_engine(spec: EngineSpec, connection: Connection) -> "Engine":
+    """An engine with our kernels is used only once its self-test has passed."""
+    from opencompass_fastvllm.engine import self_test
+    from opencompass_fastvllm.engine.driver import Engine
+
+    if not (spec.needs_self_test and (ours := ours_among(spec.kwargs))):
+        return Engine(spec)
+    result = self_test.remembered(spec)
+    if not (result and result.problem):  # or loading the weights would be a waste
+        engine = Engine(spec)
+        result = result or self_test.run(engine)
+    connection.send(result)
+    if result.problem:
+        when = "within the last day" if result.remembered else "just now"
+        raise EngineError(
+            f"The self-test of {', '.join(sorted(ours))} failed {when}: {result.problem}. "
+            "`fastvllm check MODEL` tests again. If you set these in model_kwargs, remove them."
+        )
+    return engine
+
 
 def main(descriptor: int) -> None:
     os.set_inheritable(descriptor, False)
@@ -112,11 +142,10 @@ def main(descriptor: int) -> None:
     try:
         sys.path[:] = connection.recv()
         with without_collecting():
-            from opencompass_fastvllm.engine.driver import Engine
-
+            importlib.import_module(f"{__package__}.driver")
         sys.path[:], variables = connection.recv()  # the spec may hold the user's own classes
         os.environ.update(variables)
-        engine = Engine(connection.recv())
+        engine = start_engine(connection.recv(), connection)
         connection.send(engine.describe())
         Worker(engine, connection).serve()
     except (EOFError, ConnectionError) as error:

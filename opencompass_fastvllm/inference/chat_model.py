@@ -87,10 +87,8 @@ class ChatModel:
         self._asked: Counter[str] = Counter()
         self._asking = threading.Lock()
 
-        if expected and self.pool.tuner:
-            # Only our partitioner promises that no later task brings this engine more.
-            only_these = settings.layout is not None
-            self.pool.tuner.expect(expected.model, expected.datasets, only_these)
+        if expected:
+            self.pool.tuner.expect(expected.model, expected.datasets)
         if expected and expected.scores_prompts:
             self.pool.prepare_for_scoring()
 
@@ -119,8 +117,8 @@ class ChatModel:
             placement.dataset.rpartition("/")[2],
         )
         names = [f"Row {row} of {placement.dataset}" for row in rows]
-        samples = []
-        for row, item in zip(rows, self._read(prompts, names, reasoning, False), strict=True):
+        inputs, samples = self._read(prompts, names, reasoning, False), []
+        for row, item in zip(rows, inputs, strict=True):
             for copy in range(sampling.sequences):
                 name = f"{row}#{copy}" if copy else row
                 samples.append(
@@ -129,9 +127,10 @@ class ChatModel:
         run.restore(samples)
         for sample, prompt in zip(samples[:: sampling.sequences], prompts, strict=True):
             run.adopt(sample, prompt, lambda text: len(self.encoder.tokenize(text)))
-        if self.pool.tuner:
-            whole = bool(rows) and ":" not in rows[0]  # and not one turn of a conversation
-            self.pool.tuner.see(run.source.name, samples, whole)
+        if inputs:
+            waiting = sum(sample.outcome is None for sample in samples)
+            self.pool.tuner.see(run.source.name, inputs[0], recipe, waiting)
+        del inputs  # a finished sample lets go of its prompt and images
         outcomes = _run(run.pool, Job(run.source, samples), call)
         _refuse_a_common_fault(outcomes)
         return outcomes

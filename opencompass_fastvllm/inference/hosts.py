@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
@@ -10,8 +9,8 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from opencompass_fastvllm.errors import ConfigError, EngineError, FastVLLMError
+from opencompass_fastvllm.inference.machines import Machine, ray_nodes, this_machine
 from opencompass_fastvllm.inference.tuner import Tuner
-from opencompass_fastvllm.planning import drafts
 from opencompass_fastvllm.pool.lane import Lane
 from opencompass_fastvllm.replicas import ray_cluster, server_api, server_probe
 from opencompass_fastvllm.replicas.devices import environments
@@ -22,7 +21,6 @@ from opencompass_fastvllm.replicas.protocol import Died
 from opencompass_fastvllm.replicas.ray_replica import RayReplica
 from opencompass_fastvllm.replicas.server import ServerReplica
 from opencompass_fastvllm.settings.engine import EngineSpec
-from opencompass_fastvllm.settings.extensions import ours_among
 from opencompass_fastvllm.settings.identity import SERVED, of_engine
 from opencompass_fastvllm.settings.layout import Layout
 from opencompass_fastvllm.settings.model import ModelSettings
@@ -38,8 +36,7 @@ CLIENT_KWARGS = {
 class Host(Protocol):
     # Everything about these engines that can change their output.
     identity: dict[str, Any]
-    # Only for engines whose cards we can see.
-    tuner: Tuner | None
+    tuner: Tuner
 
     def lanes(self, spec: EngineSpec) -> list[Lane]: ...
 
@@ -48,13 +45,17 @@ class Local:
     def __init__(self, spec: EngineSpec, layout: Layout) -> None:
         self.identity = of_engine(spec)
         self._layout = layout
-        self._deaths: Counter[int] = Counter()
-        self._our_settings: dict[int, Mapping[str, Any]] = {}
         self._environments = environments(layout)
         self._ranks = spec.ranks
         self._without_p2p: set[int] = set()
-        on_own_gpus = layout.gpus_each != 0 and layout.per_gpu == 1
-        self.tuner = Tuner(spec, len(self._environments)) if on_own_gpus else None
+        self.tuner = Tuner(spec, len(self._environments), self._survey)
+
+    def _survey(self) -> Machine:
+        if self._layout.gpus_each == 0:
+            return Machine(why_no_cards="the model runs on no GPU (run_cfg has num_gpus=0)")
+        if self._layout.per_gpu > 1:
+            return Machine(why_no_cards="replicas share a GPU, and the planner cannot size that")
+        return this_machine()
 
     def launch_ahead(self) -> None:
         for env in self._environments:
@@ -72,8 +73,7 @@ class Local:
         return lanes
 
     def _build(self, spec: EngineSpec, env: Mapping[str, str], number: int) -> LocalReplica:
-        tuned = self.tuner.tuned(spec) if self.tuner else spec
-        self._our_settings[number] = self.tuner.chosen if self.tuner else {}
+        tuned = self.tuner.tuned(spec, number)
         if number in self._without_p2p:
             tuned = replace(tuned, kwargs={"disable_custom_all_reduce": True, **tuned.kwargs})
             env = {**env, "NCCL_P2P_DISABLE": "1"}
@@ -88,37 +88,36 @@ class Local:
                 *(number, death.cause),
             )
             return True
-        ours = self._our_settings[number]
-        self._deaths[number] += 1
-        # An engine that has worked keeps our kernels through one death, which has many causes.
-        is_suspect = self._deaths[number] > 1 if ours_among(ours) else drafts.SETTING in ours
-        may_be_why = not started or death.fault is Fault.OUT_OF_MEMORY or is_suspect
-        if not (self.tuner and ours and may_be_why):
-            return False
-        self.tuner.give_up(ours, death.cause)
-        return True
+        return self.tuner.has_remedy(number, death, started)
 
 
 class OnRay:
-    tuner: Tuner | None = None
-
     def __init__(self, spec: EngineSpec, layout: Layout) -> None:
         self.identity = of_engine(spec)
         self._address, self._gpus = str(layout.ray_address), layout.gpus_each or 0
         self._count = ray_cluster.count_replicas(self._address, self._gpus, layout.replicas)
+        self.tuner = Tuner(spec, self._count, partial(ray_nodes, self._address, self._gpus))
 
     def lanes(self, spec: EngineSpec) -> list[Lane]:
         verify = partial(_verify, spec, self.identity)
         # An actor has a working folder of its own.
         lora_path = spec.lora_path and _absolute(spec.lora_path)
         spec = replace(spec, path=_absolute(spec.path), lora_path=lora_path)
-        build = partial(RayReplica, spec, self._address, self._gpus)
-        return [Lane(f"ray-{it}", partial(build, it), verify) for it in range(self._count)]
+        return [
+            Lane(
+                f"ray-{number}",
+                partial(self._build, spec, number),
+                verify,
+                has_remedy=partial(self.tuner.has_remedy, number),
+            )
+            for number in range(self._count)
+        ]
+
+    def _build(self, spec: EngineSpec, number: int) -> RayReplica:
+        return RayReplica(self.tuner.tuned(spec, number), self._address, self._gpus, number)
 
 
 class Servers:
-    tuner: Tuner | None = None
-
     def __init__(self, spec: EngineSpec, urls: Sequence[str]) -> None:
         self._urls = list(dict.fromkeys(map(server_api.base_url, urls)))
         if ignored := sorted(spec.kwargs.keys() - CLIENT_KWARGS):
@@ -137,8 +136,11 @@ class Servers:
         self._local_identity = of_engine(self._local)
         served = {f"served.{key}": value for key, value in asdict(self.served).items()}
         self.identity = self._local_identity | served
+        elsewhere = Machine(why_no_cards="a running server keeps its own settings")
+        self.tuner = Tuner(self._local, len(self._urls), lambda: elsewhere)
 
     def lanes(self, spec: EngineSpec) -> list[Lane]:
+        self.tuner.tuned(spec)  # which chooses nothing, and says so
         verify = partial(_verify, self._local, self._local_identity)
         build = partial(ServerReplica, spec=spec, served=self.served, window=self._window)
         return [Lane(url, partial(build, url), verify) for url in self._urls]

@@ -41,16 +41,17 @@ class LazyPool:
             return self._pool
 
     def expect_work(self) -> None:
-        if isinstance(self._host, Local) and (self._pool is None or self._pool.closed):
-            self._host.launch_ahead()
-            if self.tuner:
-                self.tuner.forget()
+        if self._pool is None or self._pool.closed:
+            self.tuner.forget()
+            if isinstance(self._host, Local):
+                self._host.launch_ahead()
 
-    def describe(self) -> dict[str, Any]:
-        """What it takes to start these engines again."""
-        kwargs = {**self.spec.kwargs, **(self.tuner.chosen if self.tuner else {})}
+    def describe(self) -> tuple[dict[str, Any], dict[str, str]]:
+        """What it takes to start these engines again, and why parts of the fast path are off."""
+        kwargs = {**self.spec.kwargs, **self.tuner.chosen}
         kwargs.pop("hf_token", None)
-        return jsonable({"path": self.spec.path, "lora_path": self.spec.lora_path, **kwargs})
+        engine = jsonable({"path": self.spec.path, "lora_path": self.spec.lora_path, **kwargs})
+        return engine, dict(self.tuner.left_off)
 
     def prepare_for_scoring(self) -> None:
         with self._opening:

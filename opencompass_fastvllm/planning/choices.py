@@ -3,14 +3,15 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
-from opencompass_fastvllm.planning import drafts, packing
+from opencompass_fastvllm.planning import drafts, fast_path, packing
 from opencompass_fastvllm.planning.estimate import DEFAULT_SHARE, Setup, default_limits, estimate
+from opencompass_fastvllm.planning.fast_path import KV_MARGIN, Choice
 from opencompass_fastvllm.planning.gpus import MIB
 from opencompass_fastvllm.planning.question import Question
-from opencompass_fastvllm.planning.workloads import Workload, longest_sequence
-from opencompass_fastvllm.settings.extensions import DRAFTER, PACK, draft_method
+from opencompass_fastvllm.planning.workloads import Workload, likely_window, longest_sequence
+from opencompass_fastvllm.settings.extensions import DRAFTER, PACK, SPECULATION, draft_method
 
 # CUDA graphs lie outside vLLM's share: 1.2 GiB on the 32B shape at 1,024 sequences.
 GRAPH_BYTES = 1300 * MIB
@@ -22,15 +23,9 @@ KV_BOUND_LIMITS = {"max_num_seqs": 256, "max_num_batched_tokens": SMALL_STEP}
 FEW_SEQUENCES = 64  # so that outputs four times shorter than guessed still fit those limits
 PREFILL_BOUND_LIMITS = {"max_num_seqs": 1024, "max_num_batched_tokens": 16384}
 WINDOW_STEP = 256
-KV_MARGIN = 0.95
-WORTH_DRAFTING = WORTH_PACKING = 1.10
+# A draft model of the user's takes memory that we do not count.
+KV_MARGIN_BESIDE_A_DRAFT_MODEL = 0.75
 BLOCK_TOKENS = 16
-ROOM_FOR_A_PROMPT = 4096
-
-
-class Choice(NamedTuple):
-    value: Any
-    reason: str
 
 
 def setup_for(question: Question, tensor_parallel: int, choices: Mapping[str, Choice]) -> Setup:
@@ -49,8 +44,8 @@ def setup_for(question: Question, tensor_parallel: int, choices: Mapping[str, Ch
         or (all_free if question.extensible else DEFAULT_SHARE),
         max_sequences=engine.get("max_num_seqs") or sequences,
         batched_tokens=engine.get("max_num_batched_tokens") or batched,
-        mean_length=_mean_length(question.workload),
-        drafting=draft_method(engine) in ((DRAFTER, "mtp") if question.extensible else ("ngram",)),
+        mean_length=_mean_length(question.full_workload),
+        drafting=draft_method(engine) in (DRAFTER, "mtp") and question.extensible,
         fixed_kv_bytes=(blocks or 0) * block_bytes or kv_bytes or 0,
         extensible=question.extensible,
         packed=bool(engine.get(PACK)),
@@ -62,10 +57,10 @@ def _mean_length(workload: Workload) -> int:
     return max(1, round(tokens / max(1, sum(part.samples for part in workload))))
 
 
-def choose(question: Question, tensor_parallel: int) -> dict[str, Choice]:
-    """Nothing that the user has set is chosen again."""
-    shape, card, given, workload = question.shape, question.card, question.engine, question.workload
-    window_needed = question.window_needed
+def choose(question: Question, tensor_parallel: int) -> tuple[dict[str, Choice], dict[str, str]]:
+    """The choices, and why parts of the fast path are off. What the user has set is not chosen."""
+    shape, card, given = question.shape, question.card, question.engine
+    workload, window_needed = question.full_workload, question.window_needed
     choices: dict[str, Choice] = {}
 
     def offer(name: str, value: Any, reason: str) -> None:
@@ -109,17 +104,21 @@ def choose(question: Question, tensor_parallel: int) -> dict[str, Choice]:
     if all(part.image_tokens for part in workload) and bottleneck == "prefill":
         offer("enable_prefix_caching", False, "prompts that begin with an image share nothing")
 
-    may_draft = question.may_draft and drafts.suits_the_job(shape, workload, question.extensible)
-    if kv_is_short and question.extensible and given.get(PACK) is None:
-        # Drafts make a step larger, which packed weights do not suit as well.
-        will_draft = may_draft and bool(drafts.settings_for(shape, card, given, extensible=True))
-        choices |= _packing(question, replace(current(), drafting=will_draft))
-    if may_draft:
-        unaided = setup_for(question, tensor_parallel, {})
-        for name, choice in _drafting(question, current(), unaided).items():
-            offer(name, *choice)
+    left_off = {}
+    for name, decision in fast_path.decide(question, current()).items():
+        if isinstance(decision, Choice):
+            offer(name, *decision)
+        else:
+            left_off[name] = decision.reason
+    if current().max_sequences > packing.MOST_TOKENS:
+        if PACK in choices:
+            offer("max_num_seqs", packing.MOST_TOKENS, "packed weights are slow in larger steps")
+        elif SPECULATION in choices and first.sequences_at_once <= FEW_SEQUENCES:
+            offer("max_num_seqs", packing.MOST_TOKENS, "few fit, and draft tokens need memory")
 
-    holds = _holds(current())
+    holds = _holds(
+        current(), KV_MARGIN_BESIDE_A_DRAFT_MODEL if drafts.is_given(given) else KV_MARGIN
+    )
     if window_needed and window_needed <= min(holds, shape.window - WINDOW_STEP):
         window = math.ceil(window_needed / WINDOW_STEP) * WINDOW_STEP
         offer("max_model_len", window, "it holds the longest prompt and the output cap")
@@ -127,7 +126,7 @@ def choose(question: Question, tensor_parallel: int) -> dict[str, Choice]:
         reason = f"the KV cache cannot hold the model's own {shape.window:,} tokens"
         # Never less than the cap needs: an engine that does not start is better than cut outputs.
         offer("max_model_len", min(max(holds, longest_sequence(workload)), shape.window), reason)
-    return choices
+    return choices, left_off
 
 
 def _most_with_states(setup: Setup) -> int:
@@ -149,59 +148,11 @@ def _needs_smaller_steps(question: Question, setup: Setup) -> bool:
     return _holds(setup) < min(wanted, setup.shape.window, _holds(smaller))
 
 
-def _packing(question: Question, plain: Setup) -> dict[str, Choice]:
-    if obstacle := packing.obstacle(plain.shape, plain.card, question.engine):
-        return {PACK: Choice(False, f"it would add to the KV cache, but {obstacle}")}
-    packed, workload = replace(plain, packed=True), question.workload
-    gain = estimate(plain, workload).seconds / estimate(packed, workload).seconds
-    is_needed = plain.longest_held() < min(longest_sequence(workload), plain.shape.window)
-    if not (is_needed or (question.may_pack and gain >= WORTH_PACKING)):
-        return {}
-    reason = (
-        f"in 12 bits each, the same weights leave room for {packed.kv_tokens:,} KV tokens in "
-        f"place of {plain.kv_tokens:,}. {PACK}=False turns it off"
-    )
-    return {PACK: Choice(True, reason)}
-
-
-def _drafting(question: Question, plain: Setup, unaided: Setup) -> dict[str, Choice]:
-    given, workload = question.engine, question.workload
-    settings = drafts.settings_for(plain.shape, plain.card, given, question.extensible)
-    few = min(plain.max_sequences, drafts.MOST_SEQUENCES)
-    drafting = replace(plain, drafting=True, max_sequences=few)
-    gain = estimate(plain, workload).seconds / estimate(drafting, workload).seconds
-    kept = _window_to_keep(unaided, given.get("max_model_len"), workload, question.window_needed)
-    if not settings or gain < WORTH_DRAFTING or _holds(drafting) < kept:
-        return {}
-    reasons = {
-        drafts.SETTING: f"arithmetic is idle, and drafts should be {gain:.1f}× as fast. Outputs "
-        f"keep their distribution; {drafts.SETTING}=None turns them off",
-        "attention_backend": "on this card, vLLM's own checks drafts slowly at long contexts",
-        "max_num_seqs": "each sequence's drafts need memory for their logits",
-    }
-    settings["max_num_seqs"] = few
-    return {name: Choice(value, reasons[name]) for name, value in settings.items()}
-
-
 def _free_share(setup: Setup) -> float:
     """Keeps a step's memory spare: PyTorch can hold that much in pieces that no step can use."""
     free = setup.card.free_bytes - GRAPH_BYTES - setup.step_bytes
     return math.floor(1000 * free / setup.card.total_bytes) / 1000
 
 
-def _holds(setup: Setup) -> int:
-    return setup.longest_held(KV_MARGIN) // WINDOW_STEP * WINDOW_STEP
-
-
-def likely_window(workload: Workload) -> int:
-    return longest_sequence(workload) + ROOM_FOR_A_PROMPT
-
-
-def _window_to_keep(unaided: Setup, given: Any, workload: Workload, needed: int | None) -> int:
-    """Drafts take memory from the KV cache, and must not cost an output its end."""
-    if isinstance(given, int) and given > 0:
-        return given
-    likely = likely_window(workload)
-    if unaided.extensible:  # there they take next to none
-        return min(unaided.shape.window, needed or likely)
-    return min(unaided.shape.window, needed or max(likely, unaided.longest_held()))
+def _holds(setup: Setup, margin: float = KV_MARGIN) -> int:
+    return setup.longest_held(margin) // WINDOW_STEP * WINDOW_STEP

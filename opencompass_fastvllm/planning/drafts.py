@@ -1,4 +1,4 @@
-"""Drafts: what they yield, and where we trust them. docs/speed.md has the reasons."""
+"""Speculative decoding: what it yields, and where we turn it on. docs/speed.md has the reasons."""
 
 import math
 from collections.abc import Mapping
@@ -6,79 +6,71 @@ from typing import Any
 
 from opencompass_fastvllm.planning.gpus import Card
 from opencompass_fastvllm.planning.shapes import Shape
-from opencompass_fastvllm.planning.workloads import Workload
 from opencompass_fastvllm.settings.extensions import (
+    ATTENTION,
     FP8_CACHES,
     HEAD_SIZES,
     OUR_DRAFTS,
+    SPECULATION,
     SPLIT_ATTENTION,
 )
 
-SETTING = "speculative_config"
-SPELLINGS = (SETTING, "spec_method", "spec_model", "spec_tokens")
-NGRAMS = {
-    "method": "ngram", "num_speculative_tokens": 4, "prompt_lookup_min": 2, "prompt_lookup_max": 4,
-}  # fmt: skip
+SPELLINGS = (SPECULATION, "spec_method", "spec_model", "spec_tokens")
 OWN_HEAD = {"method": "mtp", "num_speculative_tokens": 2, "enable_adaptive_verification": True}
-# Of our drafter's whole gain, the share from checking this many drafts. A run picks by itself.
+# Of our drafter's whole gain, the share from verifying this many tokens. A run picks by itself.
 GAIN_BY_DEPTH = {0: 0.0, 1: 0.53, 2: 0.76, 3: 0.87, 4: 0.92, 8: 1.0}
-# vLLM reserves memory for one draft a sequence, so the other three must fit in what is spare.
-MOST_SEQUENCES = 128
-DRAFTED_A_STEP = 2.35
-# Output lengths are guessed, and under a lower cap or budget they cannot be long.
-LONG_CAP = 16384
-# vLLM refuses these with drafts, or they are reported to break, or we have not measured them.
+# Speculation needs whole-model CUDA graphs, and a way to ask the workers for their figures.
 CLASHING_KWARGS = (
-    "async_scheduling", "attention_backend", "attention_config", "enable_lora", "logits_processors",
+    "attention_config", "compilation_config", "enforce_eager", "logits_processors",
+    "worker_extension_cls",
 )  # fmt: skip
-# Our drafts also need whole-model CUDA graphs, and a way to ask the workers for their figures.
-CLASHING_WITH_OURS = ("compilation_config", "enforce_eager", "worker_extension_cls")
-HARMLESS_SAMPLING = {
-    "do_sample", "eos_token_id", "max_new_tokens", "max_tokens", "n", "num_return_sequences",
-    "seed", "skip_special_tokens", "stop", "stop_token_ids", "temperature", "top_k", "top_p",
-}  # fmt: skip
 
 
-def tokens_a_step(length: float) -> float:
-    """N-gram lookup's, over a whole output of QwQ's. The more it has said, the more it repeats."""
-    return min(1.6, 1 + 0.08 * math.log2(max(1, length / 90)))
-
-
-def voted_tokens_a_step(length: float, depth: int) -> float:
+def tokens_a_step(length: float, depth: int) -> float:
+    """Over a whole output of QwQ's. The more it has generated, the more it repeats."""
     return 1 + GAIN_BY_DEPTH[depth] * min(0.9, 0.08 * math.log2(max(1, length / 9)))
 
 
-def allows_sampling(sampling: Mapping[str, Any]) -> bool:
-    return all(
-        name in HARMLESS_SAMPLING or not value or (name, value) == ("repetition_penalty", 1)
-        for name, value in sampling.items()
-    )
+def is_given(engine: Mapping[str, Any]) -> bool:
+    """Whether the user has brought speculation of their own."""
+    return any(engine.get(name) for name in SPELLINGS)
 
 
-def suits_the_job(shape: Shape, workload: Workload, extensible: bool) -> bool:
-    is_dense = not shape.expert_parameters or (extensible and shape.predicts_ahead)
-    is_plain = is_dense and not (shape.vision_parameters or shape.sliding or shape.latent_or_linear)
-    return is_plain and max(part.cap for part in workload) >= LONG_CAP
+def config_for(shape: Shape) -> dict[str, Any]:
+    return dict(OWN_HEAD if shape.predicts_ahead else OUR_DRAFTS)
 
 
-def settings_for(
-    shape: Shape, card: Card, given: Mapping[str, Any], extensible: bool
-) -> dict[str, Any]:
-    """The engine settings that turn drafts on, or none if we may not."""
-    clashing = CLASHING_KWARGS + (CLASHING_WITH_OURS if extensible else ())
-    if (
-        given.keys() & set(SPELLINGS)
-        or any(given.get(name) for name in clashing)
-        or (given.get("max_num_seqs") or 0) > MOST_SEQUENCES
-    ):
-        return {}
-    if not extensible:
-        return {SETTING: dict(NGRAMS)} if card.hopper else {}
-    chosen = {SETTING: dict(OWN_HEAD if shape.predicts_ahead else OUR_DRAFTS)}
-    if card.hopper:
-        return chosen
+def obstacle(shape: Shape, card: Card, given: Mapping[str, Any]) -> str | None:
+    """Why we may not turn speculation on, if anything forbids it."""
+    untested = "and we have not tested it on such a model"
+    obstacles = {
+        **{f"model_kwargs has {name}={given.get(name)}": name in given for name in SPELLINGS},
+        f"the model has experts, {untested}": shape.expert_parameters and not shape.predicts_ahead,
+        f"the model has a vision tower, {untested}": shape.vision_parameters,
+        f"the model has sliding windows, {untested}": shape.sliding,
+        f"the model has latent or linear attention, {untested}": shape.latent_or_linear,
+        "the model has an adapter, and we have not tested it with one": given.get("enable_lora"),
+        "it does not work with pipeline parallelism": (given.get("pipeline_parallel_size") or 1)
+        > 1,
+        **{f"model_kwargs sets {name}": given.get(name) for name in CLASHING_KWARGS},
+        f"model_kwargs sets {ATTENTION}": given.get(ATTENTION) not in (None, SPLIT_ATTENTION),
+    }
+    if not card.hopper and (problem := attention_obstacle(shape, card, given)):
+        obstacles[f"on this GPU it needs our attention, and {problem}"] = True
+    return next((reason for reason, holds in obstacles.items() if holds), None)
+
+
+def attention_obstacle(shape: Shape, card: Card, given: Mapping[str, Any]) -> str | None:
+    """Why our attention cannot verify draft tokens here, if it cannot."""
     caches = ("auto", "bfloat16", "float16", *(FP8_CACHES if card.fp8 else ()))
-    can_split = card.runs_our_kernels and shape.head_size in HEAD_SIZES and shape.value_bytes == 2
-    if can_split and (given.get("kv_cache_dtype") or "auto") in caches:
-        return {**chosen, "attention_backend": SPLIT_ATTENTION}
-    return {}
+    cache = given.get("kv_cache_dtype") or "auto"
+    obstacles = {
+        "the GPU is not Ampere, Ada or Hopper": not card.runs_our_kernels,
+        "the model has latent or linear attention": shape.latent_or_linear,
+        f"the model's heads have the size {shape.head_size}": shape.head_size not in HEAD_SIZES,
+        "the model does not run in 16 bits": shape.value_bytes != 2,
+        f"the KV cache is {cache}": cache not in caches,
+        "model_kwargs sets attention_config": given.get("attention_config"),
+        "model_kwargs sets worker_extension_cls": given.get("worker_extension_cls"),
+    }
+    return next((reason for reason, holds in obstacles.items() if holds), None)

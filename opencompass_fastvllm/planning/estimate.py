@@ -1,7 +1,7 @@
 """Memory and time for one way of running a model. docs/plan.md explains the constants."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import attrgetter
 from statistics import fmean
 from typing import Literal
@@ -22,11 +22,7 @@ UNHIDDEN_ARITHMETIC = 0.6
 PACKING, TAIL = 1.05, 0.35
 # What an image's token costs beyond the weights' arithmetic, fitted on Qwen3-VL-4B's shape.
 IMAGE_TOKEN_SECONDS = 11e-6
-# With n-gram drafts, the CPU's work does not overlap the GPU's, and a step searches all the text.
-DRAFT_STEP_SECONDS, DRAFT_SEQUENCE_SECONDS, DRAFT_SEARCH_SECONDS = 4.3e-3, 30e-6, 5e-9
-# Drafts of uneven length also leave the whole-model CUDA graph, so layers are launched singly.
-DRAFT_LAYER_SECONDS = 0.23e-3
-# vLLM 0.35, and the older runner for drafts and most experts, take CUDA graphs out of the KV cache.
+# From vLLM 0.35, and before it for most experts, CUDA graphs come out of the KV cache.
 GRAPH_BYTES_A_LAYER = 13.5 * MIB
 DRAFTER_BYTES = 380 * MIB  # its memory, and graphs for more batch sizes
 STEPS_IN_FLIGHT = 2  # vLLM schedules a step while the last one runs
@@ -89,9 +85,9 @@ class Setup:
         peak = max(self.step_bytes, compiling)
         taken = self.weight_bytes + peak + OTHER_BYTES + NCCL_BYTES * (cards > 1)
         taken += shape.extra_bytes(cards, self.card.hopper)
-        if self.extensible or self.drafting or shape.expert_parameters:
+        if self.extensible or shape.expert_parameters:
             taken += shape.layers * GRAPH_BYTES_A_LAYER
-        if self.extensible and self.drafting:
+        if self.drafting:
             taken += DRAFTER_BYTES
         return max(0, int((self.share * self.card.total_bytes - taken) / self.cache.token_bytes))
 
@@ -112,17 +108,27 @@ def default_limits(card: Card) -> tuple[int, int]:
 
 
 def estimate(setup: Setup, workload: Workload) -> Estimate:
-    """From 0.35, an engine checks only as many drafts as pay."""
-    depths = drafts.GAIN_BY_DEPTH if setup.drafting and setup.extensible else [0]
+    """For datasets that share one pool. An engine verifies only as many draft tokens as pay."""
+    depths = drafts.GAIN_BY_DEPTH if setup.drafting else [0]
     return min((_at_depth(setup, workload, depth) for depth in depths), key=attrgetter("seconds"))
+
+
+def seconds_in_turn(setup: Setup, workload: Workload, batch_size: int | None = None) -> float:
+    """For one dataset after another, and in each, one batch after another on every replica."""
+    seconds = 0.0
+    for part in workload:
+        batch = (batch_size or part.samples) * setup.data_parallel
+        for size, count in ((batch, part.samples // batch), (part.samples % batch, 1)):
+            if size and count:
+                seconds += count * estimate(setup, [replace(part, samples=size)]).seconds
+    return seconds
 
 
 def _at_depth(setup: Setup, workload: Workload, depth: int) -> Estimate:
     shape, card, cards = setup.shape, setup.card, setup.tensor_parallel
-    looks_up = setup.drafting and not setup.extensible
     replicas = setup.data_parallel
     area, turns, longest = _decoding(setup, workload, depth)
-    tokens = turns * (1 + (drafts.DRAFTED_A_STEP if looks_up else depth))
+    tokens = turns * (1 + depth)
     kv_steps, slot_steps = area / max(1, setup.kv_room), turns / setup.max_sequences
     steps = max(longest, PACKING * max(kv_steps, slot_steps) + TAIL * longest)
 
@@ -139,10 +145,6 @@ def _at_depth(setup: Setup, workload: Workload, depth: int) -> Estimate:
     stepping = steps * (weights + shape.layers * LAYER_SECONDS + STEP_SECONDS + exchanges * latency)
     reading = area * setup.cache.token_bytes / (bandwidth * KV_BANDWIDTH)
     decoding = tokens * (UNHIDDEN_ARITHMETIC * arithmetic + exchange)
-    if looks_up:
-        stepping = max(stepping, steps * shape.layers * DRAFT_LAYER_SECONDS)
-        stepping += steps * DRAFT_STEP_SECONDS
-        decoding += turns * DRAFT_SEQUENCE_SECONDS + area * DRAFT_SEARCH_SECONDS
     seeing = 2 * shape.vision_parameters * shape.patches_per_token / flops + IMAGE_TOKEN_SECONDS
     prefill = sum(
         part.samples * (part.prompt_tokens * (arithmetic + exchange) + part.image_tokens * seeing)
@@ -168,12 +170,10 @@ def _decoding(setup: Setup, workload: Workload, depth: int) -> tuple[float, floa
     area = turns = longest = 0.0
     footprint = setup.cache.footprint
     for part in workload:
-        if setup.drafting and not setup.extensible:
-            steps = [n / drafts.tokens_a_step(n) for n in part.lengths]
-        else:
-            steps = [n / drafts.voted_tokens_a_step(n, depth) for n in part.lengths]
+        steps = [n / drafts.tokens_a_step(n, depth) for n in part.lengths]
         held = (footprint.while_growing(part.prompt_tokens, n) for n in part.lengths)
         area += part.samples * fmean(a * b for a, b in zip(steps, held, strict=True))
         turns += part.samples * fmean(steps)
-        longest = max(longest, *steps)
+        # The longest of a few samples is seldom the longest that there can be.
+        longest = max(longest, sorted(steps)[len(steps) * part.samples // (part.samples + 1)])
     return area / setup.data_parallel, turns / setup.data_parallel, longest

@@ -2,26 +2,26 @@
 
 from dataclasses import replace
 
-from opencompass_fastvllm.planning.choices import Choice, likely_window
+from opencompass_fastvllm.planning.fast_path import Choice
 from opencompass_fastvllm.planning.plan import Plan, plan_layout
 from opencompass_fastvllm.planning.question import Question
-from opencompass_fastvllm.settings.extensions import PACK
+from opencompass_fastvllm.planning.workloads import likely_window
+from opencompass_fastvllm.settings.extensions import ATTENTION, PACK, SPECULATION
 
 WINDOW = "max_model_len"
+SPECULATING, PACKING = frozenset({SPECULATION, ATTENTION}), frozenset({PACK})
 
 
 def with_fallbacks(question: Question, first: Plan) -> list[Plan]:
-    """A death does not say whose fault it was, so drafts and packing are each tried alone."""
-    without_drafts = replace(question, may_draft=False)
-    questions = [without_drafts] if first.setup.drafting else []
-    if first.chosen.get(PACK):
-        engine = {**question.engine, PACK: False}
-        questions += [replace(other, engine=engine) for other in (question, without_drafts)]
+    """A death does not say whose fault it was, so speculation and packing are each tried alone."""
+    suspects = [group for group in (SPECULATING, PACKING) if group & first.choices.keys()]
+    suspects += [SPECULATING | PACKING] if suspects else []
     likely = likely_window(question.workload)
     held = first.setup.longest_held()
     needed = min(question.window_needed or likely, question.shape.window, held)
     plans = [first]
-    for plan in (plan_layout(other, first.setup.tensor_parallel) for other in questions):
+    for avoid in suspects:
+        plan = plan_layout(replace(question, avoid=avoid), first.setup.tensor_parallel)
         is_new = all(plan.chosen != known.chosen for known in plans)
         if is_new and plan.setup.longest_held() >= needed:
             plans.append(plan)

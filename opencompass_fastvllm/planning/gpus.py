@@ -1,7 +1,7 @@
 """The cards that we know, by the names that people type. docs/plan.md gives the sources."""
 
-import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from opencompass_fastvllm import nvml
@@ -104,18 +104,12 @@ def unknown_card(name: str) -> ConfigError:
 
 def local_cards() -> list[Card]:
     """The visible ones as they are now. One that we do not know has 0 for its speeds."""
-    gpus = nvml.installed_gpus()
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        names = filter(None, map(str.strip, visible.split(",")))
-        gpus = [gpu for name in names for gpu in gpus if gpu.is_called(name)]
-    return [
-        replace(
-            find_card(gpu.name) or _unknown(gpu),
-            memory_mib=gpu.total_mib,
-            used_mib=gpu.used_mib,
-        )
-        for gpu in gpus
-    ]
+    return list(map(card_of, nvml.visible_gpus()))
+
+
+def card_of(gpu: nvml.InstalledGpu) -> Card:
+    card = find_card(gpu.name) or _unknown(gpu)
+    return replace(card, memory_mib=gpu.total_mib, used_mib=gpu.used_mib)
 
 
 def _unknown(gpu: nvml.InstalledGpu) -> Card:
@@ -124,6 +118,10 @@ def _unknown(gpu: nvml.InstalledGpu) -> Card:
     )
 
 
-def tightest(cards: list[Card]) -> Card:
-    """Every replica gets the same settings, so they must suit the card with the least free."""
-    return min(cards, key=lambda card: card.free_bytes)
+def tightest(cards: Sequence[Card]) -> Card:
+    """Every replica gets the same settings, so they must suit the least of the cards."""
+    return replace(
+        min(cards, key=lambda card: card.free_bytes),
+        hopper=all(card.hopper for card in cards),
+        runs_our_kernels=all(card.runs_our_kernels for card in cards),
+    )

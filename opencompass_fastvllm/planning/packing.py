@@ -5,6 +5,7 @@ from typing import Any
 
 from opencompass_fastvllm.planning.gpus import MIB, Card
 from opencompass_fastvllm.planning.shapes import Shape
+from opencompass_fastvllm.settings.extensions import PACK
 
 SAVED_SHARE = (
     0.245  # of a matrix's bytes, after its scales, exceptions and the allocator's rounding
@@ -12,8 +13,10 @@ SAVED_SHARE = (
 SCRATCH_BYTES = 128 * MIB
 # Up to this many tokens a step, its time against cuBLAS's at 16, for QwQ's shape on an H100.
 TIMES = {16: 0.81, 32: 0.85, 64: 0.96, 128: 1.34}
+MOST_TOKENS = max(TIMES)
 UNPACKING_TIME = 2.75
-CLASHING_KWARGS = ("enable_lora", "worker_extension_cls", "quantization_config")
+CLASHING_KWARGS = ("worker_extension_cls", "quantization_config")
+FIXED_KV_KWARGS = ("kv_cache_memory_bytes", "num_gpu_blocks_override")
 
 
 def saved_bytes(shape: Shape, cards: int) -> float:
@@ -25,13 +28,17 @@ def time_against_unpacked(tokens: float) -> float:
 
 
 def obstacle(shape: Shape, card: Card, given: Mapping[str, Any]) -> str | None:
+    """Why we may not pack the weights, if anything forbids it."""
     obstacles = {
+        f"model_kwargs has {PACK}=False": given.get(PACK) is False,
         "the weights are quantised": shape.quantised,
         "the weights are not bfloat16": not shape.bfloat16,
         "the model has experts": shape.expert_parameters,
         "the model has latent or linear attention": shape.latent_or_linear,
         "the model has a vision tower": shape.vision_parameters,
-        "the card is not Ampere, Ada or Hopper": not card.runs_our_kernels,
-        **{f"{name} is set": given.get(name) for name in CLASHING_KWARGS},
+        "the model has an adapter": given.get("enable_lora"),
+        "the GPU is not Ampere, Ada or Hopper": not card.runs_our_kernels,
+        **{f"model_kwargs sets {name}": given.get(name) for name in CLASHING_KWARGS},
+        **{f"{name} fixes the KV cache's size": given.get(name) for name in FIXED_KV_KWARGS},
     }
     return next((reason for reason, holds in obstacles.items() if holds), None)

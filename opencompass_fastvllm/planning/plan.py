@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from opencompass_fastvllm.errors import ConfigError
-from opencompass_fastvllm.planning import drafts
-from opencompass_fastvllm.planning.choices import Choice, choose, setup_for
-from opencompass_fastvllm.planning.estimate import Estimate, Setup, estimate
+from opencompass_fastvllm.planning.choices import choose, setup_for
+from opencompass_fastvllm.planning.estimate import Estimate, Setup, estimate, seconds_in_turn
+from opencompass_fastvllm.planning.fast_path import Choice
 from opencompass_fastvllm.planning.question import Question
 from opencompass_fastvllm.planning.workloads import Workload, longest_sequence
-from opencompass_fastvllm.settings.extensions import PACK
+from opencompass_fastvllm.settings.extensions import NEWEST_TESTED_VLLM, PACK, SPECULATION
 
 # The cost of tensor parallelism is not measured, so it must promise this much to be chosen.
 WORTH_SPLITTING = 1.15
@@ -24,12 +24,11 @@ class Plan(NamedTuple):
     setup: Setup
     choices: dict[str, Choice]
     estimate: Estimate
+    left_off: dict[str, str]  # why each part of the fast path is off, by its setting
 
     @property
     def chosen(self) -> dict[str, Any]:
-        """Not to pack has a reason, and is no setting."""
-        values = ((name, choice.value) for name, choice in self.choices.items())
-        return {name: value for name, value in values if (name, value) != (PACK, False)}
+        return {name: choice.value for name, choice in self.choices.items()}
 
 
 class Lever(NamedTuple):
@@ -41,9 +40,9 @@ class Lever(NamedTuple):
 
 
 def plan_layout(question: Question, tensor_parallel: int) -> Plan:
-    choices = choose(question, tensor_parallel)
+    choices, left_off = choose(question, tensor_parallel)
     setup = setup_for(question, tensor_parallel, choices)
-    return Plan(setup, choices, estimate(setup, question.workload))
+    return Plan(setup, choices, estimate(setup, question.workload), left_off)
 
 
 def best_plan(question: Question) -> Plan | None:
@@ -55,11 +54,13 @@ def best_plan(question: Question) -> Plan | None:
         min(longest_sequence(question.workload), shape.window),
         window if isinstance(window, int) else 0,
     )
+    # For a full run, whatever its rows, and without speculation, which may be given up.
+    sizing = replace(question, workload=question.full_workload, avoid=frozenset({SPECULATION}))
     best = None
     for size in sizes:
         if size > question.cards or not shape.splits_over(size):
             continue
-        plan = plan_layout(replace(question, may_draft=False), size)  # drafts may be given up
+        plan = plan_layout(sizing, size)
         if plan.setup.longest_held() < needed:
             continue
         if best is None or (
@@ -106,8 +107,7 @@ def levers(question: Question, plan: Plan) -> list[Lever]:
 
 
 def pooling_gain(plan: Plan, workload: Workload) -> float:
-    apart = sum(estimate(plan.setup, [part]).seconds for part in workload)
-    return apart / plan.estimate.seconds
+    return seconds_in_turn(plan.setup, workload) / plan.estimate.seconds
 
 
 def _variations(question: Question) -> Iterator[tuple[str, str, bool, Question]]:
@@ -117,18 +117,10 @@ def _variations(question: Question) -> Iterator[tuple[str, str, bool, Question]]
             yield f"let us choose {name}", how, False, _without(question, name)
     if not question.extensible:
         newer = replace(question, extensible=True)
-        yield "our drafter and packed weights", "install vLLM 0.35", False, newer
+        how = f"install vLLM {NEWEST_TESTED_VLLM}"
+        yield "speculative decoding and packed weights", how, False, newer
     twice = replace(_without(question, "tensor_parallel_size"), cards=2 * question.cards)
     yield "twice the cards", f"{twice.cards}×{twice.card.name}", False, twice
-
-    suits = question.may_draft and drafts.suits_the_job(question.shape, question.workload, False)
-    if suits and not (
-        question.extensible or question.card.hopper or drafts.SETTING in question.engine
-    ):
-        # FlashAttention 2 checks drafts so slowly at long contexts that they would lose.
-        drafting = {drafts.SETTING: drafts.NGRAMS, "max_num_seqs": drafts.MOST_SEQUENCES}
-        how = "with FlashInfer only, and not measured: see docs/speed.md"
-        yield "n-gram speculation", how, False, _with(question, drafting)
 
     weights = {} if question.shape.quantised else FP8_WEIGHTS
     if weights:

@@ -12,6 +12,7 @@ ASSUMED_PROMPT = 150
 SPREAD_SIGMA, SPREAD_POINTS = 0.7, 40
 FIXED_BELOW = 256
 USUAL_CAP = 32768
+ROOM_FOR_A_PROMPT = 4096
 
 
 @dataclass(frozen=True)
@@ -66,3 +67,7 @@ def guess(name: str, cap: int | None, samples: int | None = None, repeats: int =
 
 def longest_sequence(workload: Workload) -> int:
     return math.ceil(max(part.prompt_tokens + part.cap for part in workload))
+
+
+def likely_window(workload: Workload) -> int:
+    return longest_sequence(workload) + ROOM_FOR_A_PROMPT

@@ -15,7 +15,7 @@ from opencompass.runners import LocalRunner
 from opencompass.utils import get_infer_output_path, model_abbr_from_cfg
 
 from opencompass_fastvllm.errors import ConfigError, reject_unknown
-from opencompass_fastvllm.inference.tuner import best_tensor_parallel
+from opencompass_fastvllm.inference.machines import best_tensor_parallel
 from opencompass_fastvllm.plugin import staleness
 from opencompass_fastvllm.plugin.config import Work, is_a, is_ours, scores_answers_only
 from opencompass_fastvllm.plugin.preflight import check_before_running

@@ -54,9 +54,8 @@ def start_engines(config: Mapping[str, Any]) -> object:
         with hubs.signed_in(settings.engine.get("hf_token")):
             spec = settings.locate().spec
             pool = pool_for(spec, settings.layout or Layout(), ())
-        if pool.tuner:
-            pool.tuner.expect(settings, datasets, only_these=True)
-            pool.tuner.tuned(spec)  # on the pool's thread, its imports would race with ours
+        pool.tuner.expect(settings, datasets)
+        pool.tuner.tuned(spec)  # on the pool's thread, its imports would race with ours
     except Exception:  # the model will say what is wrong
         return None
     pool.opened.warm_up()

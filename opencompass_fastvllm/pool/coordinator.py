@@ -155,6 +155,8 @@ class Coordinator:
                 self.fleet.admit(lane, event)
             case events.Measured():
                 lane.measured = event
+            case events.SelfTest():
+                lane.self_tests.append(event)
             case events.Resized(size):
                 lane.capacity = lane.capacity and replace(lane.capacity, max_sequences=size)
             case events.Died():

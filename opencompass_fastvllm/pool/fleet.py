@@ -164,4 +164,5 @@ def _status(lane: Lane) -> ReplicaStatus:
         startup_seconds=lane.startup_seconds,
         restarts=lane.restarts,
         measured=lane.measured,
+        self_tests=tuple(lane.self_tests),
     )

@@ -8,7 +8,7 @@ from opencompass_fastvllm.footprint import Footprint
 from opencompass_fastvllm.pool.prefixes import Prefix
 from opencompass_fastvllm.pool.sample import Sample
 from opencompass_fastvllm.pool.source import Job
-from opencompass_fastvllm.replicas.protocol import Died, Measured, Ready, Replica
+from opencompass_fastvllm.replicas.protocol import Died, Measured, Ready, Replica, SelfTest
 
 # How far ahead a sample's growth is reserved. Less means more preemption; more means idle KV.
 LOOKAHEAD_TOKENS = 512
@@ -67,6 +67,7 @@ class Lane:
     replica: Replica | None = None
     capacity: Ready | None = None
     measured: Measured = field(default_factory=Measured)
+    self_tests: list[SelfTest] = field(default_factory=list)  # one for each start that had one
     lost: bool = False
     restarts: int = 0
     silences: int = 0  # stalls since its last token

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from opencompass_fastvllm.replicas.protocol import Measured
+from opencompass_fastvllm.replicas.protocol import Measured, SelfTest
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,7 @@ class ReplicaStatus:
     startup_seconds: float
     restarts: int = 0
     measured: Measured = field(default_factory=Measured)
+    self_tests: tuple[SelfTest, ...] = ()
 
 
 @dataclass(frozen=True)

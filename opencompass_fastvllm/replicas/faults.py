@@ -12,6 +12,7 @@ class Fault(Enum):
 
     HUNG_START = r"its start made no progress"
     OUT_OF_MEMORY = r"out of memory"
+    MISSING_WEIGHTS = r"checkpoint lacks weights|were not initialized from checkpoint"
     PORT_TAKEN = r"address already in use"
     # limit_mm_per_prompt is too low, which is no fault of the images.
     TOO_MANY_IMAGES = r"at most \d+ image"

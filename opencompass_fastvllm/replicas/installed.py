@@ -11,10 +11,9 @@ from msgspec import Meta, convert
 from packaging.version import Version
 
 from opencompass_fastvllm.errors import ConfigError, EngineError, reject_unknown
-from opencompass_fastvllm.settings.extensions import PACK, ours_among
+from opencompass_fastvllm.settings.extensions import EXTENSIBLE_VLLM, PACK, ours_among
 
 OLDEST_VLLM = Version("0.13.0")
-EXTENSIBLE_VLLM = Version("0.35.0")
 TRANSFORMERS_ONLY = {
     "attn_implementation": "Remove it.",
     "device_map": "Remove it, and give several GPUs as tensor_parallel_size.",
@@ -76,7 +75,7 @@ def gpu_build() -> Version | None:
 
 def takes_extensions() -> bool:
     """Whether our drafter, attention and packed weights can be added to it."""
-    return (gpu_build() or OLDEST_VLLM) >= EXTENSIBLE_VLLM
+    return (gpu_build() or OLDEST_VLLM) >= Version(EXTENSIBLE_VLLM)
 
 
 def check_engine_kwargs(kwargs: Mapping[str, Any]) -> None:

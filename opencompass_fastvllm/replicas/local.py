@@ -46,6 +46,10 @@ class LocalReplica:
     def cancel(self, ids: Sequence[int]) -> None:
         self._outbox.put(("cancel", ids))
 
+    def call(self, function: str, *arguments: object) -> None:
+        """Have the idle worker run `function(engine, *arguments)`, and emit its `Answer`."""
+        self._outbox.put(("call", (function, arguments)))
+
     def close(self) -> None:
         self._outbox.put(("exit", None))
         self._outbox.put(None)

@@ -43,7 +43,7 @@ class GuardedProcess:
         assert self._reaper.stdin is not None
         close_in_forks(self._reaper.stdin)
         self._exceptions: deque[str] = deque(maxlen=3)
-        self._out_of_memory: list[str] = []  # one rank's is buried under the errors of the rest
+        self._root_cause: list[str] = []  # one rank's is buried under the errors of the rest
         self._has_started = self._a_rank_failed = False
         self._killed_for = ""
         self._files: set[str] = set()
@@ -59,10 +59,10 @@ class GuardedProcess:
                 found = EXCEPTION_LINE.search(line)
                 if found and found[1] not in self._exceptions:
                     self._exceptions.append(found[1])
-                    if classify(found[1]) is Fault.OUT_OF_MEMORY:
-                        self._out_of_memory = [found[1]]
+                    if classify(found[1]) in (Fault.OUT_OF_MEMORY, Fault.MISSING_WEIGHTS):
+                        self._root_cause = [found[1]]
                 self._a_rank_failed |= RANK_FAILED in line
-                is_fatal = self._a_rank_failed and (self._has_started or self._out_of_memory)
+                is_fatal = self._a_rank_failed and (self._has_started or self._root_cause)
                 if is_fatal and not self._killed_for:
                     self._killed_for = "one of its ranks failed"
                     threading.Timer(TRACEBACK_SECONDS, self.stop, [0]).start()
@@ -84,7 +84,7 @@ class GuardedProcess:
         self._has_started, self._a_rank_failed = True, False
         self._files = reaper.untracked_files(self._process.pid)
         self._exceptions.clear()
-        self._out_of_memory = []
+        self._root_cause = []
 
     def stop(self, grace_seconds: float) -> None:
         """Let the leader exit by itself for a moment, then kill whatever is left of the tree."""
@@ -101,7 +101,7 @@ class GuardedProcess:
 
     def explain(self, reported: str | None) -> str:
         """Why it ended. vLLM's own exception often only says to look at its children's log."""
-        lines = dict.fromkeys([*self._out_of_memory, *self._exceptions])
+        lines = dict.fromkeys([*self._root_cause, *self._exceptions])
         causes = [line for line in lines if not (reported and line in reported)]
         code = self._process.returncode
         if reported or self._killed_for:

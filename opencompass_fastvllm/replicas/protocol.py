@@ -43,6 +43,7 @@ class Measured:
     # What its decoding steps cost by its own start-up timings, without their drafts and with.
     plain_ms: float = 0
     drafting_ms: float = 0
+    draft_tokens: int = 0  # that those steps verified
     packed_matrices: int = 0
     unpacked_matrices: int = 0
     packing_seconds: float = 0
@@ -57,6 +58,25 @@ class Measured:
     def draft_gain(self) -> float | None:
         rate = self.tokens_per_step
         return rate and round(rate * self.plain_ms / self.drafting_ms, 2)
+
+
+@dataclass(frozen=True)
+class SelfTest:
+    """Comes before `Ready` or `Died`, from an engine that uses our kernels."""
+
+    problem: str  # empty if it passed
+    tokens: int = 0
+    draft_tokens: int = 0
+    kl_divergence: float | None = None
+    seconds: float = 0
+    remembered: bool = False  # from an earlier engine's start
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What a function returned that `LocalReplica.call` ran beside the engine."""
+
+    value: Any
 
 
 @dataclass(frozen=True)
@@ -113,6 +133,7 @@ class Interrupted:
 class Died:
     cause: str
     final: bool = False  # starting it again cannot help
+    of_engine: bool = True  # and not of the way to it, on which its settings have no bearing
 
     @cached_property
     def fault(self) -> Fault:
@@ -120,15 +141,16 @@ class Died:
 
 
 Event = (
-    Ready | Measured | Resized | Sized | Streamed | Scored | Refused | Rejected | Interrupted | Died
-)
+    SelfTest | Ready | Measured | Resized | Sized | Streamed | Scored | Refused | Rejected
+    | Interrupted | Died
+)  # fmt: skip
 
 
 class Replica(Protocol):
     """One life of one engine. No method waits for the engine, except `close`."""
 
     def start(self, emit: Callable[[Event], None]) -> None:
-        """Begin loading. `emit` may be called from any thread, with `Ready` or `Died` first."""
+        """Begin loading. `emit` may be called from any thread, until `Died`."""
 
     def submit(self, requests: Sequence[Request]) -> None: ...
 

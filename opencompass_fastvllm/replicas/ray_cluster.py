@@ -1,13 +1,22 @@
 """The connection to a Ray cluster. We join one that is running, and never start one."""
 
+import contextlib
 import socket
 import threading
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+from opencompass_fastvllm import nvml
 from opencompass_fastvllm.errors import ConfigError
+from opencompass_fastvllm.replicas.installed import takes_extensions
 
+SURVEY_SECONDS = 30.0
 _joining = threading.Lock()
+
+
+class Node(NamedTuple):
+    gpus: list[nvml.InstalledGpu]  # those that Ray would give one replica
+    takes_extensions: bool
 
 
 def connect(address: str) -> Any:
@@ -54,3 +63,30 @@ def count_replicas(address: str, gpus_each: int, asked: int | None) -> int:
             "num_gpus, or add nodes."
         )
     return wanted
+
+
+def survey(address: str, gpus_each: int) -> list[Node]:
+    """Ask each node what a replica would find there. One whose GPUs are taken does not answer."""
+    ray = connect(address)
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    look = ray.remote(num_cpus=0, num_gpus=gpus_each, max_retries=0)(_this_node)
+    asked = [
+        look.options(
+            scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+        ).remote()
+        for node in ray.nodes()
+        if node["Alive"] and node["Resources"].get("GPU", 0) >= gpus_each
+    ]
+    answered, silent = ray.wait(asked, num_returns=len(asked), timeout=SURVEY_SECONDS)
+    for task in silent:
+        ray.cancel(task)
+    nodes = []
+    for task in answered:
+        with contextlib.suppress(ray.exceptions.RayError):  # its replica will say what is wrong
+            nodes.append(ray.get(task))
+    return nodes
+
+
+def _this_node() -> Node:
+    return Node(nvml.visible_gpus(), takes_extensions())

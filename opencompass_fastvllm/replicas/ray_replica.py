@@ -92,8 +92,8 @@ class RayReplica:
                 ray = ray_cluster.connect(self._address)
                 if actor := self._place(ray, taken):
                     self._relay(ray, actor)
-        except Exception as error:
-            self._emit(Died(f"{type(error).__name__}: {error}"))
+        except Exception as error:  # of Ray or the actor: the engine's own deaths are relayed
+            self._emit(Died(f"{type(error).__name__}: {error}", of_engine=False))
 
     def _place(self, ray: Any, taken: contextlib.ExitStack) -> Any:
         from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy

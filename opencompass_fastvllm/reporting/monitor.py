@@ -6,7 +6,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from opencompass_fastvllm.storage.report import (
     Point,
     ReplicaEntry,
     Report,
+    SelfTestEntry,
     TaskEntry,
     update_report,
 )
@@ -29,6 +30,9 @@ from opencompass_fastvllm.storage.report import (
 log = logging.getLogger(__name__)
 REFRESH_SECONDS = 1.0
 REPORT_SECONDS = 30.0
+
+# Gives the engines' settings, and why parts of the fast path are off.
+Describe = Callable[[], tuple[dict[str, Any], dict[str, str]]]
 
 
 class Monitor:
@@ -39,7 +43,7 @@ class Monitor:
         self._invocation = invocation
         self._task_id = uuid.uuid4().hex[:8]
         self._before = pool.status()  # another model may have used this engine already
-        self.describe_engine: Callable[[], Callable[[], dict[str, Any]] | None] = lambda: None
+        self.describe_engine: Callable[[], Describe | None] = lambda: None
         self._timeline = Timeline()
         self._tallies: list[Tally] = []
         self._active = 0
@@ -128,8 +132,9 @@ class Monitor:
         if not self._tallies:
             return None
         describe = self.describe_engine()
-        engine = describe() if describe else {}
+        engine, left_off = describe() if describe else ({}, {})
         task = task_entry(self._invocation, self._status(), engine, self._timeline.points())
+        task.fast_path_off = left_off
         datasets = {tally.source.name: tally.entry() for tally in list(self._tallies)}
         try:
             return update_report(self._folder, self._model, self._task_id, task, datasets)
@@ -153,6 +158,7 @@ def task_entry(
             one.measured.draft_gain,
             one.measured.packed_matrices or None,
             one.measured.unpacked_matrices or None,
+            [SelfTestEntry(not it.problem, **asdict(it)) for it in one.self_tests],
         )
         for one in status.replicas
     ]

@@ -61,11 +61,19 @@ def speed_notes(report: Report) -> Iterator[str]:
     if drafting:
         rate = fmean(replica.tokens_per_step or 0 for replica in drafting)
         gain = fmean(replica.draft_gain or 0 for replica in drafting)
-        yield f"Drafts gave {rate:.2f} tokens a step: {gain:.2f}× as fast, by the engine's timings."
+        yield (
+            f"Speculative decoding gave {rate:.2f} tokens a step: {gain:.2f}× as fast, by the "
+            "engine's timings."
+        )
     if packed := max((replica.packed_matrices or 0 for replica in report.replicas), default=0):
         yield f"The weights of {packed} matrices were packed into 12 bits each, exactly."
     if left := max((replica.unpacked_matrices or 0 for replica in report.replicas), default=0):
         yield f"{left} matrices were not packed. The engine's log says why."
+    tests = [test for replica in report.replicas for test in replica.self_tests]
+    for problem in dict.fromkeys(test.problem for test in tests):
+        yield (
+            f"A self-test failed: {problem}." if problem else "Our kernels passed their self-test."
+        )
 
 
 def _notes(name: str, entry: DatasetEntry) -> Iterator[str]:

@@ -35,6 +35,8 @@ class EngineSpec:
     path: str
     kwargs: Mapping[str, Any]
     lora_path: str | None = None
+    # Off for `fastvllm check`, which runs that test itself and goes on after a failure.
+    needs_self_test: bool = True
 
     @property
     def ranks(self) -> int:

@@ -5,6 +5,9 @@ from typing import Any
 
 from opencompass_fastvllm.traces.drafting import DRAFTS
 
+SPECULATION, ATTENTION = "speculative_config", "attention_backend"  # vLLM's, among model_kwargs
+EXTENSIBLE_VLLM, NEWEST_TESTED_VLLM = "0.35.0", "0.36.0"
+OLD_VLLM = f"vLLM is older than {EXTENSIBLE_VLLM}"
 DRAFTER = "fastvllm"
 OUR_DRAFTS = {
     "method": DRAFTER, "num_speculative_tokens": DRAFTS, "enable_adaptive_verification": True,
@@ -16,15 +19,15 @@ PACKED = "fastvllm_packed"
 
 
 def draft_method(kwargs: Mapping[str, Any]) -> str | None:
-    setting = kwargs.get("speculative_config")
+    setting = kwargs.get(SPECULATION)
     return setting.get("method") if isinstance(setting, Mapping) else None
 
 
 def ours_among(kwargs: Mapping[str, Any]) -> set[str]:
     """The engine arguments that only our engines understand."""
     is_ours = {
-        "speculative_config": draft_method(kwargs) == DRAFTER,
-        "attention_backend": kwargs.get("attention_backend") == SPLIT_ATTENTION,
+        SPECULATION: draft_method(kwargs) == DRAFTER,
+        ATTENTION: kwargs.get(ATTENTION) == SPLIT_ATTENTION,
         PACK: bool(kwargs.get(PACK)),
     }
     return {name for name, ours in is_ours.items() if ours}

@@ -70,6 +70,16 @@ class DatasetEntry(msgspec.Struct, kw_only=True):
         return self.finish_reasons.get("length", 0) if self.cut is None else self.cut
 
 
+class SelfTestEntry(msgspec.Struct):
+    passed: bool
+    problem: str
+    tokens: int
+    draft_tokens: int
+    kl_divergence: float | None
+    seconds: float
+    remembered: bool
+
+
 class ReplicaEntry(msgspec.Struct, omit_defaults=True):
     name: str
     samples: int
@@ -81,6 +91,7 @@ class ReplicaEntry(msgspec.Struct, omit_defaults=True):
     draft_gain: float | None = None
     packed_matrices: int | None = None
     unpacked_matrices: int | None = None
+    self_tests: list[SelfTestEntry] = msgspec.field(default_factory=list)
 
 
 class Point(msgspec.Struct):
@@ -90,7 +101,7 @@ class Point(msgspec.Struct):
     kv_use: float | None
 
 
-class TaskEntry(msgspec.Struct):
+class TaskEntry(msgspec.Struct, omit_defaults=True):
     invocation: str
     startup_seconds: float
     generation_seconds: float
@@ -98,6 +109,7 @@ class TaskEntry(msgspec.Struct):
     engine: dict[str, Any]
     timeline: list[Point]
     replicas: list[ReplicaEntry]
+    fast_path_off: dict[str, str] = msgspec.field(default_factory=dict)
 
 
 class Report(msgspec.Struct):

@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from triton.backends.compiler import GPUTarget
 
+from opencompass_fastvllm.engine.attention import tilings
 from opencompass_fastvllm.engine.attention.kernel import Batch, SplitAttention
 from opencompass_fastvllm.engine.drafts.kernel import Drafter
 from opencompass_fastvllm.engine.packed import kernels
@@ -48,26 +49,38 @@ def compiled(request, monkeypatch):
         made.append(run(kernel, *args, **options | {"warmup": True}))
 
     monkeypatch.setattr(triton.JITFunction, "run", compile_only)
-    yield request.param
-    assert made and all(kernel.asm["cubin"] for kernel in made)
-    assert max(kernel.metadata.shared for kernel in made) <= SHARED_MEMORY
+    return SimpleNamespace(architecture=request.param, kernels=made)
 
 
 def test_attention_and_the_drafter_compile_for_ampere_and_ada(compiled):
     query, one = torch.zeros(18, 20, 128, dtype=torch.bfloat16), torch.ones(())
     batch = Batch(*(torch.zeros(shape, dtype=torch.int32) for shape in (3, 2, (2, 2048))))
-    for kind in [torch.bfloat16] + [torch.float8_e4m3fn] * (compiled == 89):  # Ampere has no FP8
-        cache = torch.zeros(4, 4, 16, 256, dtype=kind)
-        SplitAttention(20, 4, 128, 9, 128, 92, CPU)(query, cache, batch, query, 0.1, one, one)
+    cases = [(torch.bfloat16, tiling) for tiling in tilings.CANDIDATES]
+    if compiled.architecture == 89:  # Ampere has no FP8
+        cases.append((torch.float8_e4m3fn, tilings.CANDIDATES[0]))
+    programs_that_fit = set()
+    for kind, tiling in cases:
+        attention = SplitAttention(20, 4, 128, 9, 128, 92, CPU, tiling)
+        attention(query, torch.zeros(4, 4, 16, 256, dtype=kind), batch, query, 0.1, one, one)
+        needed = tiling.programs_an_sm * (compiled.kernels[-2].metadata.shared + 1024)
+        if kind == torch.bfloat16 and needed <= SHARED_MEMORY + 1024:
+            programs_that_fit.add(tiling.programs_an_sm)
     Drafter(2, 8, CPU, 1024).draft(batch.page_table, batch.lengths, batch.lengths)
+    assert all(it.asm["cubin"] and it.metadata.shared <= SHARED_MEMORY for it in compiled.kernels)
+    assert programs_that_fit == {1, 2}
 
 
-def test_packed_products_compile_for_ampere_and_ada(compiled):
-    matrix = pack(awkward_matrix(512, 256))
-    for tokens, tiles in CANDIDATES.items():
-        tile = min(tiles, key=lambda tile: (tile.inputs, tile.stages))
-        kernels.multiply(torch.zeros(tokens, 256, dtype=torch.bfloat16), matrix, None, tile)
+def test_every_size_of_packed_product_has_several_tiles_for_ampere_and_ada(compiled):
+    matrix = pack(awkward_matrix(512, 512))
     kernels.unpack(matrix, slice(0, 512))
+    assert compiled.kernels[0].asm["cubin"]
+    for tokens, tiles in CANDIDATES.items():
+        fitting = 0
+        for tile in tiles:
+            if fitting < (3 if tokens == 128 else 2):  # each takes a second to compile
+                kernels.multiply(torch.zeros(tokens, 512, dtype=torch.bfloat16), matrix, None, tile)
+                fitting += compiled.kernels[-1].metadata.shared <= SHARED_MEMORY
+        assert fitting == (3 if tokens == 128 else 2)
 
 
 def test_every_width_that_packs_has_a_tile_at_every_size():

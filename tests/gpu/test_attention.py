@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from opencompass_fastvllm.engine.attention.kernel import Batch, SplitAttention
+from opencompass_fastvllm.engine.attention.tilings import CANDIDATES
 from tests.gpu.device import DEVICE, ON_GPU, needs_triton
 
 pytestmark = needs_triton
@@ -30,9 +31,10 @@ def in_float32(query, keys, values):
     return torch.einsum("hqk,khd->qhd", shares, values * VALUE_SCALE)
 
 
+@pytest.mark.parametrize("tiling", CANDIDATES if ON_GPU else CANDIDATES[:1], ids=str)
 @pytest.mark.parametrize("cache_type", [DTYPE, torch.float8_e4m3fn])
 @pytest.mark.parametrize(("heads", "kv_heads", "dim", "sequences"), CASES)
-def test_it_gives_what_float32_gives(heads, kv_heads, dim, sequences, cache_type):
+def test_it_gives_what_float32_gives(heads, kv_heads, dim, sequences, cache_type, tiling):
     torch.manual_seed(0)
     starts = [0, *accumulate(new for new, _ in sequences)]
     needed = [-(-length // PAGE) for _, length in sequences]
@@ -48,7 +50,7 @@ def test_it_gives_what_float32_gives(heads, kv_heads, dim, sequences, cache_type
 
     table = torch.nn.utils.rnn.pad_sequence(pages, batch_first=True).int()
     batch = Batch(ints(starts), ints([length for _, length in sequences]), table)
-    attention = SplitAttention(heads, kv_heads, dim, 9, 256, 132 if ON_GPU else 8, DEVICE)
+    attention = SplitAttention(heads, kv_heads, dim, 9, 256, 132 if ON_GPU else 8, DEVICE, tiling)
     output = torch.zeros(query.shape, dtype=DTYPE, device=DEVICE)
     scales = (torch.tensor(scale, device=DEVICE) for scale in (KEY_SCALE, VALUE_SCALE))
     attention(query, cache.to(cache_type).transpose(1, 2), batch, output, dim**-0.5, *scales)

@@ -1,15 +1,13 @@
-"""A whole model on vLLM 0.35, with our drafter, attention and packed weights."""
+"""A whole model on vLLM 0.35 or later, with our drafter, attention and packed weights."""
 
-import pytest
 import torch
 from transformers import Qwen2Config, Qwen2ForCausalLM
 
-from opencompass_fastvllm.replicas.installed import takes_extensions
 from opencompass_fastvllm.settings.engine import EngineSpec
 from opencompass_fastvllm.settings.extensions import OUR_DRAFTS, PACK, SPLIT_ATTENTION
-from tests.gpu.device import needs_gpu
+from tests.gpu.device import needs_fast_path
 
-pytestmark = [needs_gpu, pytest.mark.skipif(not takes_extensions(), reason="needs vLLM 0.35")]
+pytestmark = needs_fast_path
 NEW = 200
 
 

@@ -18,6 +18,7 @@ from opencompass_fastvllm.planning.question import Question
 from opencompass_fastvllm.planning.workloads import PRESETS
 from tests.reporting.test_report import FIXTURE
 from tests.support.model_configs import CONFIGS, folder
+from tests.support.runs import pooled
 
 
 @pytest.fixture
@@ -149,32 +150,63 @@ def test_sizes_after_a_dash_and_impossible_flags():
 
 
 @pytest.mark.parametrize(
-    ("name", "cards", "chosen"),
+    ("name", "cards", "flags", "why_not"),
     [
-        ("32B", "H100", True),
-        ("1.5B", "H100", False),
-        ("7B", "8xH20", False),
-        ("30B-A3B", "H100", False),
+        ("32B", "H100", [], None),
+        ("7B", "8xH20", [], None),
+        ("7B", "H20", ["--max-out-len", "256"], "sequences at the output limit"),
+        ("30B-A3B", "H100", [], "has experts"),
     ],
 )
-def test_drafts_are_planned_only_for_dense_models_with_long_steps(older_vllm, name, cards, chosen):
-    answer = plan(name, "--gpus", cards)
-    assert ("speculative_config" in answer["model_kwargs"]) == chosen
-    assert ("--speculative-config '{" in answer["serve"]) == chosen
-    assert "speculative_config" not in answer["config"]  # the user has yet to add its sampling
+def test_speculation_is_planned_where_few_sequences_fit(name, cards, flags, why_not):
+    answer = plan(name, "--gpus", cards, *flags)
+    assert ("speculative_config" in answer["model_kwargs"]) == (not why_not)
+    assert not why_not or any(" off: " in note and why_not in note for note in answer["notes"])
+    assert "speculative_config" not in answer["config"]  # a run can give up only its own choices
 
 
-def test_without_flash_attention_3_drafts_are_only_a_lever(older_vllm):
-    answer = plan("32B", "--gpus", "2xL20")
-    [lever] = [it for it in answer["levers"] if it["name"] == "n-gram speculation"]
-    assert "speculative_config" not in answer["model_kwargs"]
-    assert "FlashInfer" in lever["how"] and not lever["changes_score"]
-    assert any(lever["how"] == "install vLLM 0.35" for lever in answer["levers"])
+@pytest.mark.parametrize("cards", ["2xL20", "H100"])
+def test_before_vllm_0_35_there_is_no_speculation(older_vllm, cards):
+    answer = plan("32B", "--gpus", cards)
+    assert not {"speculative_config", "pack_weights"} & answer["model_kwargs"].keys()
+    assert any(lever["how"] == "install vLLM 0.36.0" for lever in answer["levers"])
+
+
+def plan_of_config(infer=None, **model):
+    model = dict(path=folder("32B"), max_out_len=32768, run_cfg=dict(num_gpus=2)) | model
+    model.setdefault("model_kwargs", dict(tensor_parallel_size=2))
+    datasets = [dict(abbr="aime2024", n=8), dict(abbr="math500")]
+    Path("mine.py").write_text(f"models = {[model]}\ndatasets = {datasets}\ninfer = {infer or {}}")
+    words = ["plan", "mine.py", "--gpus", "2xL20"]
+    answer = json.loads(CliRunner().invoke(main, [*words, "--json"]).stdout)
+    return answer, " ".join(CliRunner().invoke(main, words).stdout.split())
+
+
+def test_a_config_is_also_timed_as_it_stands():
+    stock, ours = "opencompass.models.VLLMwithChatTemplate", "opencompass_fastvllm.VLLMFastChat"
+    configs = [dict(type=stock, batch_size=size) for size in (1, 8, 64)]
+    configs += [dict(type=ours), dict(type=ours, infer=pooled("auto"))]
+    answers, texts = zip(*(plan_of_config(**config) for config in configs), strict=True)
+    times = [answer["seconds_as_it_stands"] for answer in answers]
+    assert times == sorted(set(times), reverse=True)
+    assert {answer["estimated_seconds"] for answer in answers} == {times[-1]}
+    assert 2 < times[2] / times[-1] < 3
+    gain = f"in batches of 64), so the plan is {times[2] / times[-1]:.1f}× as fast"
+    assert gain in texts[2] and "as it stands" in texts[-1] and "so the plan" not in texts[-1]
+    assert plan("32B", "--gpus", "2xL20")["seconds_as_it_stands"] is None
+
+
+def test_a_config_that_cannot_be_timed_as_it_stands_says_why():
+    assert (
+        "only vLLM's classes"
+        in plan_of_config(type="HuggingFacewithChatTemplate", model_kwargs={})[1]
+    )
+    answer, text = plan_of_config(type="VLLMwithChatTemplate", model_kwargs={})
+    assert answer["seconds_as_it_stands"] is None and "size=1, it does not fit" in text
 
 
 def on(config, card, cards=1, **engine):
-    job = [PRESETS["aime"]]
-    return best_plan(Question(config, find_card(card), cards, job, engine, None, True, True, True))
+    return best_plan(Question(config, find_card(card), cards, [PRESETS["aime"]], engine))
 
 
 def test_kv_tokens_on_vllm_0_35_are_what_the_engine_had():
@@ -199,16 +231,31 @@ def test_drafts_never_change_the_layout_or_leave_too_little_kv_for_the_window():
     for _ in range(400):
         window = draw.choice([None, 33_000, 40_000, 52_000])
         engine = dict(gpu_memory_utilization=draw.choice([None, 0.9, 0.92]), max_model_len=window)
-        card = draw.choice([card for card in CARDS if card.hopper])
+        card = draw.choice(CARDS)
         job = [PRESETS[draw.choice(["aime", "math"])]]
         question = Question(CONFIGS["32B"], card, draw.choice([1, 1, 2, 4]), job, engine)
-        plain, found = best_plan(question), best_plan(replace(question, may_draft=True))
+        plain = best_plan(replace(question, avoid=frozenset({"speculative_config"})))
+        found = best_plan(question)
         assert bool(plain) == bool(found)
         if found and found.setup.drafting:
             drafted += 1
             assert found.setup.tensor_parallel == plain.setup.tensor_parallel
             assert found.setup.kv_tokens > 1.05 * (window or 32768 + 4096)
     assert drafted > 20
+
+
+def test_no_choice_depends_on_the_number_of_samples():
+    draw = random.Random(0)
+    for _ in range(100):
+        part = PRESETS[draw.choice(["aime", "math", "gsm8k"])].capped(2 ** draw.randint(8, 15))
+        asked = (
+            CONFIGS[draw.choice(["1.5B", "7B", "32B"])],
+            draw.choice(CARDS),
+            draw.choice([1, 2, 8]),
+        )
+        plans = [best_plan(Question(*asked, [replace(part, samples=n)], {})) for n in (1, 4, 9000)]
+        first, *rest = (it and (it.chosen, it.setup.tensor_parallel) for it in plans)
+        assert rest == [first, first]
 
 
 def test_the_sequence_limit_is_lowered_only_where_few_fit(older_vllm):
@@ -221,6 +268,6 @@ def test_the_sequence_limit_is_lowered_only_where_few_fit(older_vllm):
 def test_large_steps_leave_their_size_spare_outside_the_memory_share(used_mib):
     """On an H100, the 7B shape ran out of memory by 1.04 GiB with 1.86 GiB outside its share."""
     card = replace(next(it for it in CARDS if "H100" in it.name), used_mib=used_mib)
-    setup = best_plan(Question(CONFIGS["7B"], card, 1, [PRESETS["aime"]], {})).setup
+    setup = best_plan(Question(CONFIGS["7B"], card, 1, [PRESETS["aime"]], {}, None, False)).setup
     assert setup.batched_tokens == 16384
     assert 3.2 < (card.free_bytes - setup.share * card.total_bytes) / 2**30 < 3.6

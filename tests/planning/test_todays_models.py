@@ -82,7 +82,7 @@ def test_none_gets_drafts(name):
 
 def test_linear_attention_is_not_packed():
     found = on(CONFIGS["3.5-9B"], "4090")
-    assert not found.setup.packed and "linear attention" in found.choices["pack_weights"].reason
+    assert not found.setup.packed and "linear attention" in found.left_off["pack_weights"]
 
 
 @pytest.mark.parametrize(("experts", "every", "billions"), [(16, 1, 109), (128, 2, 402)])

@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
 
 from opencompass_fastvllm.checkpoints.fingerprint import tokenizer_fingerprint
 from opencompass_fastvllm.nvml import InstalledGpu
@@ -113,11 +114,11 @@ def vision(path):
 
 @pytest.fixture
 def install_gpus(monkeypatch):
-    """Gives the machine cards of one kind, with these MiB in use."""
+    """Gives the machine cards of one kind, with these MiB in use, and that build of vLLM."""
 
-    def install(name, total, used):
+    def install(name, total, used, vllm="0.36.0"):
         gpus = [InstalledGpu(n, f"GPU-{n}{n}{n}", name, total, mib) for n, mib in enumerate(used)]
         monkeypatch.setattr("opencompass_fastvllm.nvml.installed_gpus", lambda: gpus)
-        monkeypatch.setattr("opencompass_fastvllm.replicas.installed.gpu_build", lambda: None)
+        monkeypatch.setattr(installed, "gpu_build", lambda: vllm and Version(vllm))
 
     return install

@@ -21,9 +21,6 @@ class Tiling(NamedTuple):
     programs_an_sm: int
 
 
-TILING = Tiling(32, 5, 2)  # which fits Ada's 99 KB of shared memory
-
-
 @triton.jit
 def _attend_rows(
     query: tl.tensor, output: tl.tensor, cache: tl.tensor, pages: tl.tensor, partials: tl.tensor,
@@ -151,7 +148,7 @@ class SplitAttention:
 
     def __init__(
         self, heads: int, kv_heads: int, dim: int, most_new: int, most_sequences: int,
-        sms: int, device: torch.device, tiling: Tiling = TILING,
+        sms: int, device: torch.device, tiling: Tiling,
     ) -> None:  # fmt: skip
         self.most_new, self._tiling = most_new, tiling
         self._sequences = triton.next_power_of_2(most_sequences)

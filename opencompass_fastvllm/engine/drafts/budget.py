@@ -1,51 +1,70 @@
-"""How many drafts a step checks. vLLM weighs their chances against step times from this card."""
+"""How many draft tokens a step verifies. vLLM weighs their chances against step times."""
 
-import functools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
+import torch
 import vllm
-from vllm.distributed.parallel_state import get_tp_group
-from vllm.v1.worker.gpu.spec_decode import adaptive_verification
 
-from opencompass_fastvllm.engine import remembered
+from opencompass_fastvllm.engine import internals, tuning_cache
 from opencompass_fastvllm.engine.extensions import figures
 
-# vLLM would time each token with a long context of its own. Drafts share their sequence's.
+# vLLM would time each token with a long context of its own. Draft tokens share their sequence's.
 TIMED_CONTEXT = 64
-STEP_FIGURES = ("plain_ms", "drafting_ms")
-# vLLM times its steps twice, and the second must not take the first for an earlier engine's.
-_at_start = functools.cache(remembered.recall)
+STEP_FIGURES = ("plain_ms", "drafting_ms", "draft_tokens")
+CURVES = ("draft", "verify")
+# On a large model, a step of this many tokens takes about twice as long as a step of one.
+TOKENS_THAT_DOUBLE_A_STEP = 128
 
 
-class Budget(adaptive_verification.AdaptiveVerificationManager):
+class Budget(internals.AdaptiveVerificationManager):
     engine: ClassVar[list[str]]
+    cost_tables: Any
     _file: Path
-    _curves: Any
+    _settled: tuning_cache.Timings | None
+    _measured_costs: Any
 
     def batches_to_profile(self, capture_sizes: list[int]) -> Iterator[dict[str, int]]:
-        self._file = remembered.file_for("steps", self.engine, capture_sizes)
+        gpu = torch.cuda.get_device_name()
+        self._file = tuning_cache.file_for("steps", gpu, self.engine, capture_sizes)
         # Every rank must run the same steps, whatever another replica writes meanwhile.
-        self._curves = get_tp_group().broadcast_object(_at_start(self._file), src=0)
+        settled = tuning_cache.settled_timings(self._file)
+        self._settled = internals.get_tp_group().broadcast_object(settled, src=0)
         for batch in super().batches_to_profile(capture_sizes):
             # Longer steps are prompts, take seconds to time, and cost in proportion.
-            if not self._curves and batch["num_tokens"] <= 4 * capture_sizes[-1]:
+            if not self._settled and batch["num_tokens"] <= 4 * capture_sizes[-1]:
                 yield batch | {"context_len": TIMED_CONTEXT}
 
     def set_cost_curves(self, draft_curve: list[Any], verify_curve: list[Any]) -> None:
-        curves = self._curves or (draft_curve, verify_curve)
-        super().set_cost_curves(*curves)
-        remembered.keep(self._file, curves)
+        measured = {
+            f"{name} {size}": ms
+            for name, curve in zip(CURVES, (draft_curve, verify_curve), strict=True)
+            for size, ms in curve
+        }
+        curves: dict[str, list[tuple[int, float]]] = {name: [] for name in CURVES}
+        for key, ms in (self._settled or tuning_cache.add_timings(self._file, measured)).items():
+            name, size = key.split()
+            curves[name].append((int(size), ms))
+        super().set_cost_curves(*map(sorted, curves.values()))
+        self._measured_costs = self.cost_tables
 
-    def get_num_tokens(
-        self, num_tokens_per_req: dict[str, int], draft_tokens: dict[str, list[int]]
-    ) -> int:
-        tokens: int = super().get_num_tokens(num_tokens_per_req, draft_tokens)
-        plain = sum(num_tokens_per_req.values()) - sum(map(len, draft_tokens.values()))
-        if plain == len(num_tokens_per_req):  # a step that reads no prompt
-            for name, size in zip(STEP_FIGURES, (plain, tokens), strict=True):
-                figures[name] = figures.get(name, 0) + float(self.cost_tables[1][size])
+    def assume_cheap_drafts(self, assume: bool) -> None:
+        """A test needs many draft tokens verified, even where this GPU would verify none."""
+        drafting, verifying = self._measured_costs
+        cheap = np.zeros_like(drafting), 1 + np.arange(len(verifying)) / TOKENS_THAT_DOUBLE_A_STEP
+        self.cost_tables = cheap if assume else self._measured_costs
+
+    def get_num_tokens(self, *step: Any, **named: Any) -> int:
+        """Its parameters differ between versions, so we read only what it has decided."""
+        tokens: int = super().get_num_tokens(*step, **named)
+        requests, _, drafts = self._batch_budget
+        if tokens - drafts == len(requests):  # a step that reads no prompt
+            costs = self.cost_tables[1]
+            amounts = float(costs[tokens - drafts]), float(costs[tokens]), drafts
+            for name, amount in zip(STEP_FIGURES, amounts, strict=True):
+                figures[name] = figures.get(name, 0) + amount
         return tokens
 
 
@@ -54,7 +73,6 @@ def forget_steps() -> None:
 
 
 def install(config: Any) -> None:
-    """vLLM has no setting for the class that it builds."""
     model, cache = config.model_config, config.cache_config
     facts = (
         vllm.__version__, model.hf_text_config.to_json_string(), model.dtype, model.quantization,
@@ -62,4 +80,4 @@ def install(config: Any) -> None:
         config.parallel_config.tensor_parallel_size, config.scheduler_config.max_num_seqs,
     )  # fmt: skip
     Budget.engine = list(map(str, facts))
-    adaptive_verification.AdaptiveVerificationManager = Budget
+    internals.replace("AdaptiveVerificationManager", Budget)

@@ -1,7 +1,7 @@
 """Tells vLLM's every process that our drafter has the needs of its `suffix` one."""
 
-from vllm.v1.worker.gpu.spec_decode.suffix.config import SuffixSpeculatorConfig
+from opencompass_fastvllm.engine import internals
 
 
-class VotingConfig(SuffixSpeculatorConfig):
+class VotingConfig(internals.SuffixSpeculatorConfig):
     speculator_class = f"{__package__}.speculator.VotingSpeculator"

@@ -4,15 +4,14 @@ import zlib
 from typing import Any
 
 import torch
-from vllm.distributed.parallel_state import get_tp_group
-from vllm.v1.worker.gpu.spec_decode.speculator import BaseSpeculator
 
+from opencompass_fastvllm.engine import internals
 from opencompass_fastvllm.engine.drafts import budget
 from opencompass_fastvllm.engine.drafts.kernel import Drafter
 from opencompass_fastvllm.traces.drafting import TOKEN_BITS
 
 
-class VotingSpeculator(BaseSpeculator):
+class VotingSpeculator(internals.BaseSpeculator):
     def __init__(self, vllm_config: Any, device: torch.device, req_states: Any) -> None:
         if vllm_config.model_config.get_vocab_size() > 1 << TOKEN_BITS:
             raise ValueError(f"Our drafter holds vocabularies of up to {1 << TOKEN_BITS:,} tokens.")
@@ -44,5 +43,5 @@ class VotingSpeculator(BaseSpeculator):
             texts, lengths = self._requests.all_token_ids.gpu, self._requests.total_len.gpu
             self._drafter.draft(texts, lengths, input_batch.idx_mapping)
             # Requests race to write the memory, and every rank must check the same drafts.
-            get_tp_group().broadcast(drafts, src=0)
+            internals.get_tp_group().broadcast(drafts, src=0)
         return drafts

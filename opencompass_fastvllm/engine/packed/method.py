@@ -7,19 +7,18 @@ from typing import Any
 
 import torch
 from torch.nn.functional import linear
-from vllm.logger import init_logger
-from vllm.model_executor.layers.linear import LinearBase
-from vllm.model_executor.layers.quantization import register_quantization_config
-from vllm.model_executor.layers.quantization.base_config import QuantizationConfig
-from vllm.model_executor.layers.quantization.online.fp8 import OnlineLinearBase
-from vllm.model_executor.utils import replace_parameter
 
+from opencompass_fastvllm.checkpoints.tensors import lacks_weights
+from opencompass_fastvllm.engine import internals
 from opencompass_fastvllm.engine.extensions import figures
 from opencompass_fastvllm.engine.packed.format import Unpackable
 from opencompass_fastvllm.engine.packed.product import checked_product
 from opencompass_fastvllm.settings.extensions import PACKED
 
-log = init_logger(f"vllm.{PACKED}")  # only vLLM's own loggers reach the engine's log
+# Only vLLM's own loggers reach the engine's log.
+log = internals.init_logger(f"vllm.{PACKED}")
+# These fill a layer through its weight loader, which counts what it is given.
+CHECKPOINT_FORMATS = ("auto", "hf", "safetensors", "pt")
 # By the address of the few bytes left as a layer's weight. A compiled graph is then the same
 # whichever matrices were packed, and code that reads the weight itself fails at once.
 _products: dict[int, Callable[..., torch.Tensor]] = {}
@@ -38,12 +37,20 @@ def _(source: torch.Tensor, handle: object, bias: object, height: int) -> torch.
     return source.new_empty(*source.shape[:-1], height)
 
 
-class PackedLinear(OnlineLinearBase):
+class PackedLinear(internals.OnlineLinearBase):
     activation_quant_key = None
+
+    def __init__(self) -> None:
+        super().__init__()
+        load_format = internals.get_current_vllm_config().load_config.load_format
+        self._reads_a_checkpoint = load_format in CHECKPOINT_FORMATS
 
     def process_weights_after_loading(self, layer: Any) -> None:
         if layer.weight.dim() == 1:  # vLLM calls again when the whole model has loaded
             return
+        loading = internals.get_layerwise_info(layer)
+        if self._reads_a_checkpoint and loading.load_numel < (loading.load_numel_total or 0):
+            raise ValueError(lacks_weights([layer.prefix]))  # vLLM has filled the gap with zeros
         plain, started = layer.weight.data, time.perf_counter()
         # Or the packed form would take part of a freed block, and keep all of it from the KV cache.
         torch.cuda.empty_cache()
@@ -53,7 +60,7 @@ class PackedLinear(OnlineLinearBase):
         except Unpackable as reason:
             log.warning("%s is not packed, since %s.", layer.prefix, reason)
             product, outcome = partial(linear, weight=plain), "unpacked_matrices"
-        replace_parameter(layer, "weight", plain.new_zeros(1))
+        internals.replace_parameter(layer, "weight", plain.new_zeros(1))
         _products[layer.weight.data_ptr()] = product
         for name, more in ((outcome, 1), ("packing_seconds", time.perf_counter() - started)):
             figures[name] = figures.get(name, 0) + more
@@ -62,7 +69,7 @@ class PackedLinear(OnlineLinearBase):
         return packed_linear(x, layer.weight, bias, layer.output_size_per_partition)
 
 
-class PackedConfig(QuantizationConfig):
+class PackedConfig(internals.QuantizationConfig):
     def get_name(self) -> str:
         return PACKED
 
@@ -82,8 +89,8 @@ class PackedConfig(QuantizationConfig):
         return cls()
 
     def get_quant_method(self, layer: torch.nn.Module, prefix: str) -> PackedLinear | None:
-        return PackedLinear() if isinstance(layer, LinearBase) else None
+        return PackedLinear() if isinstance(layer, internals.LinearBase) else None
 
 
 def register() -> None:
-    register_quantization_config(PACKED)(PackedConfig)
+    internals.register_quantization_config(PACKED)(PackedConfig)

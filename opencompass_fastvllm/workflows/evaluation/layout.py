@@ -7,13 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 from opencompass_fastvllm.errors import ConfigError
-from opencompass_fastvllm.inference.tuner import plan_here
+from opencompass_fastvllm.inference.machines import plan_here
 from opencompass_fastvllm.planning import gpus
-from opencompass_fastvllm.planning.choices import ROOM_FOR_A_PROMPT
 from opencompass_fastvllm.planning.from_config import workload_of
 from opencompass_fastvllm.planning.plan import MOST_TENSOR_PARALLEL
 from opencompass_fastvllm.planning.shapes import Unsized, read_config, shape_of
 from opencompass_fastvllm.planning.words import duration
+from opencompass_fastvllm.planning.workloads import ROOM_FOR_A_PROMPT
 from opencompass_fastvllm.replicas.installed import gpu_build
 from opencompass_fastvllm.settings.engine import EngineSpec
 from opencompass_fastvllm.settings.model import ModelSettings
@@ -28,21 +28,21 @@ CPU_ENVIRONMENT = {"TORCHDYNAMO_DISABLE": "1", "VLLM_ENABLE_V1_MULTIPROCESSING":
 
 def lay_out(
     model: dict[str, Any], datasets: Sequence[Any], samples: Mapping[str, int], say: Say
-) -> None:
-    """Fills in the model's config. `samples` has the datasets whose sizes are known."""
+) -> str:
+    """Fill in the model's config, and estimate the time. `samples` has the known dataset sizes."""
     if servers := model.get("servers"):
         model["run_cfg"] = {"num_gpus": 0}
         say(f"layout: the running {', '.join(servers)}")
-        say("estimated time: none, since a server's cards are not known")
-    elif cards := gpus.local_cards():
-        _on_gpus(model, datasets, samples, cards, say)
-    elif gpu_build():
+        return "none, since a server's cards are not known"
+    if cards := gpus.local_cards():
+        return _on_gpus(model, datasets, samples, cards, say)
+    if gpu_build():
         raise ConfigError(
             "This machine shows no GPU, and its vLLM needs one. Use --server URL, or install the "
             "CPU build as docs/install.md shows."
         )
-    else:
-        _on_cpu(model, say)
+    _on_cpu(model, say)
+    return "none for a CPU, which suits only a small model and a few rows"
 
 
 def _on_gpus(
@@ -51,14 +51,14 @@ def _on_gpus(
     samples: Mapping[str, int],
     cards: list[gpus.Card],
     say: Say,
-) -> None:
+) -> str:
     settings, engine = ModelSettings.parse(model), model["model_kwargs"]
     parts = workload_of(settings, datasets)
     workload = [replace(part, samples=samples.get(part.name, part.samples)) for part in parts]
     if engine.get("tensor_parallel_size") == "auto":
         del engine["tensor_parallel_size"]
     try:
-        plan = plan_here(settings, datasets, workload)
+        plan = plan_here(settings, workload)
         size, time = plan.setup.tensor_parallel, "none, since this card's speed is not known"
         if cards[0].teraflops:
             time = f"{duration(plan.estimate.seconds)} and start-up, at a reasoning model's lengths"
@@ -71,7 +71,7 @@ def _on_gpus(
         f"layout: tensor parallel {engine['tensor_parallel_size']} × {len(cards) // each} "
         f"on {len(cards)}×{cards[0].name}"
     )
-    say(f"estimated time: {time}")
+    return time
 
 
 def _on_cpu(model: dict[str, Any], say: Say) -> None:
@@ -94,4 +94,3 @@ def _on_cpu(model: dict[str, Any], say: Say) -> None:
     for name, value in CPU_ENVIRONMENT.items():
         os.environ.setdefault(name, value)
     say(f"layout: one engine on the CPU, since no GPU is visible, with {model['model_kwargs']}")
-    say("estimated time: none for a CPU, which suits only a small model and a few rows")

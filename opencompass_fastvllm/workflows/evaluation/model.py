@@ -9,10 +9,9 @@ from opencompass_fastvllm.catalogue.published import R1_SAMPLING, published_for
 from opencompass_fastvllm.checkpoints.contents import chat_template, is_named_a_reasoner
 from opencompass_fastvllm.checkpoints.hubs import is_local
 from opencompass_fastvllm.errors import ConfigError
-from opencompass_fastvllm.planning.choices import ROOM_FOR_A_PROMPT
 from opencompass_fastvllm.planning.gpus import local_cards
 from opencompass_fastvllm.planning.shapes import read_config
-from opencompass_fastvllm.planning.workloads import USUAL_CAP
+from opencompass_fastvllm.planning.workloads import ROOM_FOR_A_PROMPT, USUAL_CAP
 from opencompass_fastvllm.traces import formats
 from opencompass_fastvllm.workflows.conversion import FAST, SAMPLING_ONLY, shipped_sampling
 from opencompass_fastvllm.workflows.evaluation.datasets import safe_name

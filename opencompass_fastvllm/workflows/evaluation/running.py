@@ -94,7 +94,7 @@ def _config_for(
     if request.limit:
         config[LIMIT_KEY] = request.limit
         say(f"limit: the first {request.limit} questions of each dataset, so this is only a trial")
-    lay_out(model, config["datasets"], samples, say)
+    say(f"estimated time: {lay_out(model, config['datasets'], samples, say)}")
     return config, subjects
 
 

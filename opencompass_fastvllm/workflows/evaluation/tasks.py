@@ -75,7 +75,8 @@ def _find(name: str, columns: Columns) -> Task:
 @functools.cache
 def _stock_configs() -> dict[str, Path]:
     package = find_spec("opencompass")
-    assert package and package.origin
+    if not (package and package.origin):  # `fastvllm check` runs without it
+        return {}
     configs = Path(package.origin).parent / "configs"
     folders = (configs / name for name in ("dataset_collections", "datasets"))
     return {file.stem: file for folder in folders for file in sorted(folder.rglob("*.py"))}

@@ -1,0 +1,67 @@
+"""The flags that name a model's sampling and engine, which `eval` and `check` share."""
+
+import ast
+import contextlib
+import json
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import click
+
+from opencompass_fastvllm.workflows.evaluation.tasks import is_task
+
+COUNT = click.IntRange(min=1)
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def _value(text: str) -> Any:
+    """JSON or Python, or else the text itself."""
+    for parse in (json.loads, ast.literal_eval):
+        with contextlib.suppress(ValueError, SyntaxError):
+            return parse(text)
+    return text
+
+
+OPTIONS = (
+    click.option("--max-tokens", type=COUNT, help="The output cap.  [default: fit for the model]"),
+    click.option(
+        "--budget", type=click.IntRange(min=0), help="Force an answer after this much thinking."
+    ),
+    click.option("--temperature", type=float, help="[default: as the model's makers publish]"),
+    click.option("--top-p", type=float),
+    click.option("--top-k", type=int),
+    click.option(
+        "--template-kwargs",
+        type=_value,
+        default="{}",
+        metavar="JSON",
+        help="For the chat template.",
+    ),
+    click.option("--lora", metavar="ADAPTER", help="Load this adapter onto the model."),
+)
+
+
+def model_options(command: Command) -> Command:
+    for option in reversed(OPTIONS):
+        command = option(command)
+    return command
+
+
+def split_engine_flags(words: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
+    """The model and its tasks, and the engine's arguments as `vllm serve` spells them."""
+    names, engine, rest = [], {}, list(words)
+    while rest:
+        if not (word := rest.pop(0)).startswith("--"):
+            names.append(word)
+            continue
+        flag, equals, text = word[2:].partition("=")
+        name = flag.replace("-", "_")
+        if equals:
+            engine[name] = _value(text)
+        elif name.startswith("no_"):
+            engine[name.removeprefix("no_")] = False
+        elif rest and not (rest[0].startswith("--") or is_task(rest[0])):
+            engine[name] = _value(rest.pop(0))
+        else:
+            engine[name] = True
+    return names, engine

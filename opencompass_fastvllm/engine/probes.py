@@ -1,0 +1,102 @@
+"""Requests that examine an engine: for its self-test, and for `fastvllm check`."""
+
+import itertools
+import math
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from opencompass_fastvllm.engine.driver import Engine
+from opencompass_fastvllm.fidelity.outputs import DecodingSpeed, Output
+from opencompass_fastvllm.replicas.protocol import Request
+
+REQUEST_PREFIX = "probe-"
+# Kernels compile in the first steps, so these run however late it is.
+LEAST_STEPS = 24
+_numbers = itertools.count()
+
+
+def generate(
+    engine: Engine, requests: Sequence[Request], top: int, at_once: int, deadline: float = math.inf
+) -> list[Output]:
+    """Decode with many draft tokens, and list the `top` likeliest tokens at each place."""
+    waiting, running, steps = list(requests), set[str](), 0
+    asked: dict[str, Request] = {}
+    latest: dict[str, Any] = {}
+    with engine.assuming_cheap_drafts():
+        while (waiting or running) and (steps < LEAST_STEPS or time.monotonic() < deadline):
+            while waiting and len(running) < at_once:
+                request = waiting.pop(0)
+                name = _add(engine, request.tokens, {**request.sampling, "logprobs": top})
+                asked[name] = request
+                running.add(name)
+            results = engine.llm_engine.step()
+            steps += bool(results)
+            latest |= {result.request_id: result.outputs[0] for result in results}
+            running -= {result.request_id for result in results if result.finished}
+        engine.llm_engine.abort_request(list(running))
+    return [
+        _output(list(request.tokens), latest[name].token_ids, latest[name].logprobs, top)
+        for name, request in asked.items()
+        if name in latest
+    ]
+
+
+def read(engine: Engine, outputs: Sequence[Output], deadline: float = math.inf) -> list[Output]:
+    """The log-probabilities of the same tokens, when the engine reads them as a prompt."""
+    found = []
+    for output in outputs:  # in turn, since vLLM reserves no memory for a prompt's logits
+        tokens, top = output.tokens.tolist(), output.top_tokens.shape[1]
+        _add(engine, output.prompt + tokens, {"max_tokens": 1, "prompt_logprobs": top})
+        results = []
+        while engine.busy:
+            results += engine.llm_engine.step()
+        places = list(results[-1].prompt_logprobs)[-len(tokens) :]
+        found.append(_output(output.prompt, tokens, places, top))
+        if time.monotonic() > deadline:
+            break
+    return found
+
+
+def draft_tokens(engine: Engine) -> int:
+    """How many of our drafter's tokens have been verified."""
+    return engine.measure().draft_tokens if engine.extended else 0
+
+
+def decoding_speed(engine: Engine, requests: Sequence[Request]) -> DecodingSpeed:
+    """Timed from when every prompt has been read until the first output ends."""
+    names = [_add(engine, request.tokens, request.sampling) for request in requests]
+    lengths: dict[str, int] = {}
+    marks: list[tuple[float, int]] = []
+    has_ended = False
+    while not (has_ended and len(marks) > 1) and engine.busy:
+        results = engine.llm_engine.step()
+        lengths |= {result.request_id: len(result.outputs[0].token_ids) for result in results}
+        has_ended |= any(result.finished for result in results)
+        if results and len(lengths) == len(names):
+            marks.append((time.perf_counter(), sum(lengths.values())))
+    engine.llm_engine.abort_request(names)
+    (began, before), (ended, after) = marks[0], marks[-1]
+    steps = (len(marks) - 1) * len(names)
+    return DecodingSpeed((after - before) / (ended - began), (after - before) / steps, len(names))
+
+
+def _add(engine: Engine, tokens: Sequence[int], sampling: Mapping[str, Any]) -> str:
+    name = f"{REQUEST_PREFIX}{next(_numbers)}"
+    engine.submit(name, engine.prepare(Request(0, tokens, sampling)), sampling)
+    return name
+
+
+def _output(prompt: list[int], tokens: Sequence[int], places: Any, top: int) -> Output:
+    """Each place has the token that stands there, and the `top` likeliest."""
+    logprobs, likeliest = [], []
+    for token, place in zip(tokens, places, strict=True):
+        logprobs.append(place[token].logprob)
+        listed = sorted(((it.logprob, other) for other, it in place.items()), reverse=True)
+        likeliest.append(listed[:top])
+    table = np.array(likeliest)
+    return Output(
+        prompt, np.array(tokens), np.array(logprobs), table[..., 1].astype(int), table[..., 0]
+    )

@@ -1,0 +1,1 @@
+"""Whether an engine samples from its model: the statistics, which need no engine themselves."""

@@ -1,0 +1,92 @@
+"""The two engines that a check compares, and the way to ask them questions."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from queue import SimpleQueue
+from typing import Any
+
+from opencompass_fastvllm.errors import ConfigError, EngineError
+from opencompass_fastvllm.inference.machines import plan_here, this_machine
+from opencompass_fastvllm.inference.pools import SCORING_KWARGS
+from opencompass_fastvllm.inference.tuner import Tuner
+from opencompass_fastvllm.planning import drafts, gpus
+from opencompass_fastvllm.planning.from_config import workload_of
+from opencompass_fastvllm.replicas.local import LocalReplica
+from opencompass_fastvllm.replicas.protocol import Answer, Died, Event, Ready
+from opencompass_fastvllm.settings.engine import EngineSpec
+from opencompass_fastvllm.settings.extensions import ATTENTION, PACK, SPECULATION
+from opencompass_fastvllm.settings.model import ModelSettings
+from opencompass_fastvllm.workflows.evaluation.layout import lay_out
+from opencompass_fastvllm.workflows.evaluation.model import Say
+
+# The run whose settings are checked.
+TASK = "aime2024"
+DATASETS = [{"abbr": TASK}]
+TOP_TOKENS = 32
+LOSSY_KWARGS = ("quantization", "quantization_config", "kv_cache_dtype", "dtype")
+NOT_PLAIN_KWARGS = (
+    *LOSSY_KWARGS, *drafts.SPELLINGS, ATTENTION, PACK, "attention_config", "calculate_kv_scales",
+)  # fmt: skip
+TENSOR_PARALLEL = "tensor_parallel_size"
+
+
+def with_a_layout(model: Mapping[str, Any], say: Say) -> dict[str, Any]:
+    laid_out = {**model, "model_kwargs": dict(model["model_kwargs"])}
+    if not (gpus.local_cards() and isinstance(model["model_kwargs"].get(TENSOR_PARALLEL), int)):
+        lay_out(laid_out, DATASETS, {}, say)
+    return laid_out
+
+
+def plain_model(model: Mapping[str, Any], ranks: int, window: int) -> dict[str, Any]:
+    """The same checkpoint without our kernels or any quantisation, on as many GPUs if it fits."""
+    given = model["model_kwargs"]
+    kwargs = {name: value for name, value in given.items() if name not in NOT_PLAIN_KWARGS}
+    kwargs |= {SPECULATION: None, PACK: False, TENSOR_PARALLEL: ranks}
+    kwargs |= {**SCORING_KWARGS, "max_model_len": window}
+    plain = {**model, "model_kwargs": kwargs, "max_out_len_override": window // 2}
+    if given.get("quantization") and gpus.local_cards():
+        settings = ModelSettings.parse(plain)
+        try:
+            plan_here(settings, workload_of(settings, DATASETS))
+        except ConfigError:
+            del kwargs[TENSOR_PARALLEL]
+    try:
+        return with_a_layout(plain, lambda _: None)
+    except ConfigError as error:
+        raise ConfigError(f"The check needs the unquantised model too. {error}") from error
+
+
+def spec_of(model: Mapping[str, Any]) -> EngineSpec:
+    """With the settings that a run would choose."""
+    settings = ModelSettings.parse(model)
+    spec = settings.locate().spec
+    tuner = Tuner(spec, 1, this_machine)
+    tuner.expect(settings, DATASETS)
+    kwargs = {**tuner.tuned(spec).kwargs, "max_logprobs": TOP_TOKENS}
+    return replace(spec, kwargs=kwargs, needs_self_test=False)
+
+
+class RunningEngine:
+    def __init__(self, name: str, replica: LocalReplica) -> None:
+        self._name, self._replica = name, replica
+        self._events: SimpleQueue[Event] = SimpleQueue()
+        replica.start(self._events.put)
+        self.capacity: Ready = self._wait_for(Ready)
+
+    def call(self, function: str, *arguments: object) -> Any:
+        """`function` is in the package `engine`, as in "probes:read"."""
+        self._replica.call(f"opencompass_fastvllm.engine.{function}", *arguments)
+        return self._wait_for(Answer).value
+
+    def _wait_for(self, kind: type) -> Any:
+        while not isinstance(event := self._events.get(), kind):
+            if isinstance(event, Died):
+                raise EngineError(f"{self._name} failed:\n{event.cause}")
+        return event
+
+
+@contextlib.contextmanager
+def running(name: str, spec: EngineSpec) -> Iterator[RunningEngine]:
+    with contextlib.closing(LocalReplica(spec, {})) as replica:
+        yield RunningEngine(name, replica)

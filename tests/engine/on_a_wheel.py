@@ -1,0 +1,149 @@
+"""Run by test_vllm_wheels.py, with one of vLLM's real GPU wheels first on the path."""
+
+import ast
+import importlib
+import inspect
+import os
+import pkgutil
+from types import SimpleNamespace
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+import vllm
+
+from opencompass_fastvllm import engine
+from opencompass_fastvllm.engine import internals
+from opencompass_fastvllm.replicas.protocol import Refused, Rejected, Request
+from tests.support.vllm_names import entries, mismatch
+
+
+def test_this_is_the_wheel():
+    assert vllm.__version__ == os.environ["FASTVLLM_TEST_WHEEL"]
+
+
+def test_every_name_that_we_use_exists_and_takes_our_parameters():
+    assert [found for entry in entries(internals.USED) if (found := mismatch(*entry))] == []
+
+
+def our_subclasses():
+    for found in pkgutil.walk_packages(engine.__path__, f"{engine.__name__}."):
+        if not found.name.endswith("cpu_seeds"):
+            module = importlib.import_module(found.name)
+            classes = (it for it in vars(module).values() if inspect.isclass(it))
+            own = (it for it in classes if it.__module__ == found.name)
+            yield from (it for it in own if it.__base__.__module__.startswith("vllm."))
+
+
+def test_our_subclasses_take_every_call_that_vllms_own_classes_take():
+    subclasses, refused = list(our_subclasses()), []
+    assert len(subclasses) == 7 and not any(map(inspect.isabstract, subclasses))
+    for ours in subclasses:
+        for name in vars(ours):
+            if inspect.isroutine(theirs := getattr(ours.__base__, name, None)) and name[0] != "_":
+                parameters = inspect.signature(theirs).parameters.values()
+                required = [it for it in parameters if it.default is it.empty]
+                optional = {it.name: None for it in parameters if it not in required}
+                try:
+                    inspect.signature(getattr(ours, name)).bind(*required, **optional)
+                except TypeError as error:
+                    refused.append(f"{ours.__name__}.{name}: {error}")
+    assert refused == []
+
+
+def test_vllm_still_builds_the_class_that_we_replace_by_its_name():
+    module = importlib.import_module(internals.MODULE_OF["AdaptiveVerificationManager"])
+    calls = ast.walk(
+        ast.parse(inspect.getsource(module.maybe_create_adaptive_verification_manager))
+    )
+    assert "AdaptiveVerificationManager" in {
+        ast.unparse(it.func) for it in calls if type(it) is ast.Call
+    }
+
+
+def test_a_decoding_step_goes_through_our_budget(monkeypatch, tmp_path):
+    """vLLM's own arithmetic, on two sequences whose first two draft tokens are likely."""
+    from opencompass_fastvllm.engine.drafts import budget
+
+    module = importlib.import_module(internals.MODULE_OF["AdaptiveVerificationManager"])
+    monkeypatch.setattr(
+        module, "get_tp_group", lambda: mock.Mock(broadcast_object=lambda it, src: it)
+    )
+    manager = object.__new__(budget.Budget)  # its constructor needs a GPU
+    vars(manager).update(
+        req_states=SimpleNamespace(
+            max_num_reqs=2, max_num_batched_tokens=64, req_id_to_index=dict(a=0, b=1),
+            num_computed_tokens_np=np.array([9, 9]),
+            prefill_len=SimpleNamespace(np=np.array([5, 5])),
+        ),
+        num_speculative_steps=4, num_bonus_tokens=1, _max_total_logits=99, _cudagraph_limit=16,
+        _stale_confidences=[SimpleNamespace(np=np.array([[0.9, 0.9, 0.1, 0.1]] * 2))], _stale_idx=0,
+        _file=tmp_path / "steps.json", _settled=None,
+    )  # fmt: skip
+    manager.set_cost_curves([(2, 0.1)], [(2, 10.0), (6, 11.0), (8, 30.0), (16, 60.0)])
+    step = np.array([5, 5]), np.array([4, 4]), np.array([0, 1])
+    if vllm.__version__ == "0.35.0":
+        step = dict(a=5, b=5), dict(a=[0] * 4, b=[0] * 4)
+    budget.forget_steps()
+    assert manager.get_num_tokens(*step) == 6
+    assert budget.figures == dict(plain_ms=10, drafting_ms=11, draft_tokens=4)
+    manager.assume_cheap_drafts(True)
+    assert manager.get_num_tokens(*step) == 8
+    manager.assume_cheap_drafts(False)
+    assert manager.get_num_tokens(*step) == 6
+
+
+def test_a_request_that_vllm_refuses_does_not_kill_the_worker():
+    from vllm.exceptions import VLLMValidationError
+
+    from opencompass_fastvllm.engine.driver import Engine
+    from opencompass_fastvllm.engine.worker import Worker
+
+    def add(request, prepared):
+        if request.media:
+            raise VLLMValidationError("it exceeds the pre-allocated encoder cache size 16")
+        small = SimpleNamespace(get_vocab_size=lambda: 100, max_logprobs=20)
+        vllm.SamplingParams(**request.sampling).verify(small, None, None, None)
+
+    connection = mock.Mock()
+    worker = Worker(mock.Mock(add=add, refusals=Engine.refusals, image_threads=1), connection)
+    worker._add(Request(1, [5], dict(stop_token_ids=[100])), None)
+    worker._add(Request(2, [5], {}, media=mock.Mock()), None)
+    stop, image = (call.args[0] for call in connection.send.call_args_list)
+    assert isinstance(stop, Refused) and "out-of-vocab" in stop.reason
+    assert isinstance(image, Rejected) and image.finish_reason == "bad_input"
+
+
+@pytest.mark.parametrize("given", [("q",), ("q", "k"), (), ("q", "k", "v")])
+def test_a_layer_is_packed_only_if_the_checkpoint_filled_it(monkeypatch, given):
+    """Through vLLM's own loader of layers that are quantised as they load."""
+    from vllm.model_executor.model_loader.reload import finalize_layerwise_processing
+
+    from opencompass_fastvllm.engine.packed import method
+
+    config = mock.Mock(load_config=SimpleNamespace(load_format="auto"))
+    monkeypatch.setattr(internals, "get_current_vllm_config", lambda: config)
+    online = importlib.import_module(internals.MODULE_OF["OnlineLinearBase"])
+    monkeypatch.setattr(online, "get_current_vllm_config", lambda: config)
+    for name, value in dict(rank=0, world_size=1).items():
+        target = f"vllm.model_executor.parameter.get_tensor_model_parallel_{name}"
+        monkeypatch.setattr(target, lambda value=value: value)
+    packed = []
+    monkeypatch.setattr(method, "checked_product", lambda plain: packed.append(plain.clone()))
+
+    def load(param, weight, shard):
+        param.data.narrow(0, 2 * "qkv".index(shard), 2).copy_(weight)
+
+    layer = torch.nn.Module()
+    layer.quant_config = method.PackedConfig()
+    layer.prefix, layer.quant_method = "layers.3.qkv_proj", method.PackedLinear()
+    layer.quant_method.create_weights(layer, 4, [2, 2, 2], 4, 6, torch.float32, weight_loader=load)
+    for shard in given:
+        layer.weight.weight_loader(layer.weight, torch.ones(2, 4), shard)
+    if len(given) == 3:
+        finalize_layerwise_processing(layer, config)
+        assert [it.tolist() for it in packed] == [[[1] * 4] * 6]
+    else:
+        with pytest.raises(ValueError, match=r"lacks weights for layers\.3\.qkv_proj"):
+            finalize_layerwise_processing(layer, config)
