@@ -37,7 +37,10 @@ class Tuner:
     runs on the settings of its full run.
     """
 
-    def __init__(self, spec: EngineSpec, replicas: int, survey: Callable[[], Machine]) -> None:
+    def __init__(
+        self, spec: EngineSpec, replicas: int, survey: Callable[[], Machine], estimates: bool = True
+    ) -> None:
+        self._estimates = estimates
         self._spec = spec
         self._replicas = replicas
         self._survey = survey
@@ -133,7 +136,7 @@ class Tuner:
         plan, *fallbacks = with_fallbacks(question, plan_layout(question, size))
         for name, choice in plan.choices.items():
             log.info("Chose %s=%s: %s.", name, choice.value, choice.reason)
-        if machine.cards[0].teraflops and self._parts and plan.setup.kv_tokens:
+        if self._estimates and machine.cards[0].teraflops and self._parts and plan.setup.kv_tokens:
             self._log_estimate(question, plan)
         self._fallbacks = [fallback.chosen for fallback in fallbacks]
         self.left_off = dict(plan.left_off)

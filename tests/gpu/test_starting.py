@@ -85,7 +85,7 @@ def test_our_attention_serves_a_users_eagle_head(models, start, tmp_path):
         f"{name}.weight": torch.randn(shape).bfloat16() / 50 for name, shape in shapes.items()
     }
     (head := tmp_path / "eagle3").mkdir()
-    save_file(weights | {"d2t": torch.zeros(vocabulary).long()}, head / "model.safetensors")
+    save_file(weights, head / "model.safetensors")
     config |= dict(architectures=["LlamaForCausalLMEagle3"], num_hidden_layers=1)
     config |= dict(draft_vocab_size=vocabulary, tie_word_embeddings=False)
     (head / "config.json").write_text(json.dumps(config))

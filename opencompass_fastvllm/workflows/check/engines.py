@@ -57,14 +57,15 @@ def plain_model(model: Mapping[str, Any], ranks: int, window: int) -> dict[str, 
         raise ConfigError(f"The check needs the unquantised model too. {error}") from error
 
 
-def spec_of(model: Mapping[str, Any]) -> EngineSpec:
-    """With the settings that a run would choose."""
+def spec_of(model: Mapping[str, Any], tuned: bool) -> EngineSpec:
+    """If `tuned`, it has the settings that a run would choose, and otherwise vLLM's defaults."""
     settings = ModelSettings.parse(model)
     spec = settings.locate().spec
-    tuner = Tuner(spec, 1, this_machine)
-    tuner.expect(settings, DATASETS)
-    kwargs = {**tuner.tuned(spec).kwargs, "max_logprobs": TOP_TOKENS}
-    return replace(spec, kwargs=kwargs, needs_self_test=False)
+    if tuned:
+        tuner = Tuner(spec, 1, this_machine, estimates=False)
+        tuner.expect(settings, DATASETS)
+        spec = tuner.tuned(spec)
+    return replace(spec, kwargs={**spec.kwargs, "max_logprobs": TOP_TOKENS}, needs_self_test=False)
 
 
 class RunningEngine:

@@ -66,13 +66,12 @@ def run_check(model: Mapping[str, Any], tokens: int, context: int, say: Say) -> 
         installed.check_engine_kwargs(settings.engine)
         sampling = _sampling_to_check(settings, say)
         tokenizer, encoder = load_encoder(settings, settings.locate(), ONE_QUESTION, None)
-        spec = engines.spec_of(laid_out)
+        spec = engines.spec_of(laid_out, tuned=True)
         window = window_of(read_config(settings.path, settings.revision), dict(spec.kwargs))
         prompts = Prompts(encoder.encode, sampling, tokens, context, window)
         ranks = spec.kwargs.get(engines.TENSOR_PARALLEL, 1)
         plain_model = engines.plain_model(model, ranks, prompts.window)
-        say("for comparison, plain vLLM:")
-        plain_spec = engines.spec_of(plain_model)
+        plain_spec = engines.spec_of(plain_model, tuned=False)
 
     say("1 of 2: starting the engine that a run would use")
     with engines.running("The engine that a run would use", spec) as engine:
