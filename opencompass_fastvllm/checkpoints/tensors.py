@@ -15,7 +15,9 @@ from opencompass_fastvllm.errors import ConfigError, some_of
 
 # In these families every layer of the language model has the same tensors.
 ALIKE_LAYERS = {"llama", "mistral", "qwen2", "qwen2_vl", "qwen2_5_vl", "qwen3", "qwen3_vl"}
-IN_A_LAYER = re.compile(r"(.*\blayers)\.(\d+)\.((?:self_attn|mlp)\.\w+_proj)(\..+)")
+IN_A_LAYER = re.compile(
+    r"((?:model\.|language_model\.)*layers)\.(\d+)\.((?:self_attn|mlp)\.\w+_proj)(\..+)"
+)
 
 
 def missing_tensors(folder: Path) -> list[str]:
@@ -36,6 +38,7 @@ def missing_tensors(folder: Path) -> list[str]:
         if is_quantised or found[4] in (".weight", ".bias")
     }
     layers = text.get("num_hidden_layers", 0)
+    parts = {part for part in parts if part[1] < layers}  # those beyond may predict ahead
     missing = [
         f"{stack}.{layer}.{part}"
         for stack, part in sorted({(stack, part) for stack, _, part in parts})
@@ -51,7 +54,7 @@ def refuse_missing_tensors(path: str, engine: Mapping[str, Any]) -> None:
     missing: list[str] = []
     is_read = engine.get("load_format") in (None, "auto", "hf", "safetensors")
     if is_read and not engine.get("hf_overrides"):
-        with contextlib.suppress(ConfigError, OSError, SafetensorError):  # vLLM has read them
+        with contextlib.suppress(ConfigError, OSError, SafetensorError):  # vLLM names such faults
             missing = missing_tensors(hubs.locate(path, engine.get("revision")))
     if missing:
         raise ConfigError(lacks_weights(missing))

@@ -10,6 +10,7 @@ from vllm import LLM, EngineArgs, SamplingParams
 from vllm.lora.request import LoRARequest
 from vllm.sampling_params import RequestOutputKind
 
+from opencompass_fastvllm.checkpoints import hubs
 from opencompass_fastvllm.checkpoints.tensors import refuse_missing_tensors
 from opencompass_fastvllm.engine import extensions, internals, kv_groups
 from opencompass_fastvllm.replicas.protocol import Chunk, Measured, Ready, Request, Scored
@@ -31,6 +32,8 @@ class Engine:
 
     def __init__(self, spec: EngineSpec) -> None:
         self.spec = spec
+        if hubs.is_local(spec.path):
+            refuse_missing_tensors(spec.path, spec.kwargs)
         self.image_threads = min(MOST_IMAGE_THREADS, len(os.sched_getaffinity(0)))
         # vLLM's processor can be shared between threads only while its cache is off.
         self._parallel = spec.kwargs.get("mm_processor_cache_gb") == 0
@@ -46,8 +49,8 @@ class Engine:
         self._reads_groups = str(extension).startswith(f"{__package__}.")
         # Built through LLM, as stock does: LLMEngine alone picks far smaller batch limits.
         self._llm = LLM(spec.path, **kwargs)
-        # Only now are a hub's weights sure to be on the disk.
-        refuse_missing_tensors(spec.path, spec.kwargs)
+        if not hubs.is_local(spec.path):  # only now are its weights sure to be on the disk
+            refuse_missing_tensors(spec.path, spec.kwargs)
         self.llm_engine = self._llm.llm_engine
         self._lora = LoRARequest("adapter", 1, spec.lora_path) if spec.lora_path else None
         self._scoring: dict[int, Sequence[int]] = {}

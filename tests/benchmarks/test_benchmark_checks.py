@@ -6,11 +6,16 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+from transformers import AutoTokenizer
 
-from benchmarks import arms, probes, table
+from benchmarks import arms, probes, replay, table
 from benchmarks.arms import checked_tokens, step_bound
 from benchmarks.deadline import run_for
+from benchmarks.outputs import Traces
+from benchmarks.stage import stage
+from benchmarks.whole_run import whole_run
 from benchmarks.workloads import BARE, OURS, Workload
+from opencompass_fastvllm.settings.extensions import ours_among
 
 WORKLOAD = Workload(
     "tiny", {"d": [list("abc"), list("xxxxxx")]}, 6, {}, 2, {}, frozenset([("d", 1)])
@@ -45,6 +50,32 @@ def test_waiting_for_requests_is_told_apart_from_a_slow_step():
     assert (found["steps"], found["computed_tokens"], found["preemptions"]) == (4, 32, 1)
     assert (found["idle_seconds"], found["stalled_seconds"]) == (5, 3)
     assert (probes.last_step_at(Path()), probes.last_step_at(Path("nothing"))) == (9, 0)
+
+
+def test_a_self_test_is_start_up_and_not_generation():
+    rows = [(1.0, 0, 8, 72, 0), (5.0, 4, 2, 20, 0), (5.5, 0, 2, 2, 0)]
+    np.array(rows, probes.STEP).tofile("1.steps")
+    Path("kv_tokens").write_text("64")
+    found = probes.summary(Path(), since=4)
+    assert (found["steps"], found["computed_tokens"], found["idle_seconds"]) == (2, 22, 0)
+
+
+def test_whole_run_replays_real_token_ids_with_the_kv_of_two_l20s(public_data, model_path):
+    Path("tokenizer.json").symlink_to(Path(model_path, "tokenizer.json"))
+    for file in public_data.glob("traces/qwq_*.jsonl"):
+        Path(file.name).symlink_to(file)
+    workload = whole_run(Traces(Path(), ""))
+    stage(workload, Path("staged"))
+    tokenizer = AutoTokenizer.from_pretrained("staged/tokenizer")
+    rows = map(json.loads, Path("staged/data/qwq.jsonl").read_bytes().splitlines())
+    for row, output in zip(rows, workload.datasets["qwq"], strict=True):
+        prompt = tokenizer.apply_chat_template(row["messages"], return_dict=False)
+        script = replay._rest_of_script(Path("staged/model"), prompt)
+        assert tokenizer.decode(script, skip_special_tokens=True) == "".join(output)
+        assert len(prompt) <= workload.prompt_tokens and len(script) == len(output) + 1 > 7000
+    stock, ours = (arm.engine for arm in workload.arms.values())
+    tokens = [it["kv_cache_memory_bytes"] / (12 * 4096) for it in (stock, ours)]
+    assert tokens == pytest.approx([80_000, 135_000], rel=0.02) and len(ours_among(ours)) == 3
 
 
 def test_an_arm_past_its_limit_is_stopped_with_its_engine():

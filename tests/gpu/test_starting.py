@@ -63,7 +63,8 @@ def test_a_weight_that_the_checkpoint_lacks_is_not_packed_as_zeros(models, start
         weights.pop("model.layers.3.self_attn.o_proj.weight", None)
         save_file(weights, f"{folder}/{file.name}", {"format": "pt"})
     with pytest.raises(EngineError, match=r"lacks weights for \S*layers\.3\.self_attn\.o_proj"):
-        start(folder, pack_weights=True).generate(["Hi"], 1)
+        # With overrides we leave the files' headers unread, so the engine has to notice.
+        start(folder, pack_weights=True, hf_overrides=dict(use_cache=True)).generate(["Hi"], 1)
 
 
 def test_our_attention_serves_a_users_eagle_head(models, start, tmp_path):

@@ -21,7 +21,8 @@ ENGINE = dict(
     long_prefill_token_threshold=512,  # or scoring would restart the engine to set it
 )
 WITH_ENGINES_OF_THEIR_OWN = (
-    "test_local_contract", "test_ray", "test_server_contract", "test_tensor_parallel",
+    "test_check", "test_local_contract", "test_ray", "test_server_contract",
+    "test_tensor_parallel",
 )  # fmt: skip
 # Under this template the real model copies out the answer to the first row of AIME and of MATH.
 COPYING = (

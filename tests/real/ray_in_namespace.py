@@ -10,7 +10,7 @@ import pytest
 
 from opencompass_fastvllm import VLLMFastChat
 from opencompass_fastvllm.errors import ConfigError, EngineError
-from opencompass_fastvllm.replicas import ray_replica
+from opencompass_fastvllm.replicas import ray_cluster, ray_replica
 from tests.real.contract import STORY, VISION_ENGINE, Contract
 from tests.real.test_processes import alive, engine_processes
 from tests.support import runs
@@ -54,9 +54,14 @@ def test_resources_that_cannot_be_met_give_an_error(cluster, vision_path, monkey
             [config(vision_path)], data, infer=runs.pooled(3, ray_address=cluster.address)
         )
 
+    here = ray_cluster._this_node()
+    assert ray_cluster.survey(cluster.address, 1) == [here, here]
+
+    monkeypatch.setattr(ray_cluster, "SURVEY_SECONDS", 1)
     monkeypatch.setattr(ray_replica, "PLACEMENT_SECONDS", 1)
     someone_elses = ray.util.placement_group([{"GPU": 1}] * 2)
     assert someone_elses.wait(60)
+    assert ray_cluster.survey(cluster.address, 1) == []
     with pytest.raises(EngineError, match=r"no node had .* free"):
         VLLMFastChat(vision_path, _layout=layout(cluster, 1)).generate(["Hi"], 1)
     ray.util.remove_placement_group(someone_elses)

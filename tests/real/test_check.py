@@ -1,0 +1,50 @@
+"""On the installed engine. With no GPU, these show only that the probes read vLLM rightly."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from click.testing import CliRunner
+from safetensors.torch import load_file, save_file
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from opencompass_fastvllm import VLLMFastChat
+from opencompass_fastvllm.cli.main import main
+from opencompass_fastvllm.errors import EngineError
+from opencompass_fastvllm.workflows.check import engines
+from tests.real.conftest import ENGINE
+
+
+@pytest.fixture
+def tiny(model_path):
+    """SmolLM2's tokenizer, with a few random weights that make some tokens far likelier."""
+    config = AutoConfig.from_pretrained(model_path)
+    config.update(dict(hidden_size=128, intermediate_size=128, num_hidden_layers=2))
+    config.update(dict(num_attention_heads=2, num_key_value_heads=1, initializer_range=0.4))
+    torch.manual_seed(0)
+    shutil.copytree(model_path, "tiny", ignore=lambda *_: ["model.safetensors"])
+    AutoModelForCausalLM.from_config(config).float().save_pretrained("tiny")
+    return str(Path("tiny").absolute())
+
+
+def test_a_check_and_a_self_test_pass(tiny, monkeypatch, tmp_path):
+    monkeypatch.setenv("VLLM_CACHE_ROOT", str(tmp_path / "cache"))
+    monkeypatch.setattr("opencompass_fastvllm.workflows.check.running.ours_among", lambda _: True)
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in ENGINE.items()]
+    flags += ["--temperature=0.6", "--top-p=0.95", "--tokens=600", "--context=128", "--json"]
+    result = CliRunner().invoke(main, ["check", tiny, *flags], catch_exceptions=False)
+    answer = json.loads(result.stdout)
+    assert result.exit_code == 0 and answer["tokens"] >= 600 and answer["outside"] == 0
+    assert answer["kl_divergence"] < 1e-4 and answer["tokens_per_step"] == 1
+    assert answer["self_test"]["kl_divergence"] < 1e-4 and answer["self_test"]["tokens"] > 20
+    assert answer["model_kwargs"]["max_logprobs"] == engines.TOP_TOKENS
+
+
+def test_a_checkpoint_that_lacks_a_matrix_is_refused_with_no_packing_too(tiny):
+    weights = load_file(f"{tiny}/model.safetensors")
+    del weights["model.layers.1.mlp.down_proj.weight"]
+    save_file(weights, f"{tiny}/model.safetensors", {"format": "pt"})
+    with pytest.raises(EngineError, match=r"lacks weights for model\.layers\.1\.mlp\.down_proj"):
+        VLLMFastChat(tiny, model_kwargs=ENGINE).generate(["Hi"], 1)
