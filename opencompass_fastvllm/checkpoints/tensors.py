@@ -22,7 +22,7 @@ IN_A_LAYER = re.compile(
 
 def missing_tensors(folder: Path) -> list[str]:
     """Those that other layers have and one lacks, and an output layer that is not tied."""
-    config = read_model_config(folder)
+    config = read_model_config(folder) if (folder / "config.json").exists() else {}
     text = {**config, **(config.get("text_config") or {})}
     if config.get("model_type") not in ALIKE_LAYERS:
         return []

@@ -154,6 +154,10 @@ def _verdict(result: "Check") -> Iterator[str]:
     yield from result.problems
     if result.lossy:
         fix = f"Scores can move. To test the engine alone, leave out {' and '.join(result.lossy)}."
+    elif not result.self_test:
+        fix = (
+            "None of our kernels was in use, so look at the vLLM install, the driver and the GPUs."
+        )
     else:
         fix = "Try --speculative-config None and --no-pack-weights, to find which part is at fault."
     yield f"FAILED: with these settings, the engine does not sample from the model. {fix}"

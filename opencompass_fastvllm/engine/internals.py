@@ -137,10 +137,7 @@ USED = {
         "OnlineLinearBase.process_weights_after_loading(layer)",
     ],
     "vllm.model_executor.model_loader.reload.layerwise": ["get_layerwise_info(layer)"],
-    "vllm.model_executor.model_loader.reload.types": [
-        "LayerReloadingInfo.load_numel",
-        "LayerReloadingInfo.load_numel_total",
-    ],
+    "vllm.model_executor.model_loader.reload.types": ["LayerReloadingInfo.load_numel"],
     "vllm.model_executor.utils": ["replace_parameter(layer, param_name, new_tensor)"],
 }  # fmt: skip
 # Only in the CPU builds, which are older. The tests check these against the installed one.

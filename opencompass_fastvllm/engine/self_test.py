@@ -20,9 +20,10 @@ from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.fidelity.distance import distance
 from opencompass_fastvllm.fidelity.questions import QUESTIONS
 from opencompass_fastvllm.fidelity.sampler import sampler_fit
+from opencompass_fastvllm.fidelity.verdict import MOST_KL, MOST_QUANTISED_KL
 from opencompass_fastvllm.replicas.protocol import Request, SelfTest
 from opencompass_fastvllm.settings.engine import EngineSpec
-from opencompass_fastvllm.settings.extensions import PACKED
+from opencompass_fastvllm.settings.extensions import DRAFTER, PACKED, draft_method
 from opencompass_fastvllm.settings.values import jsonable
 
 DECODING_SECONDS, MOST_SECONDS = 10, 17
@@ -31,8 +32,6 @@ DECODING_SECONDS, MOST_SECONDS = 10, 17
 LENGTHS = ((600, 96), (300, 128), (40, 80), (40, 160), (40, 64), (40, 112), (40, 48), (40, 96))
 REPEATED_TOKENS = 6
 TOP_TOKENS = 8
-# docs/check.md has what clean and faulty engines measure. FP8 makes rounding errors far larger.
-MOST_KL, MOST_QUANTISED_KL = 0.01, 0.05
 # A broken checkpoint fails too, and must not hold back others of its shape for long.
 FAILURE_LASTS_SECONDS = tuning_cache.DAY_SECONDS
 # These differ between runs and checkpoints of one model, and no kernel depends on them.
@@ -45,7 +44,7 @@ IRRELEVANT_CONFIG = {"_name_or_path", "transformers_version", "use_cache"}
 
 def remembered(spec: EngineSpec) -> SelfTest | None:
     """The result for this GPU, model shape and version. It needs no weights loaded."""
-    file = _file_for(spec)
+    file = result_file(spec)
     known = tuning_cache.load(file)
     if known and known["problem"]:
         known = tuning_cache.load(file, FAILURE_LASTS_SECONDS)
@@ -59,7 +58,7 @@ def run(engine: Engine) -> SelfTest:
     except Exception as error:  # not remembered, since a crash has many causes
         problem = f"the engine crashed in it ({type(error).__name__}: {error})"
         return SelfTest(problem, seconds=round(time.monotonic() - started, 1))
-    tuning_cache.save(_file_for(engine.spec), asdict(result))
+    tuning_cache.save(result_file(engine.spec), asdict(result))
     return result
 
 
@@ -73,9 +72,8 @@ def _compare(engine: Engine, started: float) -> SelfTest:
     engine.forget_requests()
 
     kl = distance(decoded[: len(read)], read).kl_divergence
-    is_quantised = (
-        model.quantization not in (None, PACKED) or "8" in config.cache_config.cache_dtype
-    )
+    is_quantised = model.quantization not in (None, PACKED)
+    is_quantised |= config.cache_config.cache_dtype not in ("auto", "bfloat16", "float16")
     limit = MOST_QUANTISED_KL if is_quantised else MOST_KL
     greedy = [list(it.tokens) for it in requests if not it.sampling["temperature"]]
     fit = sampler_fit([it for it in decoded if it.prompt in greedy], {}, model.get_vocab_size())
@@ -87,6 +85,8 @@ def _compare(engine: Engine, started: float) -> SelfTest:
         )
     elif fit.outside and config.speculative_config:
         problem = f"{fit.outside:.1%} of greedy tokens were not the likeliest"
+    elif draft_method(engine.spec.kwargs) == DRAFTER and not draft_tokens:
+        problem = "none of our drafter's tokens was verified, so this vLLM does not call our code"
     tokens = sum(len(output.tokens) for output in read)
     seconds = round(time.monotonic() - started, 1)
     return SelfTest(problem, tokens, draft_tokens, kl if math.isfinite(kl) else None, seconds)
@@ -110,7 +110,7 @@ def _requests(engine: Engine) -> list[Request]:
     return requests
 
 
-def _file_for(spec: EngineSpec) -> Path:
+def result_file(spec: EngineSpec) -> Path:
     shape: dict[str, object] = {"path": spec.path}
     with contextlib.suppress(ConfigError):
         shape = read_model_config(hubs.locate(spec.path, spec.kwargs.get("revision"))) or shape

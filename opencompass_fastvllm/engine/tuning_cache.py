@@ -32,7 +32,9 @@ def file_for(kind: str, gpu: str, *facts: object) -> Path:
 
 @functools.cache
 def _software() -> str:
-    ours = [file.read_text("utf-8") for file in sorted(Path(__file__).parent.rglob("*.py"))]
+    package = Path(__file__).parents[1]
+    files = [*package.glob("engine/**/*.py"), *package.glob("fidelity/*.py")]
+    ours = [file.read_text("utf-8") for file in sorted([*files, package / "traces/drafting.py"])]
     return digest_json([version("torch"), version("triton"), ours])
 
 

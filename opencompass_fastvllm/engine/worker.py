@@ -126,10 +126,10 @@ def start_engine(spec: EngineSpec, connection: Connection) -> "Engine":
         result = result or self_test.run(engine)
     connection.send(result)
     if result.problem:
-        when = "within the last day" if result.remembered else "just now"
         raise EngineError(
-            f"The self-test of {', '.join(sorted(ours))} failed {when}: {result.problem}. "
-            "`fastvllm check MODEL` tests again. If you set these in model_kwargs, remove them."
+            f"The self-test of {', '.join(sorted(ours))} failed: {result.problem}. If you set "
+            "these in model_kwargs, remove them. `fastvllm check MODEL` tells more. To test again "
+            f"within a day, delete {self_test.result_file(spec)}."
         )
     return engine
 

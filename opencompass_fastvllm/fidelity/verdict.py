@@ -13,6 +13,8 @@ MOST_Z = 4.5
 MOST_OUTSIDE = 0.0005
 # Plain vLLM does not agree with itself exactly. Its own rounding sets the limit.
 TIMES_ROUNDING, LEAST_KL_LIMIT = 3, 0.001
+# How far any one engine's decoding may be from its own reading. FP8 rounds far more coarsely.
+MOST_KL, MOST_QUANTISED_KL = 0.01, 0.05
 
 
 @dataclass(frozen=True)
@@ -40,9 +42,14 @@ def kl_limit(plain: EngineFigures) -> float:
     return max(LEAST_KL_LIMIT, TIMES_ROUNDING * plain.distance.kl_divergence)
 
 
-def problems(ours: EngineFigures, plain: EngineFigures) -> list[str]:
-    """Each comparison is written so that a NaN fails it."""
+def problems(ours: EngineFigures, plain: EngineFigures, is_quantised: bool = False) -> list[str]:
+    """`is_quantised` is of the checkpoint. Each comparison is written so that a NaN fails it."""
     found = []
+    if not plain.distance.kl_divergence <= (MOST_QUANTISED_KL if is_quantised else MOST_KL):
+        found.append(
+            "Plain vLLM disagrees with itself on this install: between decoding tokens and reading "
+            f"them, the KL divergence is {plain.distance.kl_divergence:.2g}."
+        )
     if not ours.distance.kl_divergence <= kl_limit(plain):
         found.append(
             f"Its probabilities are not plain vLLM's: the KL divergence is "

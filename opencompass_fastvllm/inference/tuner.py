@@ -20,7 +20,13 @@ from opencompass_fastvllm.prompts.inputs import Input
 from opencompass_fastvllm.replicas.faults import Fault
 from opencompass_fastvllm.replicas.protocol import Died
 from opencompass_fastvllm.settings.engine import EngineSpec
-from opencompass_fastvllm.settings.extensions import PACK, SPECULATION, ours_among
+from opencompass_fastvllm.settings.extensions import (
+    ATTENTION,
+    OLD_VLLM,
+    PACK,
+    SPECULATION,
+    ours_among,
+)
 from opencompass_fastvllm.settings.model import ModelSettings
 
 log = logging.getLogger(__name__)
@@ -79,11 +85,12 @@ class Tuner:
     def tuned(self, spec: EngineSpec, replica: int = 0) -> EngineSpec:
         """What this replica is to start with."""
         if self._chosen is None:
-            self._chosen = {}
+            self._chosen, machine = {}, self._survey()
             try:
-                self._chosen = self._choose()
+                self._chosen = self._choose(machine)
             except Unsized as error:
-                self._choose_nothing(f"the planner cannot size this model. {error}".rstrip("."))
+                reason = f"the planner cannot size this model. {error}".rstrip(".")
+                self._choose_nothing(reason, machine)
             for line in fast_path.explain(self.left_off):
                 log.info("%s", line, extra={"relayed": True})
         self._started_with[replica] = self._chosen
@@ -120,13 +127,17 @@ class Tuner:
             *(failed, f"without {without}" if dropped else "on vLLM's defaults", cause),
         )
 
-    def _choose(self) -> dict[str, Any]:
-        machine, given = self._survey(), self._spec.kwargs
+    def _choose(self, machine: Machine) -> dict[str, Any]:
+        given = self._spec.kwargs
         opaque = [name for name in OPAQUE_KWARGS if given.get(name) not in (None, 0, 1)]
         if not machine.cards:
-            return self._choose_nothing(machine.why_no_cards)
+            return self._choose_nothing(machine.why_no_cards, machine)
+        if drafts.is_given(given) and not machine.extensible:
+            # That vLLM reserves too little memory for speculation, so we leave its defaults.
+            return self._choose_nothing(OLD_VLLM, machine)
         if opaque:
-            return self._choose_nothing(f"with {opaque[0]}, the planner cannot size the model")
+            reason = f"with {opaque[0]}, the planner cannot size the model"
+            return self._choose_nothing(reason, machine)
         size = given.get("tensor_parallel_size", 1)
         machine = machine._replace(cards=machine.cards[: size * self._replicas])
         workload = list(self._parts.values()) or [workloads.PRESETS["math"]]
@@ -142,10 +153,15 @@ class Tuner:
         self.left_off = dict(plan.left_off)
         return plan.chosen
 
-    def _choose_nothing(self, reason: str) -> dict[str, Any]:
-        given = self._spec.kwargs
-        is_on = {SPECULATION: drafts.is_given(given), PACK: given.get(PACK)}
-        self.left_off = {name: reason for name, on in is_on.items() if not on}
+    def _choose_nothing(self, reason: str, machine: Machine) -> dict[str, Any]:
+        given, speculates = self._spec.kwargs, drafts.is_given(self._spec.kwargs)
+        needs_our_attention = speculates and not all(card.hopper for card in machine.cards)
+        is_off = {
+            SPECULATION: not speculates,
+            ATTENTION: needs_our_attention and not given.get(ATTENTION),
+            PACK: not given.get(PACK),
+        }
+        self.left_off = {name: reason for name, off in is_off.items() if off}
         return {}
 
     def _log_estimate(self, question: Question, plan: Plan) -> None:

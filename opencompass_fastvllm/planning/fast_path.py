@@ -21,6 +21,8 @@ from opencompass_fastvllm.settings.extensions import (
 )
 
 WORTH_CHOOSING = 1.10
+# A run stops speculating when that does not pay, but it cannot unpack its weights.
+SHORT_LIMIT = 4096
 KV_MARGIN = 0.95
 NAMES = {SPECULATION: "speculative decoding", ATTENTION: "our attention", PACK: "weight packing"}
 FAILED = "an engine failed with it"
@@ -81,8 +83,16 @@ def _packing(question: Question, plain: Setup, may_speculate: bool) -> Choice | 
     packed = _packed(question, unpacked)
     gain = _gain(question, unpacked, packed)
     is_needed = plain.longest_held() < min(longest_sequence(question.workload), plain.shape.window)
-    if not (is_needed or gain >= WORTH_CHOOSING):
-        return LeftOff(f"{_room(question, plain)}, so it would gain under 10%")
+    if not is_needed and max(part.cap for part in question.workload) <= SHORT_LIMIT:
+        return LeftOff(
+            f"with an output limit of {SHORT_LIMIT:,} or less, many short outputs run at once, "
+            "which packed weights slow down"
+        )
+    if not is_needed and gain < WORTH_CHOOSING:
+        return LeftOff(
+            f"it would take the KV cache from {unpacked.kv_tokens:,} tokens to "
+            f"{packed.kv_tokens:,}, and gain under 10%"
+        )
     return Choice(
         True,
         f"in 12 bits each, the same weights leave room for {packed.kv_tokens:,} KV tokens in "
@@ -93,7 +103,9 @@ def _packing(question: Question, plain: Setup, may_speculate: bool) -> Choice | 
 def _speculation(question: Question, plain: Setup) -> Choice | LeftOff:
     drafting = replace(plain, drafting=True)
     if (gain := _gain(question, plain, drafting)) < WORTH_CHOOSING:
-        return LeftOff(f"{_room(question, plain)}, so it would gain under 10%")
+        return LeftOff(
+            f"{_room(question, plain)}, and with so many in a step it would gain under 10%"
+        )
     window = question.engine.get("max_model_len")
     if not (isinstance(window, int) and window > 0):
         window = min(plain.shape.window, question.window_needed or likely_window(question.workload))

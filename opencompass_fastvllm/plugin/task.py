@@ -62,7 +62,7 @@ class FastInferTask(OpenICLInferTask):
         return exactly_ours and not support.any_scores(datasets) and self._starts_early(datasets)
 
     def _starts_early(self, datasets: list[Any]) -> bool:
-        """A single dataset is waited for, so that its prompts can size the engine."""
+        """A single dataset is waited for, so that its first prompt can size the engine."""
         left = [self._output(it) for it in datasets if not self._output(it).exists()]
         if len(left) < 2 or self.dump_only_message_path:
             return False

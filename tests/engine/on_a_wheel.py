@@ -3,6 +3,7 @@
 import ast
 import importlib
 import inspect
+import itertools
 import os
 import pkgutil
 from types import SimpleNamespace
@@ -89,7 +90,7 @@ def test_a_decoding_step_goes_through_our_budget(monkeypatch, tmp_path):
     assert manager.get_num_tokens(*step) == 6
     assert budget.figures == dict(plain_ms=10, drafting_ms=11, draft_tokens=4)
     manager.assume_cheap_drafts(True)
-    assert manager.get_num_tokens(*step) == 8
+    assert manager.get_num_tokens(*step) == 10
     manager.assume_cheap_drafts(False)
     assert manager.get_num_tokens(*step) == 6
 
@@ -115,9 +116,11 @@ def test_a_request_that_vllm_refuses_does_not_kill_the_worker():
     assert isinstance(image, Rejected) and image.finish_reason == "bad_input"
 
 
-@pytest.mark.parametrize("given", [("q",), ("q", "k"), (), ("q", "k", "v")])
-def test_a_layer_is_packed_only_if_the_checkpoint_filled_it(monkeypatch, given):
-    """Through vLLM's own loader of layers that are quantised as they load."""
+@pytest.mark.parametrize("parts", [("bias", "weight"), ("weight", "bias")])
+@pytest.mark.parametrize("given", ["q", "kq", "", "kqv"])
+def test_a_layer_is_packed_only_if_the_checkpoint_filled_it(monkeypatch, given, parts):
+    """vLLM's own layer and loader. In a real file, a bias comes before its weights."""
+    from vllm.model_executor.layers.linear import QKVParallelLinear
     from vllm.model_executor.model_loader.reload import finalize_layerwise_processing
 
     from opencompass_fastvllm.engine.packed import method
@@ -132,18 +135,14 @@ def test_a_layer_is_packed_only_if_the_checkpoint_filled_it(monkeypatch, given):
     packed = []
     monkeypatch.setattr(method, "checked_product", lambda plain: packed.append(plain.clone()))
 
-    def load(param, weight, shard):
-        param.data.narrow(0, 2 * "qkv".index(shard), 2).copy_(weight)
-
-    layer = torch.nn.Module()
-    layer.quant_config = method.PackedConfig()
-    layer.prefix, layer.quant_method = "layers.3.qkv_proj", method.PackedLinear()
-    layer.quant_method.create_weights(layer, 4, [2, 2, 2], 4, 6, torch.float32, weight_loader=load)
-    for shard in given:
-        layer.weight.weight_loader(layer.weight, torch.ones(2, 4), shard)
+    options = dict(quant_config=method.PackedConfig(), prefix="layers.3.qkv_proj", disable_tp=True)
+    layer = QKVParallelLinear(8, 4, 2, 1, bias=True, **options)
+    for shard, part in itertools.product(given, parts):
+        rows, parameter = 8 if shard == "q" else 4, getattr(layer, part)
+        parameter.weight_loader(parameter, torch.ones([rows, 8][: 1 + (part == "weight")]), shard)
     if len(given) == 3:
         finalize_layerwise_processing(layer, config)
-        assert [it.tolist() for it in packed] == [[[1] * 4] * 6]
+        assert [it.tolist() for it in packed] == [[[1] * 8] * 16] and layer.bias.sum() == 16
     else:
         with pytest.raises(ValueError, match=r"lacks weights for layers\.3\.qkv_proj"):
             finalize_layerwise_processing(layer, config)

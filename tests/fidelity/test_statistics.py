@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from vllm.v1.sample.ops.topk_topp_sampler import apply_top_k_top_p
 
 from opencompass_fastvllm.fidelity import verdict
-from opencompass_fastvllm.fidelity.distance import distance
+from opencompass_fastvllm.fidelity.distance import Distance, distance
 from opencompass_fastvllm.fidelity.outputs import DecodingSpeed, Output
-from opencompass_fastvllm.fidelity.sampler import sampler_fit
+from opencompass_fastvllm.fidelity.sampler import SamplerFit, sampler_fit
 
 VOCABULARY, TOP = 300, 32
 USUAL = dict(temperature=0.6, top_p=0.95)
@@ -117,6 +117,11 @@ def test_the_distance_is_nearly_the_whole_kl_divergence():
         changed = (logits.argmax(-1) != other.argmax(-1)).float().mean().item()
         assert found.top_token_changed == pytest.approx(changed, abs=0.01)
         assert ("not plain vLLM's" in problems(ours, USUAL, theirs)) == fails
+
+
+def test_two_engines_that_are_wrong_alike_fail():
+    wrong = verdict.EngineFigures({}, 0, 0, SamplerFit(0, 0, 0), Distance(2, 1, 0.6), None, 0)
+    assert "disagrees with itself" in verdict.problems(wrong, wrong, is_quantised=True)[0]
 
 
 def test_log_probabilities_that_are_not_numbers_fail():

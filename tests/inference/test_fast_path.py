@@ -91,7 +91,11 @@ def test_neither_sampling_nor_the_template_turns_it_off(run, model):
         (dict(cpu_offload_gb=4), set(), "with cpu_offload_gb"),
         (dict(vllm="0.34.0"), set(), "vLLM is older than 0.35"),
         (dict(vllm="0.26.0", card=H100), set(), "vLLM is older than 0.35"),
-        (dict(card=H200, model=dict(max_out_len=16)), set(), "sequences at the output limit"),
+        (dict(vllm="0.26.0", speculative_config=EAGLE), set(), "Our attention and weight packing"),
+        (dict(speculative_config=EAGLE, cpu_offload_gb=4), set(), "Our attention and weight"),
+        (dict(card=H100, model=dict(max_out_len=4096)), {SPECULATION}, "many short outputs"),
+        (dict(card=H200, max_num_seqs=4), {SPECULATION, PACK}, None),
+        (dict(card=H200, pack_weights=True, model=dict(max_out_len=16)), {PACK}, "with so many"),
         (dict(model=dict(run_cfg=dict(num_gpus=0))), set(), "runs on no GPU"),
     ],
 )
@@ -103,7 +107,8 @@ def test_it_is_chosen_around_what_the_user_set_and_one_line_says_why_not(
     assert all(kwargs[name] == given[name] for name in given.keys() - {"card", "model", "vllm"})
     assert [why in line for line in why_off(logged)] == ([True] if why else [])
     [task] = report()["tasks"].values()
-    assert bool(why) == any(why in reason for reason in task.get("fast_path_off", {}).values())
+    reasons = task.get("fast_path_off", {}).values()
+    assert bool(why) == bool(reasons) and all(it in why_off(logged)[0] for it in reasons)
 
 
 @pytest.mark.parametrize("names", [["aime"], ["aime", "next"]])

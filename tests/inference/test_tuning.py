@@ -71,6 +71,11 @@ def test_a_second_model_on_the_same_weights_gets_its_own_settings(qwq, engine):
     assert ["speculative_config" in spec.kwargs for spec in engine.specs] == [False, True]
 
 
+def test_before_vllm_0_35_a_users_own_speculation_keeps_vllms_memory_settings(qwq, engine):
+    opencompass([qwq(H200, vllm="0.26.0", speculative_config=dict(method="ngram"))], [aime()])
+    assert not {"gpu_memory_utilization", "max_num_seqs"} & engine.specs[0].kwargs.keys()
+
+
 @pytest.mark.parametrize(("card", "used", "share"), [(L20, None, 0.949), (H200, [40_000], 0.702)])
 def test_before_vllm_0_35_the_kv_cache_gets_the_memory_that_is_free(qwq, engine, card, used, share):
     opencompass([qwq(card, used, vllm="0.26.0")], [aime()])

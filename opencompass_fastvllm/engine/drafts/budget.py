@@ -17,6 +17,8 @@ STEP_FIGURES = ("plain_ms", "drafting_ms", "draft_tokens")
 CURVES = ("draft", "verify")
 # On a large model, a step of this many tokens takes about twice as long as a step of one.
 TOKENS_THAT_DOUBLE_A_STEP = 128
+# A smaller step is made to cost more, so that it is filled even with hopeless draft tokens.
+CHEAPEST_STEP = 12
 
 
 class Budget(internals.AdaptiveVerificationManager):
@@ -53,7 +55,8 @@ class Budget(internals.AdaptiveVerificationManager):
     def assume_cheap_drafts(self, assume: bool) -> None:
         """A test needs many draft tokens verified, even where this GPU would verify none."""
         drafting, verifying = self._measured_costs
-        cheap = np.zeros_like(drafting), 1 + np.arange(len(verifying)) / TOKENS_THAT_DOUBLE_A_STEP
+        extra = np.abs(np.arange(len(verifying)) - CHEAPEST_STEP) / TOKENS_THAT_DOUBLE_A_STEP
+        cheap = np.zeros_like(drafting), 1 + extra
         self.cost_tables = cheap if assume else self._measured_costs
 
     def get_num_tokens(self, *step: Any, **named: Any) -> int:

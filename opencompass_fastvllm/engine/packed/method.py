@@ -48,8 +48,9 @@ class PackedLinear(internals.OnlineLinearBase):
     def process_weights_after_loading(self, layer: Any) -> None:
         if layer.weight.dim() == 1:  # vLLM calls again when the whole model has loaded
             return
-        loading = internals.get_layerwise_info(layer)
-        if self._reads_a_checkpoint and loading.load_numel < (loading.load_numel_total or 0):
+        # vLLM counts a bias only if it comes after its weights, so we expect the weights alone.
+        loaded = internals.get_layerwise_info(layer).load_numel
+        if self._reads_a_checkpoint and loaded < layer.weight.numel():
             raise ValueError(lacks_weights([layer.prefix]))  # vLLM has filled the gap with zeros
         plain, started = layer.weight.data, time.perf_counter()
         # Or the packed form would take part of a freed block, and keep all of it from the KV cache.

@@ -28,6 +28,7 @@ from opencompass_fastvllm.workflows.evaluation.model import Say, window_of
 
 # About as many as run at once when the KV cache is the limit.
 SEQUENCES_AT_ONCE = 16
+LOSSLESS = (None, "auto", "bfloat16")
 ONE_QUESTION = Dialect(lambda text: [{"role": "user", "content": text}], lambda *_: "")
 
 
@@ -38,10 +39,11 @@ class Check:
     context: int  # at which they were timed
     self_test: SelfTest | None
     lossy: dict[str, Any]  # the user's settings that are meant to move the model
+    is_quantised: bool  # the checkpoint itself, which plain vLLM then runs as it is
 
     @property
     def problems(self) -> list[str]:
-        found = verdict.problems(self.ours, self.plain)
+        found = verdict.problems(self.ours, self.plain, self.is_quantised)
         if self.self_test and self.self_test.problem:
             found.append(f"Its self-test failed: {self.self_test.problem}.")
         return found
@@ -67,7 +69,8 @@ def run_check(model: Mapping[str, Any], tokens: int, context: int, say: Say) -> 
         sampling = _sampling_to_check(settings, say)
         tokenizer, encoder = load_encoder(settings, settings.locate(), ONE_QUESTION, None)
         spec = engines.spec_of(laid_out, tuned=True)
-        window = window_of(read_config(settings.path, settings.revision), dict(spec.kwargs))
+        config = read_config(settings.path, settings.revision)
+        window = window_of(config, dict(spec.kwargs))
         prompts = Prompts(encoder.encode, sampling, tokens, context, window)
         ranks = spec.kwargs.get(engines.TENSOR_PARALLEL, 1)
         plain_model = engines.plain_model(model, ranks, prompts.window)
@@ -95,9 +98,9 @@ def run_check(model: Mapping[str, Any], tokens: int, context: int, say: Say) -> 
             made.kv_tokens,
         )
 
-    lossy = {name: given[name] for name in LOSSY_KWARGS if given.get(name) not in (None, "auto")}
+    lossy = {name: given[name] for name in LOSSY_KWARGS if given.get(name) not in LOSSLESS}
     compared = figures(spec, ours, read[0]), figures(plain_spec, plain, read[1])
-    return Check(*compared, prompts.context, self_test, lossy)
+    return Check(*compared, prompts.context, self_test, lossy, "quantization_config" in config)
 
 
 def _sampling_to_check(settings: ModelSettings, say: Say) -> dict[str, Any]:
