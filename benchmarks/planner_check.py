@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from benchmarks.outputs import Traces, recorded_lengths
 from benchmarks.results import recorded
+from benchmarks.shapes import SHAPES, VOCABULARY
 from benchmarks.stage_vision import model_config
-from benchmarks.workloads import SHAPES, WORKLOADS
+from benchmarks.workloads import WORKLOADS
 from opencompass_fastvllm.planning.choices import setup_for
 from opencompass_fastvllm.planning.estimate import Setup, estimate
 from opencompass_fastvllm.planning.gpus import find_card
@@ -34,7 +35,7 @@ Comparison = tuple[str, str, float, float]  # what, of which, predicted, measure
 
 
 def setup(card: str, shape: str, **engine) -> Setup:
-    config = dict(zip(KEYS, SHAPES[shape], strict=True), vocab_size=152_064)
+    config = dict(zip(KEYS, SHAPES[shape], strict=True), vocab_size=VOCABULARY)
     return setup_for(Question(config, find_card(card), 1, [], engine, extensible=False), 1, {})
 
 

@@ -7,10 +7,15 @@ from pathlib import Path
 import torch
 
 from benchmarks.probes import is_a_probe
+from benchmarks.shapes import VOCABULARY
 from opencompass_fastvllm.replicas.installed import takes_extensions
 
 # Packing then finds 0.008% of exceptions, a little over SmolLM3-3B's (benchmarks.round_trip).
 SPREAD = 0.02
+# A real model's logits are far apart, so top-p keeps a few tokens. Flat ones are the worst case of
+# vLLM's top-p kernel, which every verified draft token would pay for.
+LOGIT_SPREAD = 4.0
+DUMMY_NORM_SPREAD = 1e-3 / 3**0.5  # vLLM draws the last norm's weights from -0.001 to 0.001
 
 
 def register() -> None:
@@ -59,6 +64,10 @@ def _made_up_scripts(model: Path) -> tuple[list[int], list[int]]:
     return tables["offset"].tolist(), tables["tokens"].tolist()
 
 
+def spread_of(rows: int, columns: int) -> float:
+    return LOGIT_SPREAD / DUMMY_NORM_SPREAD / columns**0.5 if rows == VOCABULARY else SPREAD
+
+
 def _draw_weights_like_real_ones() -> None:
     from vllm.model_executor.model_loader import dummy_loader
 
@@ -68,6 +77,6 @@ def _draw_weights_like_real_ones() -> None:
     def normal(tensor, **options):
         if tensor.dim() != 2 or tensor.dtype != torch.bfloat16 or tensor.is_meta:
             return uniform(tensor, **options)
-        tensor.data.normal_(0, SPREAD)
+        tensor.data.normal_(0, spread_of(*tensor.shape))
 
     dummy_loader.initialize_single_dummy_weight = normal

@@ -7,11 +7,11 @@ from pathlib import Path
 import torch
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 
+from benchmarks.shapes import SHAPES, VOCABULARY
 from benchmarks.stage_vision import stage_vision
-from benchmarks.workloads import SHAPES, Workload
+from benchmarks.workloads import Workload
 from opencompass_fastvllm.replicas.installed import takes_extensions
 
-VOCABULARY = 152_064
 END = "<|end|>"
 PROMPT_WORDS = [f"p{number}" for number in range(256)]
 SCRIPT_MARK = "\ue000"  # parts a token's text from the number of the script that owns it

@@ -11,8 +11,8 @@ import numpy as np
 
 from benchmarks.machine import hardware
 from benchmarks.outputs import recorded_lengths
+from benchmarks.shapes import SHAPES
 from benchmarks.stage import write_model
-from benchmarks.workloads import SHAPES
 
 GRID = [(1, 128), (16, 128), (64, 128), (256, 128), (8, 8000), (32, 2000)]  # sequences, context
 TIMED_STEPS = 40

@@ -13,13 +13,6 @@ from opencompass_fastvllm.planning.plan import FP8_KV, FP8_WEIGHTS
 from opencompass_fastvllm.replicas.installed import takes_extensions
 from opencompass_fastvllm.settings.extensions import OUR_DRAFTS
 
-SHAPES = {  # Qwen2: hidden, intermediate, layers, heads, KV heads
-    "tiny": (128, 256, 2, 2, 2),
-    "1.5B": (1536, 8960, 28, 12, 2),
-    "7B": (3584, 18944, 28, 28, 4),
-    "32B": (5120, 27648, 64, 40, 8),
-    "32B-12-layers": (5120, 27648, 12, 40, 8),
-}
 CAP = 32768
 SAMPLED = dict(temperature=0.6, top_p=0.95)
 # KV tokens of QwQ-32B on two L20s. All but the first are the planner's kind of estimate.

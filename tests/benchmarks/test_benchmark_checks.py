@@ -6,12 +6,14 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+import torch
 from transformers import AutoTokenizer
 
 from benchmarks import arms, probes, replay, table
 from benchmarks.arms import checked_tokens, step_bound
 from benchmarks.deadline import run_for
 from benchmarks.outputs import Traces
+from benchmarks.shapes import VOCABULARY
 from benchmarks.stage import stage
 from benchmarks.whole_run import whole_run
 from benchmarks.workloads import BARE, OURS, Workload
@@ -76,6 +78,14 @@ def test_whole_run_replays_real_token_ids_with_the_kv_of_two_l20s(public_data, m
     stock, ours = (arm.engine for arm in workload.arms.values())
     tokens = [it["kv_cache_memory_bytes"] / (12 * 4096) for it in (stock, ours)]
     assert tokens == pytest.approx([80_000, 135_000], rel=0.02) and len(ours_among(ours)) == 3
+
+
+def test_dummy_logits_are_as_peaked_as_a_real_models():
+    torch.manual_seed(0)
+    head = torch.randn(VOCABULARY, 128) * replay.spread_of(VOCABULARY, 128)
+    hidden = torch.randn(20, 128) * torch.empty(128).uniform_(-1e-3, 1e-3)
+    chances = (hidden @ head.T / 0.6).softmax(-1).topk(128).values
+    assert chances.sum(-1).median() > 0.95 and replay.spread_of(5120, 128) == replay.SPREAD
 
 
 def test_an_arm_past_its_limit_is_stopped_with_its_engine():
