@@ -12,10 +12,9 @@ from opencompass_fastvllm.replicas.installed import takes_extensions
 
 # Packing then finds 0.008% of exceptions, a little over SmolLM3-3B's (benchmarks.round_trip).
 SPREAD = 0.02
-# A real model's logits are far apart, so top-p keeps a few tokens. Flat ones are the worst case of
-# vLLM's top-p kernel, which every verified draft token would pay for.
+# A real model's logits are far apart, so top-p keeps a few tokens. vLLM's top-p kernel takes a
+# slower path when it keeps more than 128, and every verified draft token would pay for that.
 LOGIT_SPREAD = 4.0
-DUMMY_NORM_SPREAD = 1e-3 / 3**0.5  # vLLM draws the last norm's weights from -0.001 to 0.001
 
 
 def register() -> None:
@@ -65,7 +64,7 @@ def _made_up_scripts(model: Path) -> tuple[list[int], list[int]]:
 
 
 def spread_of(rows: int, columns: int) -> float:
-    return LOGIT_SPREAD / DUMMY_NORM_SPREAD / columns**0.5 if rows == VOCABULARY else SPREAD
+    return LOGIT_SPREAD / columns**0.5 if rows == VOCABULARY else SPREAD
 
 
 def _draw_weights_like_real_ones() -> None:

@@ -83,7 +83,7 @@ def test_whole_run_replays_real_token_ids_with_the_kv_of_two_l20s(public_data, m
 def test_dummy_logits_are_as_peaked_as_a_real_models():
     torch.manual_seed(0)
     head = torch.randn(VOCABULARY, 128) * replay.spread_of(VOCABULARY, 128)
-    hidden = torch.randn(20, 128) * torch.empty(128).uniform_(-1e-3, 1e-3)
+    hidden = torch.randn(20, 128)  # vLLM gives the last norm dummy weights of 1
     chances = (hidden @ head.T / 0.6).softmax(-1).topk(128).values
     assert chances.sum(-1).median() > 0.95 and replay.spread_of(5120, 128) == replay.SPREAD
 
