@@ -19,8 +19,8 @@ import psutil
 from opencompass_fastvllm.checkpoints.tokenizer import load_tokenizer
 from opencompass_fastvllm.digests import digest_tokens
 from opencompass_fastvllm.pool.coordinator import Coordinator
-from opencompass_fastvllm.pool.lane import Lane
-from opencompass_fastvllm.pool.sample import Recipe, Sample
+from opencompass_fastvllm.pool.sample import GenerationSpec, Sample
+from opencompass_fastvllm.pool.slot import ReplicaSlot
 from opencompass_fastvllm.pool.source import Job, Source
 from opencompass_fastvllm.replicas.protocol import Ready, Streamed
 from opencompass_fastvllm.storage.journal import Journal, RecordKey
@@ -74,7 +74,7 @@ def measure(samples: int, length: int, thinks: bool, folder: str) -> str:
     memory, started = psutil.Process().memory_info().rss, time.process_time()
     thinking = Thinking(THINK, opened_by_prompt=thinks)
     stops = Needles(["<|im_end|>"]), Needles(["\nQuestion:"])
-    recipe = Recipe(
+    recipe = GenerationSpec(
         {"temperature": 0.6}, TraceRules(decode, Lexicon(decode), thinking, *stops), None
     )
     journal = Journal(Path(folder), "data")
@@ -86,7 +86,7 @@ def measure(samples: int, length: int, thinks: bool, folder: str) -> str:
             for row, prompt in enumerate(prompts)
         ],
     )
-    lanes = [Lane(str(number), lambda: InstantReplica(length)) for number in range(REPLICAS)]
+    lanes = [ReplicaSlot(str(number), lambda: InstantReplica(length)) for number in range(REPLICAS)]
     events, rounds, peak = deque(), 0, 0
     coordinator = Coordinator(lanes, events.append, lambda: rounds * BUNDLE_SECONDS)
     coordinator.add(job)

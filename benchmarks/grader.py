@@ -11,8 +11,8 @@ from typing import NamedTuple
 import click
 import math_verify
 
-from opencompass_fastvllm.scoring.boxes import boxed_answer, find_boxes
-from opencompass_fastvllm.scoring.grading import Answer, mark
+from opencompass_fastvllm.grading.boxes import boxed_answer, find_boxes
+from opencompass_fastvllm.grading.grader import Answer, grade_answer
 
 Grader = Callable[[str, str], bool]
 INTEGER = re.compile(r"(?<![\d.,])\d+(?![.,]?\d)")
@@ -24,7 +24,7 @@ class Case(NamedTuple):
 
 
 def ours(text: str, reference: str) -> bool:
-    return mark(Answer(text), reference, None).correct
+    return grade_answer(Answer(text), reference, None).correct
 
 
 def plain_math_verify(text: str, reference: str) -> bool:

@@ -17,7 +17,7 @@ from benchmarks.stage import write_model
 from benchmarks.workloads import CAP, SAMPLED
 from opencompass_fastvllm.planning import gpus, workloads
 from opencompass_fastvllm.planning.plan import plan_layout
-from opencompass_fastvllm.planning.question import Question
+from opencompass_fastvllm.planning.request import PlanRequest
 from opencompass_fastvllm.planning.shapes import read_config
 from opencompass_fastvllm.replicas.protocol import Request
 from opencompass_fastvllm.settings.engine import EngineSpec
@@ -60,7 +60,7 @@ def tokenise(traces: Path) -> None:
 def settings_for(arm: str, model: Path) -> dict[str, Any]:
     given = dict(max_model_len=CAP, **ARMS[arm])
     card, workload = gpus.local_cards()[0], [workloads.PRESETS["aime"]]
-    question = Question(read_config(str(model)), card, 1, workload, given)
+    question = PlanRequest(read_config(str(model)), card, 1, workload, given)
     return given | plan_layout(question, 1).chosen | CHANGES.get(arm, {})
 
 

@@ -17,9 +17,9 @@ from benchmarks.scaling import wordless_rules
 from benchmarks.stage import write_model, write_plugin
 from benchmarks.workloads import L20_DIVISOR, SAMPLED, l20_lengths
 from opencompass_fastvllm.planning.choices import BLOCK_TOKENS
-from opencompass_fastvllm.pool.lane import Lane
 from opencompass_fastvllm.pool.pool import Pool
-from opencompass_fastvllm.pool.sample import Recipe, Sample
+from opencompass_fastvllm.pool.sample import GenerationSpec, Sample
+from opencompass_fastvllm.pool.slot import ReplicaSlot
 from opencompass_fastvllm.pool.source import Job, Source
 from opencompass_fastvllm.replicas.local import LocalReplica
 from opencompass_fastvllm.settings.engine import EngineSpec
@@ -45,7 +45,9 @@ def start(home: Path, settings: dict[str, Any]) -> Pool:
     home.mkdir()
     write_model("7B", home, "Qwen2ForCausalLM")
     env = {probes.FOLDER: str(home), "VLLM_CACHE_ROOT": str(home / "cache")}
-    pool = Pool([Lane(home.name, partial(LocalReplica, EngineSpec(str(home), settings), env))])
+    pool = Pool(
+        [ReplicaSlot(home.name, partial(LocalReplica, EngineSpec(str(home), settings), env))]
+    )
     pool.warm_up()
     return pool
 
@@ -54,7 +56,7 @@ def generate(pool: Pool, lengths: list[int]) -> None:
     draw, rules, samples = random.Random(len(lengths)), wordless_rules(), []
     for row, length in enumerate(lengths):
         prompt = array("i", draw.choices(range(1, 100_000), k=PROMPT))
-        recipe = Recipe(dict(SAMPLED, ignore_eos=True), rules, length)
+        recipe = GenerationSpec(dict(SAMPLED, ignore_eos=True), rules, length)
         samples.append(Sample(RecordKey(str(row), str(row), ""), prompt, recipe, seed=row))
     pool.run(Job(Source("aime"), samples))
 

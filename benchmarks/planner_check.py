@@ -10,7 +10,7 @@ from benchmarks.workloads import WORKLOADS
 from opencompass_fastvllm.planning.choices import setup_for
 from opencompass_fastvllm.planning.estimate import Setup, estimate
 from opencompass_fastvllm.planning.gpus import find_card
-from opencompass_fastvllm.planning.question import Question
+from opencompass_fastvllm.planning.request import PlanRequest
 from opencompass_fastvllm.planning.workloads import PRESETS, Part
 
 # From vLLM 0.26 on its default settings. The times are the drop-in workload's two datasets, and
@@ -36,7 +36,7 @@ Comparison = tuple[str, str, float, float]  # what, of which, predicted, measure
 
 def setup(card: str, shape: str, **engine) -> Setup:
     config = dict(zip(KEYS, SHAPES[shape], strict=True), vocab_size=VOCABULARY)
-    return setup_for(Question(config, find_card(card), 1, [], engine, extensible=False), 1, {})
+    return setup_for(PlanRequest(config, find_card(card), 1, [], engine, extensible=False), 1, {})
 
 
 def seconds(engine: Setup, prompt: int, lengths: list[int]) -> float:
@@ -68,7 +68,7 @@ def _as_on_l20s(name: str, *arms: str) -> Iterator[Comparison]:
 
 def _vision() -> Iterator[Comparison]:
     arm, which = recorded("vision")["arms"]["fastvllm"], "H100 VL-4B"
-    question = Question(model_config("VL-4B"), find_card("H100"), 1, [], {}, extensible=False)
+    question = PlanRequest(model_config("VL-4B"), find_card("H100"), 1, [], {}, extensible=False)
     engine = setup_for(question, 1, {})
     yield "KV tokens", which, engine.kv_tokens, arm["kv_tokens"]
     yield "seconds", which, estimate(engine, [PRESETS["images"]]).seconds, arm["generation_seconds"]

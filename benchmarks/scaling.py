@@ -11,8 +11,8 @@ import click
 from benchmarks.outputs import jittered, recorded_lengths
 from benchmarks.simulated_engine import Clock, SimulatedReplica, StepModel
 from opencompass_fastvllm.pool.coordinator import Coordinator
-from opencompass_fastvllm.pool.lane import Lane
-from opencompass_fastvllm.pool.sample import Recipe, Sample
+from opencompass_fastvllm.pool.sample import GenerationSpec, Sample
+from opencompass_fastvllm.pool.slot import ReplicaSlot
 from opencompass_fastvllm.pool.source import Job, Source
 from opencompass_fastvllm.replicas.protocol import Ready, Request
 from opencompass_fastvllm.storage.journal import RecordKey
@@ -62,9 +62,9 @@ def wordless_rules() -> TraceRules:
 def pooled_seconds(datasets: Datasets, replicas: int, capacity: Ready) -> float:
     clock = Clock()
     build = partial(SimulatedReplica, clock, STEP_MODEL, capacity)
-    lanes = [Lane(str(number), build) for number in range(replicas)]
+    lanes = [ReplicaSlot(str(number), build) for number in range(replicas)]
     coordinator = Coordinator(lanes, lambda action: action(), lambda: clock.now)
-    recipe = Recipe({"temperature": 0}, wordless_rules(), CAP)
+    recipe = GenerationSpec({"temperature": 0}, wordless_rules(), CAP)
     for name, lengths in datasets.items():
         question = name.partition("-")[0]
         samples = [

@@ -14,7 +14,7 @@ import click
 from benchmarks.browser import Browser
 from opencompass_fastvllm.reporting.viewer.document import render
 from opencompass_fastvllm.reporting.viewer.packing import Group, pack
-from opencompass_fastvllm.scoring.samples import ScoredSample
+from opencompass_fastvllm.results.samples import ScoredSample
 
 # Questions, repeats, and tokens a sample.
 CASES = {"2,000 long traces": (250, 8, 30_000), "100,000 short ones": (100_000, 1, 300)}

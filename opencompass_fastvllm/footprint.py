@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 
-class Keeper(NamedTuple):
+class KVLayerGroup(NamedTuple):
     """Layers that keep tokens in the same way."""
 
     share: float  # of the unit
@@ -19,7 +19,7 @@ class Keeper(NamedTuple):
 
 @dataclass(frozen=True)
 class Footprint:
-    keepers: tuple[Keeper, ...] = (Keeper(1),)
+    keepers: tuple[KVLayerGroup, ...] = (KVLayerGroup(1),)
     state: float = 0  # linear attention's, which is the same at any length
     shared: float = 1  # what a token saves by being in a prefix that another sequence holds
 

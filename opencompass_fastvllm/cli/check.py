@@ -18,7 +18,7 @@ from opencompass_fastvllm.fidelity.verdict import MOST_OUTSIDE, MOST_Z, kl_limit
 from opencompass_fastvllm.reporting.table import as_text
 from opencompass_fastvllm.workflows import typos
 from opencompass_fastvllm.workflows.evaluation.model import Say, model_for
-from opencompass_fastvllm.workflows.evaluation.request import Request
+from opencompass_fastvllm.workflows.evaluation.request import EvalRequest
 
 if TYPE_CHECKING:
     from opencompass_fastvllm.workflows.check.running import Check
@@ -60,7 +60,7 @@ def check(
     from opencompass_fastvllm.workflows.check.engines import TASK
     from opencompass_fastvllm.workflows.check.running import run_check
 
-    request = Request(names[0], [TASK], engine=engine, **options)
+    request = EvalRequest(names[0], [TASK], engine=engine, **options)
     typos.refuse_missing_folder(request.lora)
     with _telling(json_wanted, debug) as say:
         with hubs.signed_in(engine.get("hf_token")):

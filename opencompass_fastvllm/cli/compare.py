@@ -9,7 +9,7 @@ from opencompass_fastvllm.cli.score import json_option
 from opencompass_fastvllm.files import write_text
 from opencompass_fastvllm.reporting.compare_table import format_comparisons
 from opencompass_fastvllm.reporting.viewer import comparison_page
-from opencompass_fastvllm.scoring import compare as scoring
+from opencompass_fastvllm.results import compare as scoring
 from opencompass_fastvllm.workflows.compare import pair
 
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import click
 
-from opencompass_fastvllm.catalogue.benchmarks import BENCHMARKS
 from opencompass_fastvllm.checkpoints import hubs
 from opencompass_fastvllm.cli.model_flags import COUNT, model_options, split_engine_flags
 from opencompass_fastvllm.cli.run import preflight_option, require_opencompass, say
@@ -16,8 +15,9 @@ from opencompass_fastvllm.replicas.imports import without_collecting
 from opencompass_fastvllm.reporting.published import describe
 from opencompass_fastvllm.reporting.score_table import format_scores
 from opencompass_fastvllm.reporting.table import as_text
+from opencompass_fastvllm.tasks.benchmarks import BENCHMARKS
 from opencompass_fastvllm.workflows import typos
-from opencompass_fastvllm.workflows.evaluation.request import WORK_DIR, Request
+from opencompass_fastvllm.workflows.evaluation.request import WORK_DIR, EvalRequest
 from opencompass_fastvllm.workflows.evaluation.tasks import find_tasks, is_task
 
 
@@ -67,7 +67,7 @@ def evaluate(
         raise click.UsageError("Give a model and a task, as in `fastvllm eval Qwen/QwQ-32B gsm8k`.")
     columns = [name.strip() for name in options["choice_columns"].split(",") if name.strip()]
     options |= {"server": list(options["server"]), "choice_columns": columns}
-    request = Request(names[0], names[1:], engine=engine, **options)
+    request = EvalRequest(names[0], names[1:], engine=engine, **options)
     tasks = find_tasks(request)
     typos.refuse_missing_folder(request.lora)
     with hubs.signed_in(engine.get("hf_token")):

@@ -15,7 +15,7 @@ from opencompass_fastvllm.planning import gpus, workloads
 from opencompass_fastvllm.planning.as_it_stands import as_it_stands
 from opencompass_fastvllm.planning.from_config import engine_of, workload_of
 from opencompass_fastvllm.planning.plan import require_plan
-from opencompass_fastvllm.planning.question import Question
+from opencompass_fastvllm.planning.request import PlanRequest
 from opencompass_fastvllm.planning.shapes import read_config
 from opencompass_fastvllm.replicas.installed import gpu_build, takes_extensions
 from opencompass_fastvllm.settings.model import ModelSettings
@@ -68,7 +68,9 @@ def plan(model: str, cards: str | None, json_wanted: bool, **flags: Any) -> None
         # Prompts vary about their mean, and a window that is too small costs answers.
         window = workloads.longest_sequence(workload) + PROMPT_SLACK
         extensible = takes_extensions() or not gpu_build()  # with none, a user installs the newest
-        question = Question(config, card, count, workload, engine_of(settings), window, extensible)
+        question = PlanRequest(
+            config, card, count, workload, engine_of(settings), window, extensible
+        )
         if flags["max_out_len"]:
             entry = {**entry, "max_out_len": flags["max_out_len"]}
         best, unedited = require_plan(question), None

@@ -19,7 +19,7 @@ from opencompass_fastvllm.planning.plan import (
     plan_layout,
     pooling_gain,
 )
-from opencompass_fastvllm.planning.question import Question
+from opencompass_fastvllm.planning.request import PlanRequest
 from opencompass_fastvllm.planning.words import BOTTLENECKS, duration
 from opencompass_fastvllm.settings.extensions import EXTENSIBLE_VLLM, PACK, SPECULATION, ours_among
 
@@ -42,11 +42,11 @@ infer = dict(
 )"""
 
 
-def engine_kwargs(question: Question, plan: Plan) -> dict[str, Any]:
+def engine_kwargs(question: PlanRequest, plan: Plan) -> dict[str, Any]:
     return {**question.engine, "tensor_parallel_size": plan.setup.tensor_parallel, **plan.chosen}
 
 
-def config_text(model: Model, question: Question, plan: Plan) -> str:
+def config_text(model: Model, question: PlanRequest, plan: Plan) -> str:
     path = model["path"]
     kept = [f"    {key}={value!r}," for key, value in model.items() if key not in REWRITTEN]
     if not model.get("generation_kwargs"):
@@ -69,7 +69,7 @@ def config_text(model: Model, question: Question, plan: Plan) -> str:
     )
 
 
-def serve_line(path: str, question: Question, plan: Plan) -> str:
+def serve_line(path: str, question: PlanRequest, plan: Plan) -> str:
     words = ["vllm", "serve", path]
     options = engine_kwargs(question, plan) | {"data_parallel_size": plan.setup.data_parallel}
     for name in {PACK, *ours_among(options)}:
@@ -83,7 +83,7 @@ def serve_line(path: str, question: Question, plan: Plan) -> str:
     return shlex.join(words)
 
 
-def notes(question: Question, plan: Plan) -> list[str]:
+def notes(question: PlanRequest, plan: Plan) -> list[str]:
     found, setup = [], plan.setup
     if setup.data_parallel == 1 < question.cards:
         half = question.cards // 2
@@ -128,7 +128,7 @@ def kv_cost(cache: Cache) -> str:
 
 
 def as_json(
-    model: Model, question: Question, plan: Plan, unedited: AsItStands | None
+    model: Model, question: PlanRequest, plan: Plan, unedited: AsItStands | None
 ) -> dict[str, Any]:
     path, setup = model["path"], plan.setup
     return {
@@ -151,7 +151,7 @@ def as_json(
     }
 
 
-def show(model: Model, question: Question, plan: Plan, unedited: AsItStands | None) -> None:
+def show(model: Model, question: PlanRequest, plan: Plan, unedited: AsItStands | None) -> None:
     path = model["path"]
     console = Console(markup=False, highlight=False, emoji=False)
     setup, parts = plan.setup, question.workload

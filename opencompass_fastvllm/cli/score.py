@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from opencompass_fastvllm.reporting.score_table import format_scores
-from opencompass_fastvllm.scoring.scores import Score
+from opencompass_fastvllm.results.scores import Score
 from opencompass_fastvllm.workflows.score import score_files
 
 json_option = click.option("--json", "json_wanted", is_flag=True, help="Print JSON.")

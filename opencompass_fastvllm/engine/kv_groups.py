@@ -9,10 +9,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from opencompass_fastvllm.footprint import Footprint, Keeper
+from opencompass_fastvllm.footprint import Footprint, KVLayerGroup
 
 
-class Group(NamedTuple):
+class CacheGroup(NamedTuple):
     block_tokens: int  # 0 for a state, which does not grow
     most_blocks: int  # of one running sequence, or 0 if there is no limit
 
@@ -36,7 +36,7 @@ class Reader:
             return []
 
 
-def read_group(group: Any) -> Group | None:
+def read_group(group: Any) -> CacheGroup | None:
     if manager := getattr(group, "manager_config", None):  # later versions keep the policy apart
         kind, policy, block = manager.manager_cls, manager.params, group.block_size
     else:
@@ -48,25 +48,25 @@ def read_group(group: Any) -> Group | None:
     if "EncoderOnly" in family or getattr(group, "host_resident", False):
         return None
     if "SlidingWindow" in family:  # a window seldom starts where a block does
-        return Group(block, math.ceil((policy.sliding_window - 1) / block) + 1)
+        return CacheGroup(block, math.ceil((policy.sliding_window - 1) / block) + 1)
     if "ChunkedLocal" in family:
-        return Group(block, math.ceil(policy.attention_chunk_size / block))
+        return CacheGroup(block, math.ceil(policy.attention_chunk_size / block))
     if "Mamba" in family and getattr(policy, "mamba_cache_mode", None) != "all":
-        return Group(0, 1 + policy.num_speculative_blocks)
-    return Group(0, 1) if "CircularBuffer" in family else Group(block, 0)
+        return CacheGroup(0, 1 + policy.num_speculative_blocks)
+    return CacheGroup(0, 1) if "CircularBuffer" in family else CacheGroup(block, 0)
 
 
 def capacity(
     groups: Sequence[Sequence[int]], blocks: int, caches_prefixes: bool
 ) -> Capacity | None:
     """None where a sequence simply costs its length, or no layer keeps tokens."""
-    read = [Group(*group) for group in groups]
+    read = [CacheGroup(*group) for group in groups]
     growing = [group for group in read if group.block_tokens]
     if not (growing and any(group.most_blocks for group in read)):
         return None
     blocks_a_token = sum(1 / group.block_tokens for group in growing)
     keepers = tuple(
-        Keeper(count / size / blocks_a_token, most * size or math.inf, size)
+        KVLayerGroup(count / size / blocks_a_token, most * size or math.inf, size)
         for (size, most), count in Counter(growing).items()
     )
     state = sum(group.most_blocks for group in read if not group.block_tokens) / blocks_a_token

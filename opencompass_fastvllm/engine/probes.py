@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from opencompass_fastvllm.engine.driver import Engine
-from opencompass_fastvllm.fidelity.outputs import DecodingSpeed, Output
+from opencompass_fastvllm.fidelity.outputs import CheckedOutput, DecodingSpeed
 from opencompass_fastvllm.replicas.protocol import Request
 
 REQUEST_PREFIX = "probe-"
@@ -20,7 +20,7 @@ _numbers = itertools.count()
 
 def generate(
     engine: Engine, requests: Sequence[Request], top: int, at_once: int, deadline: float = math.inf
-) -> list[Output]:
+) -> list[CheckedOutput]:
     """Decode with many draft tokens, and list the `top` likeliest tokens at each place."""
     waiting, running, steps = list(requests), set[str](), 0
     asked: dict[str, Request] = {}
@@ -44,7 +44,9 @@ def generate(
     ]
 
 
-def read(engine: Engine, outputs: Sequence[Output], deadline: float = math.inf) -> list[Output]:
+def read(
+    engine: Engine, outputs: Sequence[CheckedOutput], deadline: float = math.inf
+) -> list[CheckedOutput]:
     """The log-probabilities of the same tokens, when the engine reads them as a prompt."""
     found = []
     for output in outputs:  # in turn, since vLLM reserves no memory for a prompt's logits
@@ -89,7 +91,7 @@ def _add(engine: Engine, tokens: Sequence[int], sampling: Mapping[str, Any]) -> 
     return name
 
 
-def _output(prompt: list[int], tokens: Sequence[int], places: Any, top: int) -> Output:
+def _output(prompt: list[int], tokens: Sequence[int], places: Any, top: int) -> CheckedOutput:
     """Each place has the token that stands there, and the `top` likeliest."""
     logprobs, likeliest = [], []
     for token, place in zip(tokens, places, strict=True):
@@ -97,6 +99,6 @@ def _output(prompt: list[int], tokens: Sequence[int], places: Any, top: int) -> 
         listed = sorted(((it.logprob, other) for other, it in place.items()), reverse=True)
         likeliest.append(listed[:top])
     table = np.array(likeliest)
-    return Output(
+    return CheckedOutput(
         prompt, np.array(tokens), np.array(logprobs), table[..., 1].astype(int), table[..., 0]
     )

@@ -16,7 +16,14 @@ from opencompass_fastvllm.errors import EngineError
 from opencompass_fastvllm.replicas.bundler import Bundler
 from opencompass_fastvllm.replicas.faults import Fault, classify
 from opencompass_fastvllm.replicas.imports import without_collecting
-from opencompass_fastvllm.replicas.protocol import Answer, Died, Refused, Rejected, Request, Sized
+from opencompass_fastvllm.replicas.protocol import (
+    Died,
+    ProbeReply,
+    Refused,
+    Rejected,
+    Request,
+    Sized,
+)
 from opencompass_fastvllm.settings.engine import EngineSpec
 from opencompass_fastvllm.settings.extensions import ours_among
 
@@ -110,7 +117,7 @@ class Worker:
 
     def _call(self, call: tuple[str, tuple[Any, ...]]) -> None:
         function, arguments = call
-        self._connection.send(Answer(pkgutil.resolve_name(function)(self._engine, *arguments)))
+        self._connection.send(ProbeReply(pkgutil.resolve_name(function)(self._engine, *arguments)))
 
 
 def start_engine(spec: EngineSpec, connection: Connection) -> "Engine":

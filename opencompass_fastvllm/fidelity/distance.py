@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opencompass_fastvllm.fidelity.outputs import Floats, Output
+from opencompass_fastvllm.fidelity.outputs import CheckedOutput, Floats
 
 
 class Distance(NamedTuple):
@@ -16,13 +16,13 @@ class Distance(NamedTuple):
     top_token_changed: float  # the share of places at which the likeliest token is another
 
 
-def distance(decoded: Sequence[Output], reference: Sequence[Output]) -> Distance:
+def distance(decoded: Sequence[CheckedOutput], reference: Sequence[CheckedOutput]) -> Distance:
     """`reference` has the same tokens, as an engine gave them when it read them as a prompt."""
     places = np.concatenate([_by_place(*pair) for pair in zip(decoded, reference, strict=True)])
     return Distance(*map(float, places.mean(0)))
 
 
-def _by_place(ours: Output, theirs: Output) -> Floats:
+def _by_place(ours: CheckedOutput, theirs: CheckedOutput) -> Floats:
     # Our likeliest tokens by the reference. One that it does not list is at most its last.
     same = ours.top_tokens[:, :, None] == theirs.top_tokens[:, None, :]
     listed = np.where(same, theirs.top_logprobs[:, None, :], 0).sum(2)

@@ -9,7 +9,7 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 
 
-class Output(NamedTuple):
+class CheckedOutput(NamedTuple):
     """Log-probabilities are the model's own, before temperature and penalties."""
 
     prompt: list[int]

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from opencompass_fastvllm.fidelity.outputs import Floats, Output
+from opencompass_fastvllm.fidelity.outputs import CheckedOutput, Floats
 
 # The settings whose effect can be worked out from log-probabilities.
 MODELLED = (
@@ -44,7 +44,9 @@ class Places(NamedTuple):
     lowers_unlisted: bool
 
 
-def sampler_fit(outputs: Sequence[Output], sampling: Sampling, vocabulary: int) -> SamplerFit:
+def sampler_fit(
+    outputs: Sequence[CheckedOutput], sampling: Sampling, vocabulary: int
+) -> SamplerFit:
     temperature = sampling.get("temperature") or 0
     sums, outside, tokens = np.zeros((2, 2)), 0, 0
     for output in outputs:
@@ -62,7 +64,7 @@ def sampler_fit(outputs: Sequence[Output], sampling: Sampling, vocabulary: int) 
     return SamplerFit(float(z), float(edge_z), outside / tokens)
 
 
-def _adjusted(output: Output, sampling: Sampling) -> Places:
+def _adjusted(output: CheckedOutput, sampling: Sampling) -> Places:
     presence, frequency = (sampling.get(f"{it}_penalty") or 0 for it in ("presence", "frequency"))
     biases = {int(token): bias for token, bias in (sampling.get("logit_bias") or {}).items()}
     logits, seen = output.top_logprobs.copy(), Counter[int]()

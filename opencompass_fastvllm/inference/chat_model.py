@@ -18,13 +18,13 @@ from opencompass_fastvllm.inference.recipes import Recipes, Stops
 from opencompass_fastvllm.inference.sampling import checked, warn_of_surprises
 from opencompass_fastvllm.inference.warnings import BudgetWatch
 from opencompass_fastvllm.pool.pool import Pool
-from opencompass_fastvllm.pool.sample import Recipe, Sample
+from opencompass_fastvllm.pool.sample import GenerationSpec, Sample
 from opencompass_fastvllm.pool.source import Job, Source
+from opencompass_fastvllm.progress.monitor import Monitor, monitor_for
 from opencompass_fastvllm.prompts.encoder import Dialect, Prompt
 from opencompass_fastvllm.prompts.inputs import Input, read_inputs
 from opencompass_fastvllm.prompts.likelihood import Passage
 from opencompass_fastvllm.replicas import installed
-from opencompass_fastvllm.reporting.monitor import Monitor, monitor_for
 from opencompass_fastvllm.settings import identity
 from opencompass_fastvllm.settings.caps import OVERRIDE, Cap, winning_cap
 from opencompass_fastvllm.settings.layout import Layout
@@ -187,7 +187,7 @@ class ChatModel:
         return inputs
 
 
-def _sample(item: Input, row: str, settings_id: str, recipe: Recipe, seed: int) -> Sample:
+def _sample(item: Input, row: str, settings_id: str, recipe: GenerationSpec, seed: int) -> Sample:
     key = RecordKey(row, item.digest, settings_id)
     return Sample(key, item.tokens, recipe, seed, media=item.media, problem=item.problem)
 

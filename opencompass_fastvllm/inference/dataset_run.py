@@ -11,8 +11,8 @@ from opencompass_fastvllm.inference.inheritance import Inheritance
 from opencompass_fastvllm.inference.warnings import BudgetWatch, CapWatch, MarkerWatch
 from opencompass_fastvllm.pool.sample import Sample
 from opencompass_fastvllm.pool.source import Source
-from opencompass_fastvllm.reporting.monitor import Monitor
-from opencompass_fastvllm.reporting.tally import Tally
+from opencompass_fastvllm.progress.monitor import Monitor
+from opencompass_fastvllm.progress.tally import Tally
 from opencompass_fastvllm.settings.caps import Cap
 from opencompass_fastvllm.settings.growth import given_window
 from opencompass_fastvllm.storage.journal import Journal

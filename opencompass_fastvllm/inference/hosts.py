@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from opencompass_fastvllm.errors import ConfigError, EngineError, FastVLLMError
 from opencompass_fastvllm.inference.machines import Machine, ray_nodes, this_machine
 from opencompass_fastvllm.inference.tuner import Tuner
-from opencompass_fastvllm.pool.lane import Lane
+from opencompass_fastvllm.pool.slot import ReplicaSlot
 from opencompass_fastvllm.replicas import ray_cluster, server_api, server_probe
 from opencompass_fastvllm.replicas.devices import environments
 from opencompass_fastvllm.replicas.faults import Fault
@@ -38,7 +38,7 @@ class Host(Protocol):
     identity: dict[str, Any]
     tuner: Tuner
 
-    def lanes(self, spec: EngineSpec) -> list[Lane]: ...
+    def lanes(self, spec: EngineSpec) -> list[ReplicaSlot]: ...
 
 
 class Local:
@@ -61,13 +61,15 @@ class Local:
         for env in self._environments:
             launch_ahead(env)
 
-    def lanes(self, spec: EngineSpec) -> list[Lane]:
-        lanes: list[Lane] = []
+    def lanes(self, spec: EngineSpec) -> list[ReplicaSlot]:
+        lanes: list[ReplicaSlot] = []
         verify = partial(_verify, spec, self.identity)
         for number, env in enumerate(self._environments):
             shares_gpu = self._layout.gpus_each and number % self._layout.per_gpu
             after = lanes[-1] if shares_gpu else None
-            lane = Lane(f"replica-{number}", partial(self._build, spec, env, number), verify, after)
+            lane = ReplicaSlot(
+                f"replica-{number}", partial(self._build, spec, env, number), verify, after
+            )
             lane.has_remedy = partial(self._has_remedy, number)
             lanes.append(lane)
         return lanes
@@ -98,13 +100,13 @@ class OnRay:
         self._count = ray_cluster.count_replicas(self._address, self._gpus, layout.replicas)
         self.tuner = Tuner(spec, self._count, partial(ray_nodes, self._address, self._gpus))
 
-    def lanes(self, spec: EngineSpec) -> list[Lane]:
+    def lanes(self, spec: EngineSpec) -> list[ReplicaSlot]:
         verify = partial(_verify, spec, self.identity)
         # An actor has a working folder of its own.
         lora_path = spec.lora_path and _absolute(spec.lora_path)
         spec = replace(spec, path=_absolute(spec.path), lora_path=lora_path)
         return [
-            Lane(
+            ReplicaSlot(
                 f"ray-{number}",
                 partial(self._build, spec, number),
                 verify,
@@ -139,11 +141,11 @@ class Servers:
         elsewhere = Machine(why_no_cards="a running server keeps its own settings")
         self.tuner = Tuner(self._local, len(self._urls), lambda: elsewhere)
 
-    def lanes(self, spec: EngineSpec) -> list[Lane]:
+    def lanes(self, spec: EngineSpec) -> list[ReplicaSlot]:
         self.tuner.tuned(spec)  # which chooses nothing, and says so
         verify = partial(_verify, self._local, self._local_identity)
         build = partial(ServerReplica, spec=spec, served=self.served, window=self._window)
-        return [Lane(url, partial(build, url), verify) for url in self._urls]
+        return [ReplicaSlot(url, partial(build, url), verify) for url in self._urls]
 
 
 def host_for(spec: EngineSpec, layout: Layout, servers: Sequence[str]) -> Host:

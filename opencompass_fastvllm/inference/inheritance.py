@@ -9,7 +9,7 @@ from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from opencompass_fastvllm.pool.sample import Recipe, Sample
+from opencompass_fastvllm.pool.sample import GenerationSpec, Sample
 from opencompass_fastvllm.settings.growth import given_window, only_gives_room
 from opencompass_fastvllm.storage.journal import Journal, Record, RecordKey
 
@@ -97,7 +97,7 @@ def _match(
     return found
 
 
-def _obstacle(record: Record, recipe: Recipe, continuable: bool, window: int | None) -> str:
+def _obstacle(record: Record, recipe: GenerationSpec, continuable: bool, window: int | None) -> str:
     """Why more room would have changed this sample in a way that going on cannot make up for."""
     outcome, thinking = record.outcome, recipe.rules.thinking
     fixed_budget = thinking.budget if isinstance(thinking.budget, int) else None

@@ -9,7 +9,7 @@ from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.planning import gpus
 from opencompass_fastvllm.planning.from_config import engine_of, workload_of
 from opencompass_fastvllm.planning.plan import Plan, require_plan
-from opencompass_fastvllm.planning.question import Question
+from opencompass_fastvllm.planning.request import PlanRequest
 from opencompass_fastvllm.planning.shapes import read_config
 from opencompass_fastvllm.planning.words import BOTTLENECKS
 from opencompass_fastvllm.planning.workloads import Workload
@@ -27,11 +27,11 @@ class Machine(NamedTuple):
 
     def question(
         self, config: Mapping[str, Any], workload: Workload, engine: Mapping[str, Any]
-    ) -> Question:
+    ) -> PlanRequest:
         card = gpus.tightest(self.cards)
         if not card.teraflops:  # its memory is read, and its speed hardly moves a setting
             card = replace(card, gigabytes_per_second=2000, teraflops=300)
-        return Question(config, card, len(self.cards), workload, engine, None, self.extensible)
+        return PlanRequest(config, card, len(self.cards), workload, engine, None, self.extensible)
 
 
 def this_machine() -> Machine:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from opencompass_fastvllm.pool.sample import Recipe
+from opencompass_fastvllm.pool.sample import GenerationSpec
 from opencompass_fastvllm.prompts.encoder import PromptEncoder
 from opencompass_fastvllm.settings.model import ModelSettings
 from opencompass_fastvllm.settings.reasoning import Reasoning
@@ -47,7 +47,7 @@ class Recipes:
 
     def make(
         self, sampling: Sampling, reasoning: Reasoning, cap: int | None, given: Stops
-    ) -> Recipe:
+    ) -> GenerationSpec:
         stops, answer_stops = {*given.of_model}, {*given.of_dataset}
         if sampling.stop is not None:  # as in stock, it replaces every other stop string
             stops, answer_stops = {*sampling.stop}, set()
@@ -70,7 +70,7 @@ class Recipes:
             keep_stop_text=sampling.keep_stop_text,
         )
         hidden = bool(markers) and skip_special and not self.is_turned_off(thinking.format)
-        return Recipe(
+        return GenerationSpec(
             sampling.for_engine,
             rules,
             cap,
@@ -79,7 +79,7 @@ class Recipes:
             stock_drops_markers=hidden,
         )
 
-    def for_dataset(self, name: str | None) -> Recipe:
+    def for_dataset(self, name: str | None) -> GenerationSpec:
         """Without its cap and stop strings."""
         reasoning = self._model.reasoning.for_dataset(name)
         return self.make(Sampling.parse(self._model.sampling), reasoning, None, Stops())

@@ -12,10 +12,10 @@ from opencompass_fastvllm.planning.estimate import seconds_in_turn
 from opencompass_fastvllm.planning.fallbacks import with_fallbacks
 from opencompass_fastvllm.planning.from_config import workload_of
 from opencompass_fastvllm.planning.plan import Plan, levers, plan_layout
-from opencompass_fastvllm.planning.question import Question
+from opencompass_fastvllm.planning.request import PlanRequest
 from opencompass_fastvllm.planning.shapes import Unsized, read_config
 from opencompass_fastvllm.planning.words import BOTTLENECKS, duration
-from opencompass_fastvllm.pool.sample import Recipe
+from opencompass_fastvllm.pool.sample import GenerationSpec
 from opencompass_fastvllm.prompts.inputs import Input
 from opencompass_fastvllm.replicas.faults import Fault
 from opencompass_fastvllm.replicas.protocol import Died
@@ -68,7 +68,7 @@ class Tuner:
             self._parts = {part.name: part for part in workload_of(model, datasets)}
             self._is_pooled = model.layout is not None
 
-    def see(self, name: str, first: Input, recipe: Recipe, samples: int) -> None:
+    def see(self, name: str, first: Input, recipe: GenerationSpec, samples: int) -> None:
         """A dataset's first real prompt, and how many of its samples are still to generate."""
         if self._chosen is not None or not samples:
             return
@@ -164,7 +164,7 @@ class Tuner:
         self.left_off = {name: reason for name, off in is_off.items() if off}
         return {}
 
-    def _log_estimate(self, question: Question, plan: Plan) -> None:
+    def _log_estimate(self, question: PlanRequest, plan: Plan) -> None:
         in_turn = seconds_in_turn(plan.setup, question.workload)
         log.info(
             "Estimated time: %s, at a reasoning model's output lengths. The limit is %s.",

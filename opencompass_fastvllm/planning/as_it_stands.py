@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from opencompass_fastvllm.planning.choices import setup_for
 from opencompass_fastvllm.planning.estimate import estimate, seconds_in_turn
 from opencompass_fastvllm.planning.plan import plan_layout
-from opencompass_fastvllm.planning.question import Question
+from opencompass_fastvllm.planning.request import PlanRequest
 from opencompass_fastvllm.planning.workloads import longest_sequence
 
 STOCK, OURS = "VLLMwithChatTemplate", "VLLMFastChat"
@@ -19,7 +19,7 @@ class AsItStands(NamedTuple):
 
 
 def as_it_stands(
-    question: Question, model: Mapping[str, Any], infer: Mapping[str, Any], best_size: int
+    question: PlanRequest, model: Mapping[str, Any], infer: Mapping[str, Any], best_size: int
 ) -> AsItStands:
     """`model` and `infer` are the config's own. `best_size` stands for a layout left to us."""
     kind = _class_name(model)

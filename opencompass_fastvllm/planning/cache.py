@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from opencompass_fastvllm.footprint import Footprint, Keeper
+from opencompass_fastvllm.footprint import Footprint, KVLayerGroup
 from opencompass_fastvllm.planning.layers import Layer
 
 # Kinds of layer whose counts are this close are padded to the larger, and not cut to the smaller.
@@ -57,6 +57,6 @@ def lay_out(layers: Sequence[Layer], cards: int, frees_windows: bool) -> Cache:
         return a_group(kind) * math.ceil(len(kind) / size)
 
     unit = sum(map(padded, by_window.values()))
-    keepers = tuple(Keeper(padded(kind) / unit, window) for window, kind in by_window.items())
+    keepers = tuple(KVLayerGroup(padded(kind) / unit, window) for window, kind in by_window.items())
     footprint = Footprint(keepers, padded(states) / unit)
     return Cache(unit, footprint, max(map(a_group, by_window.values())), a_group(states))

@@ -9,7 +9,7 @@ from opencompass_fastvllm.planning import drafts, fast_path, packing
 from opencompass_fastvllm.planning.estimate import DEFAULT_SHARE, Setup, default_limits, estimate
 from opencompass_fastvllm.planning.fast_path import KV_MARGIN, Choice
 from opencompass_fastvllm.planning.gpus import MIB
-from opencompass_fastvllm.planning.question import Question
+from opencompass_fastvllm.planning.request import PlanRequest
 from opencompass_fastvllm.planning.workloads import Workload, likely_window, longest_sequence
 from opencompass_fastvllm.settings.extensions import DRAFTER, PACK, SPECULATION, draft_method
 
@@ -28,7 +28,7 @@ KV_MARGIN_BESIDE_A_DRAFT_MODEL = 0.75
 BLOCK_TOKENS = 16
 
 
-def setup_for(question: Question, tensor_parallel: int, choices: Mapping[str, Choice]) -> Setup:
+def setup_for(question: PlanRequest, tensor_parallel: int, choices: Mapping[str, Choice]) -> Setup:
     shape, card = question.shape, question.card
     engine = {**question.engine, **{name: choice.value for name, choice in choices.items()}}
     sequences, batched = default_limits(card)
@@ -57,7 +57,7 @@ def _mean_length(workload: Workload) -> int:
     return max(1, round(tokens / max(1, sum(part.samples for part in workload))))
 
 
-def choose(question: Question, tensor_parallel: int) -> tuple[dict[str, Choice], dict[str, str]]:
+def choose(question: PlanRequest, tensor_parallel: int) -> tuple[dict[str, Choice], dict[str, str]]:
     """The choices, and why parts of the fast path are off. What the user has set is not chosen."""
     shape, card, given = question.shape, question.card, question.engine
     workload, window_needed = question.full_workload, question.window_needed
@@ -136,7 +136,7 @@ def _most_with_states(setup: Setup) -> int:
     return int(blocks / 2) if cache.group_state_bytes else 0
 
 
-def _needs_smaller_steps(question: Question, setup: Setup) -> bool:
+def _needs_smaller_steps(question: PlanRequest, setup: Setup) -> bool:
     given = question.engine
     is_allowed = given.get("enable_chunked_prefill") is not False
     if not (is_allowed and setup.cache.slides and setup.max_sequences <= SMALL_STEP):

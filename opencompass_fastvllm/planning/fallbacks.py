@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from opencompass_fastvllm.planning.fast_path import Choice
 from opencompass_fastvllm.planning.plan import Plan, plan_layout
-from opencompass_fastvllm.planning.question import Question
+from opencompass_fastvllm.planning.request import PlanRequest
 from opencompass_fastvllm.planning.workloads import likely_window
 from opencompass_fastvllm.settings.extensions import ATTENTION, PACK, SPECULATION
 
@@ -12,7 +12,7 @@ WINDOW = "max_model_len"
 SPECULATING, PACKING = frozenset({SPECULATION, ATTENTION}), frozenset({PACK})
 
 
-def with_fallbacks(question: Question, first: Plan) -> list[Plan]:
+def with_fallbacks(question: PlanRequest, first: Plan) -> list[Plan]:
     """A death does not say whose fault it was, so speculation and packing are each tried alone."""
     suspects = [group for group in (SPECULATING, PACKING) if group & first.choices.keys()]
     suspects += [SPECULATING | PACKING] if suspects else []

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from opencompass_fastvllm.planning import drafts, packing
 from opencompass_fastvllm.planning.estimate import Setup, estimate
-from opencompass_fastvllm.planning.question import Question
+from opencompass_fastvllm.planning.request import PlanRequest
 from opencompass_fastvllm.planning.workloads import likely_window, longest_sequence
 from opencompass_fastvllm.settings.extensions import (
     ATTENTION,
@@ -37,7 +37,7 @@ class LeftOff(NamedTuple):
     reason: str
 
 
-def decide(question: Question, plain: Setup) -> dict[str, Choice | LeftOff]:
+def decide(question: PlanRequest, plain: Setup) -> dict[str, Choice | LeftOff]:
     """By setting. One that the user has turned on, or that is not needed, has no entry."""
     given, decisions = question.engine, dict[str, Choice | LeftOff]()
     obstacle = _common_obstacle(question, SPECULATION) or drafts.obstacle(
@@ -62,18 +62,18 @@ def explain(left_off: Mapping[str, str]) -> Iterator[str]:
         yield f"{subject} {'are' if len(names) > 1 else 'is'} off: {reason}."
 
 
-def _common_obstacle(question: Question, setting: str) -> str | None:
+def _common_obstacle(question: PlanRequest, setting: str) -> str | None:
     if not question.extensible:
         return OLD_VLLM
     return FAILED if setting in question.avoid else None
 
 
-def _packed(question: Question, plain: Setup) -> Setup:
+def _packed(question: PlanRequest, plain: Setup) -> Setup:
     most = question.engine.get("max_num_seqs") or min(plain.max_sequences, packing.MOST_TOKENS)
     return replace(plain, packed=True, max_sequences=most)
 
 
-def _packing(question: Question, plain: Setup, may_speculate: bool) -> Choice | LeftOff:
+def _packing(question: PlanRequest, plain: Setup, may_speculate: bool) -> Choice | LeftOff:
     if obstacle := _common_obstacle(question, PACK) or packing.obstacle(
         plain.shape, plain.card, question.engine
     ):
@@ -100,7 +100,7 @@ def _packing(question: Question, plain: Setup, may_speculate: bool) -> Choice | 
     )
 
 
-def _speculation(question: Question, plain: Setup) -> Choice | LeftOff:
+def _speculation(question: PlanRequest, plain: Setup) -> Choice | LeftOff:
     drafting = replace(plain, drafting=True)
     if (gain := _gain(question, plain, drafting)) < WORTH_CHOOSING:
         return LeftOff(
@@ -119,7 +119,7 @@ def _speculation(question: Question, plain: Setup) -> Choice | LeftOff:
     )
 
 
-def _attention(question: Question, plain: Setup) -> Choice | LeftOff:
+def _attention(question: PlanRequest, plain: Setup) -> Choice | LeftOff:
     slow = "on this GPU, vLLM's own verifies draft tokens slowly at long contexts"
     if obstacle := _common_obstacle(question, ATTENTION) or drafts.attention_obstacle(
         plain.shape, plain.card, question.engine
@@ -128,12 +128,12 @@ def _attention(question: Question, plain: Setup) -> Choice | LeftOff:
     return Choice(SPLIT_ATTENTION, slow)
 
 
-def _gain(question: Question, before: Setup, after: Setup) -> float:
+def _gain(question: PlanRequest, before: Setup, after: Setup) -> float:
     workload = question.workload_at_limit
     return estimate(before, workload).seconds / estimate(after, workload).seconds
 
 
-def _room(question: Question, setup: Setup) -> str:
+def _room(question: PlanRequest, setup: Setup) -> str:
     longest = min(longest_sequence(question.workload), setup.shape.window)
     held = setup.kv_room // max(1, setup.cache.footprint.at(longest))
     sequences = "1 sequence" if held == 1 else f"{held:,} sequences"

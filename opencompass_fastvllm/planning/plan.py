@@ -8,7 +8,7 @@ from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.planning.choices import choose, setup_for
 from opencompass_fastvllm.planning.estimate import Estimate, Setup, estimate, seconds_in_turn
 from opencompass_fastvllm.planning.fast_path import Choice
-from opencompass_fastvllm.planning.question import Question
+from opencompass_fastvllm.planning.request import PlanRequest
 from opencompass_fastvllm.planning.workloads import Workload, longest_sequence
 from opencompass_fastvllm.settings.extensions import NEWEST_TESTED_VLLM, PACK, SPECULATION
 
@@ -39,13 +39,13 @@ class Lever(NamedTuple):
     kv_tokens: int
 
 
-def plan_layout(question: Question, tensor_parallel: int) -> Plan:
+def plan_layout(question: PlanRequest, tensor_parallel: int) -> Plan:
     choices, left_off = choose(question, tensor_parallel)
     setup = setup_for(question, tensor_parallel, choices)
     return Plan(setup, choices, estimate(setup, question.workload), left_off)
 
 
-def best_plan(question: Question) -> Plan | None:
+def best_plan(question: PlanRequest) -> Plan | None:
     """The fewest cards that hold a replica, unless more would relieve a starved KV cache."""
     shape, fixed = question.shape, question.engine.get("tensor_parallel_size")
     sizes = [fixed] if isinstance(fixed, int) else range(1, MOST_TENSOR_PARALLEL + 1)
@@ -71,7 +71,7 @@ def best_plan(question: Question) -> Plan | None:
     return best and plan_layout(question, best.setup.tensor_parallel)
 
 
-def require_plan(question: Question) -> Plan:
+def require_plan(question: PlanRequest) -> Plan:
     prompt, window = max(it.prompt_tokens for it in question.workload), question.shape.window
     if prompt >= window:
         raise ConfigError(f"A prompt of {prompt:,.0f} tokens overflows the model's {window:,}.")
@@ -97,7 +97,7 @@ def require_plan(question: Question) -> Plan:
     )
 
 
-def levers(question: Question, plan: Plan) -> list[Lever]:
+def levers(question: PlanRequest, plan: Plan) -> list[Lever]:
     found = []
     for name, how, changes_score, changed in _variations(question):
         if (other := best_plan(changed)) is not None:
@@ -110,7 +110,7 @@ def pooling_gain(plan: Plan, workload: Workload) -> float:
     return seconds_in_turn(plan.setup, workload) / plan.estimate.seconds
 
 
-def _variations(question: Question) -> Iterator[tuple[str, str, bool, Question]]:
+def _variations(question: PlanRequest) -> Iterator[tuple[str, str, bool, PlanRequest]]:
     for name in ("tensor_parallel_size", "gpu_memory_utilization", "max_num_seqs", PACK):
         if name in question.engine:
             how = f"set {name}='auto'" if name == "tensor_parallel_size" else f"remove {name}"
@@ -134,9 +134,9 @@ def _variations(question: Question) -> Iterator[tuple[str, str, bool, Question]]
         yield f"a thinking budget of {budget:,}", f"reasoning=dict(budget={budget})", True, shorter
 
 
-def _with(question: Question, engine: Mapping[str, Any]) -> Question:
+def _with(question: PlanRequest, engine: Mapping[str, Any]) -> PlanRequest:
     return replace(question, engine={**question.engine, **engine})
 
 
-def _without(question: Question, *names: str) -> Question:
+def _without(question: PlanRequest, *names: str) -> PlanRequest:
     return replace(question, engine={k: v for k, v in question.engine.items() if k not in names})

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import NormalDist, fmean
 
-from opencompass_fastvllm.catalogue.benchmarks import QWQ_AIME, hinted_length, most_like
+from opencompass_fastvllm.tasks.benchmarks import QWQ_AIME, hinted_length, most_like
 
 ASSUMED_SIZE = 500
 ASSUMED_PROMPT = 150

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from msgspec import UNSET
 
-from opencompass_fastvllm.scoring.grading import Answer
-from opencompass_fastvllm.scoring.outputs import answers_of_file
+from opencompass_fastvllm.grading.grader import Answer
+from opencompass_fastvllm.results.outputs import answers_of_file
 from opencompass_fastvllm.storage.rows import Output, outputs_of, with_texts
 
 BARE_VERDICT = re.compile(r"\W*\w+\W*")

@@ -17,8 +17,8 @@ from opencompass_fastvllm.plugin import answer_rows, hooks
 from opencompass_fastvllm.plugin.config import ScoresAnswers
 from opencompass_fastvllm.plugin.evaluator import AnswerText, our_evaluators
 from opencompass_fastvllm.plugin.hooks import Stock
-from opencompass_fastvllm.reporting import terminal
-from opencompass_fastvllm.scoring.results import SCORING_VERSION, STAMP
+from opencompass_fastvllm.progress import terminal
+from opencompass_fastvllm.results.results import SCORING_VERSION, STAMP
 from opencompass_fastvllm.settings.datasets import parts_named
 from opencompass_fastvllm.storage.rows import Output
 from opencompass_fastvllm.storage.run_folder import RunFolder

@@ -12,9 +12,9 @@ from opencompass.openicl.icl_evaluator import BaseEvaluator
 from opencompass.registry import ICL_EVALUATORS
 
 from opencompass_fastvllm.errors import ConfigError
-from opencompass_fastvllm.scoring.grading import Answer
-from opencompass_fastvllm.scoring.marking import mark_rows
-from opencompass_fastvllm.scoring.outputs import answers_in, past_unseen_thinking
+from opencompass_fastvllm.grading.grader import Answer
+from opencompass_fastvllm.grading.rows import grade_rows
+from opencompass_fastvllm.results.outputs import answers_in, past_unseen_thinking
 from opencompass_fastvllm.settings.datasets import parts_named
 from opencompass_fastvllm.settings.values import require
 from opencompass_fastvllm.storage.rows import Output, outputs_of
@@ -78,7 +78,7 @@ class FinalAnswerEvaluator(BaseEvaluator):
                 *(source, len(outputs)),
             )
         rows = [output.row for output in outputs]
-        grades = mark_rows(
+        grades = grade_rows(
             source, rows, answers, references, [self.choices] * len(rows), self.strict
         )
         return {

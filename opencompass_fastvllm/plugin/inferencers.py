@@ -23,8 +23,8 @@ from opencompass_fastvllm.plugin.placement import situation_of
 from opencompass_fastvllm.plugin.predictions import with_endings
 from opencompass_fastvllm.plugin.recording import origin_for, record
 from opencompass_fastvllm.plugin.thinking_notice import on_thinking
-from opencompass_fastvllm.reporting import terminal
-from opencompass_fastvllm.reporting.monitor import Monitor
+from opencompass_fastvllm.progress import terminal
+from opencompass_fastvllm.progress.monitor import Monitor
 from opencompass_fastvllm.storage.origins import Origin
 from opencompass_fastvllm.storage.run_folder import Placement
 

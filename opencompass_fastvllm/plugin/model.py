@@ -21,10 +21,10 @@ from opencompass_fastvllm.plugin import hooks, inferencers, placement
 from opencompass_fastvllm.plugin.config import Hooked
 from opencompass_fastvllm.plugin.messages import DIALECT, TextParser, to_messages
 from opencompass_fastvllm.plugin.predictions import Prediction
+from opencompass_fastvllm.progress import terminal
 from opencompass_fastvllm.prompts import likelihood
 from opencompass_fastvllm.prompts.encoder import Prompt
 from opencompass_fastvllm.prompts.likelihood import Scorer
-from opencompass_fastvllm.reporting import terminal
 from opencompass_fastvllm.settings.model import ModelSettings
 from opencompass_fastvllm.settings.sampling import respelled
 from opencompass_fastvllm.settings.values import Positive, plain, require

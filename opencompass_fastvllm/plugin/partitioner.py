@@ -21,8 +21,8 @@ from opencompass_fastvllm.plugin.config import Work, is_a, is_ours, scores_answe
 from opencompass_fastvllm.plugin.preflight import check_before_running
 from opencompass_fastvllm.plugin.renewal import renew
 from opencompass_fastvllm.plugin.task import FastInferTask
+from opencompass_fastvllm.progress import terminal
 from opencompass_fastvllm.replicas import devices
-from opencompass_fastvllm.reporting import terminal
 from opencompass_fastvllm.settings.layout import Layout
 from opencompass_fastvllm.settings.model import ModelSettings
 from opencompass_fastvllm.settings.values import Positive, require

@@ -8,7 +8,7 @@ from typing import Any
 from datasets import Dataset
 from opencompass.datasets.base import BaseDataset
 
-from opencompass_fastvllm.storage.questions import Columns, Question, read_questions
+from opencompass_fastvllm.tasks.questions import Columns, Question, read_questions
 
 OPEN_ENDING = "Work it out, and put your final answer in \\boxed{}."
 CHOICE_ENDING = (

@@ -15,8 +15,8 @@ from opencompass_fastvllm.errors import FastVLLMError
 from opencompass_fastvllm.inference.recipes import Recipes
 from opencompass_fastvllm.plugin import support
 from opencompass_fastvllm.plugin.config import Work, build_unsized, files_of, is_ours
-from opencompass_fastvllm.pool.sample import Recipe
-from opencompass_fastvllm.scoring.results import SCORING_VERSION, scoring_version
+from opencompass_fastvllm.pool.sample import GenerationSpec
+from opencompass_fastvllm.results.results import SCORING_VERSION, scoring_version
 from opencompass_fastvllm.storage.origins import SUFFIX, Markers, Origin, read_origin, write_origin
 from opencompass_fastvllm.storage.run_folder import DatasetFiles, RunFolder
 
@@ -50,7 +50,7 @@ def renew(work: Iterable[Work], run: RunFolder, will_infer: bool, will_score: bo
 
 
 def _find_answers(
-    run: RunFolder, files: DatasetFiles, name: str, recipe: Recipe, will_infer: bool
+    run: RunFolder, files: DatasetFiles, name: str, recipe: GenerationSpec, will_infer: bool
 ) -> None:
     dropped = f"{name}: decoding dropped the markers around its thinking"
     if not _markers_were_dropped(files.predictions, recipe):
@@ -76,14 +76,14 @@ def _lacks_record(predictions: Path) -> bool:
     return predictions.exists() and not (origin.answers_recorded or origin.thinking)
 
 
-def _markers_were_dropped(predictions: Path, recipe: Recipe) -> bool:
+def _markers_were_dropped(predictions: Path, recipe: GenerationSpec) -> bool:
     if not recipe.stock_drops_markers:
         return False
     way, text = recipe.rules.thinking.format, predictions.read_text(encoding="utf-8")
     return not any(sign in text for sign in (way.start, way.end, '"answer_start"'))
 
 
-def _note_markers(predictions: Path, recipe: Recipe) -> None:
+def _note_markers(predictions: Path, recipe: GenerationSpec) -> None:
     origin, thinking = read_origin(predictions) or Origin(), recipe.rules.thinking
     origin.thinking = Markers(thinking.format.start, thinking.format.end, thinking.opened_by_prompt)
     write_origin(predictions, origin)

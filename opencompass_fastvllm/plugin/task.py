@@ -17,19 +17,19 @@ from opencompass.utils import (
     model_abbr_from_cfg,
 )
 
-from opencompass_fastvllm.catalogue.benchmarks import hinted_length
 from opencompass_fastvllm.errors import FastVLLMError, StorageError
 from opencompass_fastvllm.files import allow_open_files, lock
 from opencompass_fastvllm.plugin import inferencers, staleness, support, watchdog
 from opencompass_fastvllm.plugin.config import Work, files_of, is_ours
 from opencompass_fastvllm.plugin.model import VLLMFastChat
 from opencompass_fastvllm.plugin.placement import situation_of
-from opencompass_fastvllm.reporting.monitor import Monitor
-from opencompass_fastvllm.reporting.tally import finished_by_stock
+from opencompass_fastvllm.progress.monitor import Monitor
+from opencompass_fastvllm.progress.tally import finished_by_stock
 from opencompass_fastvllm.settings.datasets import inferencer_of
 from opencompass_fastvllm.settings.layout import START_AT_ONCE, Layout
 from opencompass_fastvllm.storage import stock_rows
 from opencompass_fastvllm.storage.run_folder import RunFolder
+from opencompass_fastvllm.tasks.benchmarks import hinted_length
 
 log = logging.getLogger(__name__)
 

@@ -42,7 +42,7 @@ def start_engines(config: Mapping[str, Any]) -> object:
 
     from opencompass_fastvllm.inference.pools import pool_for
     from opencompass_fastvllm.plugin import watchdog
-    from opencompass_fastvllm.reporting import terminal
+    from opencompass_fastvllm.progress import terminal
     from opencompass_fastvllm.settings.model import ModelSettings
 
     [model], [datasets] = config["models"], config["datasets"]

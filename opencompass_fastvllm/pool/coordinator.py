@@ -10,10 +10,10 @@ from functools import partial
 
 from opencompass_fastvllm.errors import EngineError, StorageError, some_of
 from opencompass_fastvllm.pool.fleet import Fleet
-from opencompass_fastvllm.pool.lane import Lane, Ticket
 from opencompass_fastvllm.pool.quarantine import Charge, Quarantine
 from opencompass_fastvllm.pool.rebalance import recalls
 from opencompass_fastvllm.pool.scheduler import Scheduler
+from opencompass_fastvllm.pool.slot import PendingSample, ReplicaSlot
 from opencompass_fastvllm.pool.source import Job, Source
 from opencompass_fastvllm.pool.status import Status
 from opencompass_fastvllm.replicas import protocol as events
@@ -31,13 +31,15 @@ Defer = Callable[[Callable[[], None]], None]
 class Coordinator:
     """Not thread-safe: `defer` must bring replicas' events to the thread that calls the rest."""
 
-    def __init__(self, lanes: Sequence[Lane], defer: Defer, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, lanes: Sequence[ReplicaSlot], defer: Defer, clock: Callable[[], float]
+    ) -> None:
         self.fleet = Fleet(lanes, lambda *event: defer(partial(self._handle, *event)), clock)
         self._clock = clock
         self._scheduler = Scheduler()
         self._quarantine = Quarantine()
         self._jobs: dict[Job, None] = {}
-        self._unsaved: set[Ticket] = set()
+        self._unsaved: set[PendingSample] = set()
         self._request_ids = itertools.count()
         self._failure: BaseException | None = None
         self._saved_at = self._counted_at = clock()
@@ -112,11 +114,11 @@ class Coordinator:
         seconds = self._startup_seconds, self._generation_seconds
         return Status(self.fleet.status(), self.fleet.window, *seconds)
 
-    def _open_lanes(self) -> list[Lane]:
+    def _open_lanes(self) -> list[ReplicaSlot]:
         return [lane for lane in self.fleet.ready if lane is not self._quarantine.lane]
 
-    def _send(self, placements: Iterable[tuple[Lane, Ticket]]) -> None:
-        requests: dict[Lane, list[Request]] = defaultdict(list)
+    def _send(self, placements: Iterable[tuple[ReplicaSlot, PendingSample]]) -> None:
+        requests: dict[ReplicaSlot, list[Request]] = defaultdict(list)
         for lane, ticket in placements:
             assert self.fleet.window is not None
             sample = ticket.sample
@@ -134,17 +136,17 @@ class Coordinator:
             assert lane.replica is not None
             lane.replica.submit([request for request in batch if request.id in lane.tickets])
 
-    def _recall(self, lane: Lane, ids: list[int] | None = None) -> None:
+    def _recall(self, lane: ReplicaSlot, ids: list[int] | None = None) -> None:
         for ticket in self._withdraw(lane, list(lane.tickets) if ids is None else ids):
             ticket.sample.interrupt()
             self._scheduler.park(ticket)
 
-    def _withdraw(self, lane: Lane, ids: list[int]) -> list[Ticket]:
+    def _withdraw(self, lane: ReplicaSlot, ids: list[int]) -> list[PendingSample]:
         if ids and lane.replica:
             lane.replica.cancel(ids)
         return [lane.release(request_id) for request_id in ids]
 
-    def _handle(self, lane: Lane, replica: Replica, event: Event) -> None:
+    def _handle(self, lane: ReplicaSlot, replica: Replica, event: Event) -> None:
         if lane.replica is not replica:
             return
         match event:
@@ -165,7 +167,7 @@ class Coordinator:
                 lane.heard_at = self._clock()
                 self._handle_news(lane, lane.release(event.id), event)
 
-    def _handle_news(self, lane: Lane, ticket: Ticket, event: Event) -> None:
+    def _handle_news(self, lane: ReplicaSlot, ticket: PendingSample, event: Event) -> None:
         sample = ticket.sample
         match event:
             case events.Scored(_, logprob):
@@ -197,7 +199,7 @@ class Coordinator:
                 else:  # there is no room left to think
                     self._send([(lane, ticket)])
 
-    def _absorb(self, lane: Lane, chunks: list[Chunk]) -> None:
+    def _absorb(self, lane: ReplicaSlot, chunks: list[Chunk]) -> None:
         lane.heard_at = self._clock()
         lane.step += max((len(tokens) for _, tokens, ending in chunks if not ending), default=0)
         unwanted, redirected = [], []
@@ -226,7 +228,7 @@ class Coordinator:
         self._send(redirected)
         self._convict()
 
-    def _lose(self, lane: Lane, death: events.Died) -> None:
+    def _lose(self, lane: ReplicaSlot, death: events.Died) -> None:
         self._count_time()
         aboard = [lane.release(request_id) for request_id in list(lane.tickets)]
         culprit, free = self._quarantine.sort_out(lane, aboard)
@@ -257,7 +259,7 @@ class Coordinator:
             why = f"The engine failed on all that is left ({names}), so either may be at fault"
             self.abandon(job, EngineError(f"{why}:\n{accused[own[-1]].cause}"))
 
-    def _finish(self, ticket: Ticket, outcome: Outcome) -> None:
+    def _finish(self, ticket: PendingSample, outcome: Outcome) -> None:
         try:
             ticket.job.source.finish(ticket.sample, outcome)
         except StorageError as error:
@@ -265,7 +267,7 @@ class Coordinator:
         else:
             self._strike_off(ticket, outcome.output_tokens)
 
-    def _strike_off(self, ticket: Ticket, tokens: int) -> None:
+    def _strike_off(self, ticket: PendingSample, tokens: int) -> None:
         self._unsaved.discard(ticket)
         self._scheduler.backlog.finish(ticket, tokens)
         ticket.job.remaining -= 1

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 
 from opencompass_fastvllm.errors import EngineError, FastVLLMError
-from opencompass_fastvllm.pool.lane import Lane
+from opencompass_fastvllm.pool.slot import ReplicaSlot
 from opencompass_fastvllm.pool.status import ReplicaStatus
 from opencompass_fastvllm.replicas.faults import Fault
 from opencompass_fastvllm.replicas.protocol import Died, Event, Measured, Ready, Replica
@@ -22,11 +22,13 @@ MOST_SILENCES = 3
 STRAGGLER_SECONDS = 60.0
 UNLIMITED = 1 << 40
 
-Listener = Callable[[Lane, Replica, Event], None]
+Listener = Callable[[ReplicaSlot, Replica, Event], None]
 
 
 class Fleet:
-    def __init__(self, lanes: Sequence[Lane], listener: Listener, clock: Callable[[], float]):
+    def __init__(
+        self, lanes: Sequence[ReplicaSlot], listener: Listener, clock: Callable[[], float]
+    ):
         self.lanes = lanes
         self.window: int | None = None
         self.failure: EngineError | None = None
@@ -37,7 +39,7 @@ class Fleet:
         self._closers: list[threading.Thread] = []
 
     @property
-    def ready(self) -> list[Lane]:
+    def ready(self) -> list[ReplicaSlot]:
         return [lane for lane in self.lanes if lane.capacity]
 
     @property
@@ -52,7 +54,7 @@ class Fleet:
             if lane.replica is None and not lane.lost and its_turn:
                 self._start(lane)
 
-    def admit(self, lane: Lane, capacity: Ready) -> None:
+    def admit(self, lane: ReplicaSlot, capacity: Ready) -> None:
         now = self._clock()
         try:
             lane.verify()
@@ -70,7 +72,7 @@ class Fleet:
         lane.startup_seconds = now - lane.started_at
         self.start()
 
-    def bury(self, lane: Lane, death: Died) -> None:
+    def bury(self, lane: ReplicaSlot, death: Died) -> None:
         """A replica that had worked is started again. One that never did would fail again."""
         cause, lost_its_port = death.cause, death.fault is Fault.PORT_TAKEN
         if lane.has_remedy(death, lane.capacity is not None) and lane.capacity is None:
@@ -103,7 +105,7 @@ class Fleet:
             for lane in self.lanes:
                 lane.forgiven = lane.restarts
 
-    def stalls(self) -> Iterator[tuple[Lane, Died]]:
+    def stalls(self) -> Iterator[tuple[ReplicaSlot, Died]]:
         for lane in self.lanes:
             patience = STALL_AGAIN_SECONDS if lane.silences else STALL_SECONDS
             if lane.tickets and self._clock() - lane.heard_at > patience:
@@ -119,7 +121,7 @@ class Fleet:
     def status(self) -> tuple[ReplicaStatus, ...]:
         return tuple(map(_status, self.lanes))
 
-    def _start(self, lane: Lane, after: str = "") -> None:
+    def _start(self, lane: ReplicaSlot, after: str = "") -> None:
         lane.started_at, lane.measured = self._clock(), Measured()
         try:
             lane.verify()
@@ -129,7 +131,7 @@ class Fleet:
             return
         replica.start(lambda event: self._listener(lane, replica, event))
 
-    def _retire(self, lane: Lane) -> None:
+    def _retire(self, lane: ReplicaSlot) -> None:
         replica, lane.replica, lane.capacity = lane.replica, None, None
         if replica is None:
             return
@@ -141,7 +143,7 @@ class Fleet:
         else:
             self._closers.append(closer)
 
-    def _give_up(self, lane: Lane, what: str) -> None:
+    def _give_up(self, lane: ReplicaSlot, what: str) -> None:
         self._retire(lane)
         lane.lost = True
         if all(other.lost for other in self.lanes):
@@ -151,7 +153,7 @@ class Fleet:
             self.start()
 
 
-def _status(lane: Lane) -> ReplicaStatus:
+def _status(lane: ReplicaSlot) -> ReplicaStatus:
     running = lane.running()
     return ReplicaStatus(
         name=lane.name,

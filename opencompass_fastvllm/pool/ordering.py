@@ -3,10 +3,10 @@
 from collections import Counter, deque
 from dataclasses import dataclass, field
 
-from opencompass_fastvllm.catalogue.benchmarks import hinted_length
 from opencompass_fastvllm.digests import digest_json
-from opencompass_fastvllm.pool.lane import Ticket
+from opencompass_fastvllm.pool.slot import PendingSample
 from opencompass_fastvllm.pool.source import Job, Source
+from opencompass_fastvllm.tasks.benchmarks import hinted_length
 
 HINT_WEIGHT = 2
 
@@ -19,7 +19,7 @@ class Family:
     cap: int | None
     unfinished: int = 0
     sources: set[Source] = field(default_factory=set)
-    repeats: dict[int, deque[Ticket]] = field(default_factory=dict)
+    repeats: dict[int, deque[PendingSample]] = field(default_factory=dict)
     asked: Counter[str] = field(default_factory=Counter)
     longest: dict[str, int] = field(default_factory=dict)  # by prompt
     sorted_repeat: int = -1
@@ -32,14 +32,14 @@ class Family:
         mean = tokens / (sum(source.finished for source in self.sources) + HINT_WEIGHT)
         return min(mean, self.cap or mean)
 
-    def head(self) -> deque[Ticket]:
+    def head(self) -> deque[PendingSample]:
         repeat = min(self.repeats)
         if repeat != self.sorted_repeat:
             self.sorted_repeat = repeat
             self.repeats[repeat] = deque(sorted(self.repeats[repeat], key=self._place))
         return self.repeats[repeat]
 
-    def _place(self, ticket: Ticket) -> tuple[int, int]:
+    def _place(self, ticket: PendingSample) -> tuple[int, int]:
         if ticket.prefix:
             return 0, ticket.prefix.first_row
         return -self.longest.get(ticket.sample.key.prompt, 0), 0
@@ -52,7 +52,7 @@ class Backlog:
         self._families: dict[str, Family] = {}
         self._queue: list[Family] = []  # those with samples waiting, the first to start last
 
-    def family_of(self, ticket: Ticket) -> Family:
+    def family_of(self, ticket: PendingSample) -> Family:
         return self._families[ticket.job.source.family]
 
     def add(self, job: Job) -> None:
@@ -65,7 +65,9 @@ class Backlog:
             repeat = family.asked[sample.key.prompt]
             family.asked[sample.key.prompt] += 1
             if sample.outcome is None:
-                family.repeats.setdefault(repeat, deque()).append(Ticket(sample, job, prefix))
+                family.repeats.setdefault(repeat, deque()).append(
+                    PendingSample(sample, job, prefix)
+                )
                 family.unfinished += 1
         if not was_waiting:
             self._queue.insert(0, family)
@@ -74,7 +76,7 @@ class Backlog:
     def reorder(self) -> None:
         self._queue.sort(key=lambda family: family.expected_length)
 
-    def peek(self) -> Ticket | None:
+    def peek(self) -> PendingSample | None:
         return self._queue[-1].head()[0] if self._queue else None
 
     def pop(self) -> None:
@@ -86,7 +88,7 @@ class Backlog:
         if not family.repeats:
             self._queue.pop()
 
-    def finish(self, ticket: Ticket, tokens: int) -> None:
+    def finish(self, ticket: PendingSample, tokens: int) -> None:
         family, prompt = self.family_of(ticket), ticket.sample.key.prompt
         family.unfinished -= 1
         if family.asked[prompt] > 1:

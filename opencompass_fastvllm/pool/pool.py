@@ -9,7 +9,7 @@ from queue import Empty, SimpleQueue
 
 from opencompass_fastvllm.errors import EngineClosed
 from opencompass_fastvllm.pool.coordinator import Coordinator
-from opencompass_fastvllm.pool.lane import Lane
+from opencompass_fastvllm.pool.slot import ReplicaSlot
 from opencompass_fastvllm.pool.source import Job, Source
 from opencompass_fastvllm.pool.status import Status
 
@@ -22,7 +22,7 @@ SAVE_ON_INTERRUPT_SECONDS = 10
 class Pool:
     """Its replicas start with the first job."""
 
-    def __init__(self, lanes: Sequence[Lane]) -> None:
+    def __init__(self, lanes: Sequence[ReplicaSlot]) -> None:
         self._inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._coordinator = Coordinator(lanes, self._inbox.put, time.monotonic)
         self._status = self._coordinator.status()

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from opencompass_fastvllm.pool.lane import Lane, Ticket
+from opencompass_fastvllm.pool.slot import PendingSample, ReplicaSlot
 from opencompass_fastvllm.pool.source import Job
 
 SUSPECT_AFTER_DEATHS = 2
@@ -28,20 +28,20 @@ class Quarantine:
     """
 
     def __init__(self) -> None:
-        self.lane: Lane | None = None  # it takes no other work during a trial
-        self.accused: dict[Ticket, Charge] = {}
-        self._on_trial: list[Ticket] = []
-        self._suspects: deque[Ticket] = deque()
-        self._to_try_alone: deque[Ticket] = deque()
+        self.lane: ReplicaSlot | None = None  # it takes no other work during a trial
+        self.accused: dict[PendingSample, Charge] = {}
+        self._on_trial: list[PendingSample] = []
+        self._suspects: deque[PendingSample] = deque()
+        self._to_try_alone: deque[PendingSample] = deque()
         self._group_size = 1
-        self._retried: set[Ticket] = set()
+        self._retried: set[PendingSample] = set()
         self._fatal_prompts: set[str] = set()
 
-    def is_known(self, ticket: Ticket) -> bool:
+    def is_known(self, ticket: PendingSample) -> bool:
         """Whether it, or a repeat of it, has killed a replica that others worked on."""
         return ticket in self._retried or ticket.sample.key.prompt in self._fatal_prompts
 
-    def verdicts(self) -> dict[Ticket, Charge]:
+    def verdicts(self) -> dict[PendingSample, Charge]:
         """Those to leave out, now that another sample has made progress."""
         accused, self.accused, guilty = self.accused, {}, {}
         for ticket, charge in accused.items():
@@ -54,16 +54,18 @@ class Quarantine:
                 self._fatal_prompts.add(ticket.sample.key.prompt)
         return guilty
 
-    def sort_out(self, lane: Lane, aboard: Sequence[Ticket]) -> tuple[Ticket | None, list[Ticket]]:
+    def sort_out(
+        self, lane: ReplicaSlot, aboard: Sequence[PendingSample]
+    ) -> tuple[PendingSample | None, list[PendingSample]]:
         """The one to accuse, if it is known, and those that may go on at once."""
-        accused: list[Ticket] = []
+        accused: list[PendingSample] = []
         if lane is self.lane:
             accused = self._unproven(aboard)
             self.lane, self._on_trial, self._group_size = None, [], 1
         culprit = accused[0] if len(accused) == len(aboard) == 1 else None
         if culprit is None:
             self._to_try_alone += accused
-        free: list[Ticket] = []
+        free: list[PendingSample] = []
         known = set(accused)
         for ticket in aboard:
             ticket.reached = max(ticket.reached, ticket.sample.generated)
@@ -74,8 +76,8 @@ class Quarantine:
         return culprit, free
 
     def begin_trial(
-        self, lanes: Sequence[Lane], clear: Callable[[Lane], None]
-    ) -> list[tuple[Lane, Ticket]]:
+        self, lanes: Sequence[ReplicaSlot], clear: Callable[[ReplicaSlot], None]
+    ) -> list[tuple[ReplicaSlot, PendingSample]]:
         if self.lane and self._unproven(list(self.lane.tickets.values())):
             return []
         self.lane, self._on_trial = None, []
@@ -105,7 +107,7 @@ class Quarantine:
         self._suspects = deque(it for it in self._suspects if it.job is not job)
         self._to_try_alone = deque(it for it in self._to_try_alone if it.job is not job)
 
-    def _unproven(self, aboard: Sequence[Ticket]) -> list[Ticket]:
+    def _unproven(self, aboard: Sequence[PendingSample]) -> list[PendingSample]:
         present = set(aboard)
         return [
             ticket

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from opencompass_fastvllm.pool.lane import Lane, Ticket
+from opencompass_fastvllm.pool.slot import PendingSample, ReplicaSlot
 
 # Below this, a step takes hardly longer than it would for half as many samples.
 CROWD = 32
 
 
-def recalls(lanes: Sequence[Lane], anything_waiting: bool) -> Iterator[tuple[Lane, list[int]]]:
+def recalls(
+    lanes: Sequence[ReplicaSlot], anything_waiting: bool
+) -> Iterator[tuple[ReplicaSlot, list[int]]]:
     """The caller takes each list back before it asks for the next."""
     for lane in lanes:
         _believe_engine(lane)
@@ -23,13 +25,13 @@ def recalls(lanes: Sequence[Lane], anything_waiting: bool) -> Iterator[tuple[Lan
             yield giver, _for_taker(giver, taker)
 
 
-def _believe_engine(lane: Lane) -> None:
+def _believe_engine(lane: ReplicaSlot) -> None:
     tickets = list(lane.tickets.values())
     if all(ticket.heard and ticket.heard_step == lane.step for ticket in tickets):
         lane.kv_tokens = max(lane.kv_tokens, lane.kv_used(tickets))
 
 
-def _movable(lane: Lane) -> list[tuple[int, Ticket]]:
+def _movable(lane: ReplicaSlot) -> list[tuple[int, PendingSample]]:
     return [
         (key, ticket)
         for key, ticket in lane.tickets.items()
@@ -37,7 +39,7 @@ def _movable(lane: Lane) -> list[tuple[int, Ticket]]:
     ]
 
 
-def _for_taker(giver: Lane, taker: Lane) -> list[int]:
+def _for_taker(giver: ReplicaSlot, taker: ReplicaSlot) -> list[int]:
     assert giver.capacity and taker.capacity
     even = (len(giver.tickets) - len(taker.tickets)) // 2
     slots = min(even, taker.capacity.max_sequences - len(taker.tickets))

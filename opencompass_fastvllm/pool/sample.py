@@ -24,7 +24,7 @@ OUTPUT_DEPENDENT_OPTIONS = (
 
 
 @dataclass(frozen=True)
-class Recipe:
+class GenerationSpec:
     """What the samples of one call have in common."""
 
     sampling: Mapping[str, Any]
@@ -44,7 +44,7 @@ class Recipe:
 class Sample:
     key: RecordKey
     prompt: "array[int]"
-    recipe: Recipe
+    recipe: GenerationSpec
     seed: int
     # Tokens from an earlier run, replayed when the trace opens.
     inherited: Sequence[int] = ()

@@ -9,8 +9,8 @@ import math
 from bisect import insort
 from collections.abc import Iterator, Sequence
 
-from opencompass_fastvllm.pool.lane import Lane, Ticket
 from opencompass_fastvllm.pool.ordering import Backlog
+from opencompass_fastvllm.pool.slot import PendingSample, ReplicaSlot
 from opencompass_fastvllm.pool.source import Job
 
 # How many of the parked samples are tried for a gap before a new one gets it.
@@ -22,21 +22,23 @@ IMAGES_AHEAD = 128
 class Scheduler:
     def __init__(self) -> None:
         self.backlog = Backlog()
-        self._parked: list[Ticket] = []  # started once, and now on no replica
+        self._parked: list[PendingSample] = []  # started once, and now on no replica
         self._ranks = itertools.count(1)
 
     @property
     def anything_waiting(self) -> bool:
         return bool(self._parked or self.backlog.peek())
 
-    def park(self, ticket: Ticket) -> None:
+    def park(self, ticket: PendingSample) -> None:
         insort(self._parked, ticket, key=lambda it: it.rank)
 
     def remove(self, job: Job) -> None:
         self.backlog.remove(job)
         self._parked = [ticket for ticket in self._parked if ticket.job is not job]
 
-    def admissions(self, lanes: Sequence[Lane], sharers: int) -> Iterator[tuple[Lane, Ticket]]:
+    def admissions(
+        self, lanes: Sequence[ReplicaSlot], sharers: int
+    ) -> Iterator[tuple[ReplicaSlot, PendingSample]]:
         """The caller places each ticket before it asks for the next.
 
         `sharers` also counts replicas that are about to start, whose share is kept for them.
@@ -55,7 +57,9 @@ class Scheduler:
             fresh.rank = next(self._ranks)
             yield lane, fresh
 
-    def _choose(self, ticket: Ticket, lanes: Sequence[Lane], share: float) -> Lane | None:
+    def _choose(
+        self, ticket: PendingSample, lanes: Sequence[ReplicaSlot], share: float
+    ) -> ReplicaSlot | None:
         roomy = [lane for lane in lanes if len(lane.tickets) < share and _has_room(lane, ticket)]
         if ticket.prefix:
             # Together, but no replica takes more than its part of a dataset for that reason.
@@ -64,12 +68,12 @@ class Scheduler:
         return min(roomy, key=_load, default=None)
 
 
-def _load(lane: Lane) -> tuple[bool, float]:
+def _load(lane: ReplicaSlot) -> tuple[bool, float]:
     assert lane.capacity is not None
     return len(lane.tickets) >= lane.capacity.max_sequences, lane.projected / lane.kv_tokens
 
 
-def _has_room(lane: Lane, ticket: Ticket) -> bool:
+def _has_room(lane: ReplicaSlot, ticket: PendingSample) -> bool:
     assert lane.capacity is not None
     if ticket.sample.media and lane.images_ahead >= IMAGES_AHEAD:
         return False

@@ -73,7 +73,7 @@ class SelfTest:
 
 
 @dataclass(frozen=True)
-class Answer:
+class ProbeReply:
     """What a function returned that `LocalReplica.call` ran beside the engine."""
 
     value: Any

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from opencompass_fastvllm.scoring.lower_caps import at_caps, longest_output
-from opencompass_fastvllm.scoring.run_sheets import ReportedSheet
+from opencompass_fastvllm.results.lower_caps import at_caps, longest_output
+from opencompass_fastvllm.results.run_sheets import ReportedSheet
 
 MOST_STEPS = 256
 

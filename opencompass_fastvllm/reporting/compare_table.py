@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from opencompass_fastvllm.reporting.table import as_text
-from opencompass_fastvllm.scoring.compare import Comparison
+from opencompass_fastvllm.results.compare import Comparison
 
 HEADINGS = (
     "dataset", "A", "B", "B - A", "95% interval", "p", "questions", "repeats", "gained", "lost",

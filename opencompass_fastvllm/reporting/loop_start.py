@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from opencompass_fastvllm.scoring.samples import ScoredSample
+from opencompass_fastvllm.results.samples import ScoredSample
 from opencompass_fastvllm.traces import repetition
 
 # All in characters, so that no tokenizer is needed.

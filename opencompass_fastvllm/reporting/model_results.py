@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from opencompass_fastvllm.scoring.repeats import RepeatScores, repeat_scores
-from opencompass_fastvllm.scoring.run_sheets import ReportedSheet, reported_sheets
-from opencompass_fastvllm.scoring.scores import Score
+from opencompass_fastvllm.results.repeats import RepeatScores, repeat_scores
+from opencompass_fastvllm.results.run_sheets import ReportedSheet, reported_sheets
+from opencompass_fastvllm.results.scores import Score
 from opencompass_fastvllm.storage.report import Report
 from opencompass_fastvllm.storage.run_folder import RunFolder
 

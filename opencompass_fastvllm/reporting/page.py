@@ -14,7 +14,7 @@ from opencompass_fastvllm.reporting.score_table import HEADINGS, cells, score_no
 from opencompass_fastvllm.reporting.table import speed_notes
 from opencompass_fastvllm.reporting.viewer.document import render
 from opencompass_fastvllm.reporting.viewer.packing import Group, pack
-from opencompass_fastvllm.scoring.repeats import repeats_by_question
+from opencompass_fastvllm.results.repeats import repeats_by_question
 from opencompass_fastvllm.storage.report import Point
 
 CHARTS = {"tokens_per_second": "Tokens/s", "running": "Running samples", "kv_use": "KV use"}

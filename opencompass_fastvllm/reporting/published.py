@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from opencompass_fastvllm.catalogue import benchmarks
-from opencompass_fastvllm.catalogue.benchmarks import Benchmark
-from opencompass_fastvllm.catalogue.published import Published, published_for
-from opencompass_fastvllm.scoring.intervals import Z
-from opencompass_fastvllm.scoring.samples import Sheet
+from opencompass_fastvllm.results.intervals import Z
+from opencompass_fastvllm.results.samples import DatasetResult
+from opencompass_fastvllm.tasks import benchmarks
+from opencompass_fastvllm.tasks.benchmarks import Benchmark
+from opencompass_fastvllm.tasks.published import Published, published_for
 
 NEUTRAL_SAMPLING = {"temperature": 0, "top_p": 1, "top_k": 0}
 CHANGES_THE_MODEL = ("model_kwargs.quantization", "model_kwargs.kv_cache_dtype")
@@ -29,7 +29,7 @@ class Gap(NamedTuple):
         return abs(self.score - self.published) <= self.margin
 
 
-def gaps_of(sheets: Sequence[Sheet]) -> Iterator[Gap]:
+def gaps_of(sheets: Sequence[DatasetResult]) -> Iterator[Gap]:
     for sheet in sheets:
         origin, benchmark = sheet.origin, benchmarks.named(sheet.name.rstrip("*-_"))
         if not (benchmark and origin and len(origin.paths) == 1 and sheet.is_marked):
@@ -50,14 +50,16 @@ def gaps_of(sheets: Sequence[Sheet]) -> Iterator[Gap]:
             )
 
 
-def _could_be(benchmark: Benchmark, sheet: Sheet, dataset: dict[str, Any]) -> bool:
+def _could_be(benchmark: Benchmark, sheet: DatasetResult, dataset: dict[str, Any]) -> bool:
     """A name alone does not tell, since a user's own questions may be in `math500.csv`."""
     questions = len(sheet.samples) // sheet.repeats
     is_trial = dataset.get("reader_cfg.test_range") and dataset.get("type") != "QuestionFile"
     return questions == benchmark.questions or bool(is_trial and questions < benchmark.questions)
 
 
-def _deviation(sheet: Sheet, theirs: float, benchmark: Benchmark, entry: Published) -> float:
+def _deviation(
+    sheet: DatasetResult, theirs: float, benchmark: Benchmark, entry: Published
+) -> float:
     """Both ran the same questions, so only the draws differ, unless ours are only some of them."""
     questions, repeats = len(sheet.means), sheet.repeats
     most = theirs * (1 - theirs)
@@ -72,7 +74,7 @@ def _deviation(sheet: Sheet, theirs: float, benchmark: Benchmark, entry: Publish
 
 
 def _differences(
-    sheet: Sheet, ours: dict[str, Any], benchmark: Benchmark, entry: Published
+    sheet: DatasetResult, ours: dict[str, Any], benchmark: Benchmark, entry: Published
 ) -> Iterator[str]:
     for name, neutral in NEUTRAL_SAMPLING.items():
         used, theirs = ours.get(f"generation_kwargs.{name}", neutral), entry.sampling.get(name)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from opencompass_fastvllm.reporting.table import as_text
-from opencompass_fastvllm.scoring.repeats import RepeatScores
+from opencompass_fastvllm.results.repeats import RepeatScores
 
 HEADINGS = ("dataset", "k", "pass@k", "cons@k", "one repeat", "deviation", "at lower k")
 

@@ -9,7 +9,7 @@ from typing import Any
 from opencompass_fastvllm.reporting.csv_cells import never_a_formula
 from opencompass_fastvllm.reporting.loop_start import loop_start
 from opencompass_fastvllm.reporting.model_results import ModelResults
-from opencompass_fastvllm.scoring.repeats import repeats_by_question
+from opencompass_fastvllm.results.repeats import repeats_by_question
 
 COLUMNS = (
     "model", "dataset", "row", "question", "repeat", "whole", "correct", "extracted", "gold",

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from opencompass_fastvllm.reporting.table import as_text
-from opencompass_fastvllm.scoring.scores import Score
+from opencompass_fastvllm.results.scores import Score
 
 HEADINGS = (
     "dataset", "metric", "score", "95% interval", "questions", "repeats", "cut", "looping",

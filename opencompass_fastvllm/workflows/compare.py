@@ -6,22 +6,22 @@ from pathlib import Path
 from typing import NamedTuple
 
 from opencompass_fastvllm.errors import ConfigError, some_of
-from opencompass_fastvllm.scoring.compare import pair_up
-from opencompass_fastvllm.scoring.samples import Sheet, read_sheet, sheets_of, with_marks
+from opencompass_fastvllm.results.compare import pair_up
+from opencompass_fastvllm.results.samples import DatasetResult, read_sheet, sheets_of, with_marks
 from opencompass_fastvllm.storage.run_folder import DatasetFiles, RunFolder
 from opencompass_fastvllm.workflows.score import graded
 
 
 class Side(NamedTuple):
     label: str
-    sheets: list[Sheet]
+    sheets: list[DatasetResult]
     file: Path | None = None  # if it is one predictions file
 
 
 class Pairing(NamedTuple):
     a: str
     b: str
-    pairs: list[tuple[Sheet, Sheet]]
+    pairs: list[tuple[DatasetResult, DatasetResult]]
     notes: list[str]  # what could not be paired, and how it was marked
 
 

@@ -18,8 +18,8 @@ from opencompass_fastvllm.files import write_json
 from opencompass_fastvllm.plugin.config import files_of
 from opencompass_fastvllm.plugin.eval_task import AnswerEvalTask
 from opencompass_fastvllm.plugin.predictions import Prediction, with_endings
-from opencompass_fastvllm.scoring.results import with_results
-from opencompass_fastvllm.scoring.scores import Marks
+from opencompass_fastvllm.results.results import with_results
+from opencompass_fastvllm.results.scores import Marks
 from opencompass_fastvllm.settings.datasets import judges_of
 from opencompass_fastvllm.settings.identity import of_scoring
 from opencompass_fastvllm.storage.journal import saved_outcomes

@@ -26,10 +26,10 @@ from opencompass_fastvllm.plugin.partitioner import DataParallelPartitioner
 from opencompass_fastvllm.plugin.preflight import check_before_running
 from opencompass_fastvllm.plugin.renewal import renew
 from opencompass_fastvllm.plugin.score_runner import ScoreHereRunner
-from opencompass_fastvllm.reporting import relay, terminal
-from opencompass_fastvllm.scoring.run_scores import finished_scores
-from opencompass_fastvllm.scoring.samples import Sheet, sheets_of
-from opencompass_fastvllm.scoring.scores import Score
+from opencompass_fastvllm.progress import relay, terminal
+from opencompass_fastvllm.results.run_scores import finished_scores
+from opencompass_fastvllm.results.samples import DatasetResult, sheets_of
+from opencompass_fastvllm.results.scores import Score
 from opencompass_fastvllm.storage import earlier_runs
 from opencompass_fastvllm.storage.earlier_runs import LIMIT_KEY
 from opencompass_fastvllm.storage.run_folder import RunFolder
@@ -64,7 +64,7 @@ class Command:
             datasets[model_abbr_from_cfg(work.model)] |= work.by_name
         return {abbr: finished_scores(self.folder, abbr, it) for abbr, it in datasets.items()}
 
-    def sheets(self, model: str, scores: Sequence[Score]) -> list[Sheet]:
+    def sheets(self, model: str, scores: Sequence[Score]) -> list[DatasetResult]:
         return sheets_of(self.folder, model, [name for score in scores for name in score.datasets])
 
     def _after_stage(self, summarize: Stock, runner: Any, statuses: list[tuple[str, int]]) -> None:

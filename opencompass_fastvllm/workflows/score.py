@@ -7,10 +7,10 @@ from statistics import fmean
 
 from opencompass_fastvllm.digests import digest_json
 from opencompass_fastvllm.errors import ConfigError
-from opencompass_fastvllm.scoring.grading import Grade
-from opencompass_fastvllm.scoring.marking import mark_rows
-from opencompass_fastvllm.scoring.outputs import answers_of_file, past_unseen_thinking
-from opencompass_fastvllm.scoring.scores import Marks, Score, combine
+from opencompass_fastvllm.grading.grader import Grade
+from opencompass_fastvllm.grading.rows import grade_rows
+from opencompass_fastvllm.results.outputs import answers_of_file, past_unseen_thinking
+from opencompass_fastvllm.results.scores import Marks, Score, combine
 from opencompass_fastvllm.storage.saved_outputs import SavedOutput, read_outputs
 
 LETTERS = "ABCDEFGHIJ"
@@ -37,7 +37,7 @@ def graded(
     references = [
         gold.strip("().") if kind else gold for gold, kind in zip(references, choices, strict=True)
     ]
-    return rows, mark_rows(str(file), names, answers, references, choices, strict)
+    return rows, grade_rows(str(file), names, answers, references, choices, strict)
 
 
 def _marks(file: Path, thinking: bool | None, strict: bool, with_folder: bool) -> Marks:

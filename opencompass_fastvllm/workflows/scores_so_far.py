@@ -6,8 +6,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from opencompass_fastvllm.scoring.run_scores import Datasets, marks_of
-from opencompass_fastvllm.scoring.scores import Score, combine
+from opencompass_fastvllm.results.run_scores import Datasets, marks_of
+from opencompass_fastvllm.results.scores import Score, combine
 from opencompass_fastvllm.storage.report import DatasetEntry, Report
 from opencompass_fastvllm.storage.run_folder import RunFolder
 from opencompass_fastvllm.storage.saved_config import KEEP_THINKING_KEY, saved_config

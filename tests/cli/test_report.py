@@ -7,8 +7,8 @@ from click.testing import CliRunner
 
 from opencompass_fastvllm.cli.main import main
 from opencompass_fastvllm.pool.status import ReplicaStatus, Status
+from opencompass_fastvllm.progress.timeline import MOST_POINTS, Timeline
 from opencompass_fastvllm.reporting.diagnosis import diagnose
-from opencompass_fastvllm.reporting.timeline import MOST_POINTS, Timeline
 from opencompass_fastvllm.storage.report import read_report
 from tests.reporting.test_report import FIXTURE
 

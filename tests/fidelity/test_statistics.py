@@ -9,7 +9,7 @@ from vllm.v1.sample.ops.topk_topp_sampler import apply_top_k_top_p
 
 from opencompass_fastvllm.fidelity import verdict
 from opencompass_fastvllm.fidelity.distance import Distance, distance
-from opencompass_fastvllm.fidelity.outputs import DecodingSpeed, Output
+from opencompass_fastvllm.fidelity.outputs import CheckedOutput, DecodingSpeed
 from opencompass_fastvllm.fidelity.sampler import SamplerFit, sampler_fit
 
 VOCABULARY, TOP = 300, 32
@@ -50,7 +50,7 @@ def listed(logits, tokens):
     top = logprobs.topk(TOP)
     own = logprobs.gather(2, tokens[..., None])[..., 0]
     columns = (it.numpy() for it in (tokens, own, top.indices, top.values))
-    return [Output([], *row) for row in zip(*columns, strict=True)]
+    return [CheckedOutput([], *row) for row in zip(*columns, strict=True)]
 
 
 def problems(outputs, sampling, reference=None):

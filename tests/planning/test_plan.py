@@ -14,7 +14,7 @@ from benchmarks.results import recorded
 from opencompass_fastvllm.cli.main import main
 from opencompass_fastvllm.planning.gpus import CARDS, find_card
 from opencompass_fastvllm.planning.plan import best_plan
-from opencompass_fastvllm.planning.question import Question
+from opencompass_fastvllm.planning.request import PlanRequest
 from opencompass_fastvllm.planning.workloads import PRESETS
 from tests.reporting.test_report import FIXTURE
 from tests.support.model_configs import CONFIGS, folder
@@ -206,7 +206,7 @@ def test_a_config_that_cannot_be_timed_as_it_stands_says_why():
 
 
 def on(config, card, cards=1, **engine):
-    return best_plan(Question(config, find_card(card), cards, [PRESETS["aime"]], engine))
+    return best_plan(PlanRequest(config, find_card(card), cards, [PRESETS["aime"]], engine))
 
 
 def test_kv_tokens_on_vllm_0_35_are_what_the_engine_had():
@@ -233,7 +233,7 @@ def test_drafts_never_change_the_layout_or_leave_too_little_kv_for_the_window():
         engine = dict(gpu_memory_utilization=draw.choice([None, 0.9, 0.92]), max_model_len=window)
         card = draw.choice(CARDS)
         job = [PRESETS[draw.choice(["aime", "math"])]]
-        question = Question(CONFIGS["32B"], card, draw.choice([1, 1, 2, 4]), job, engine)
+        question = PlanRequest(CONFIGS["32B"], card, draw.choice([1, 1, 2, 4]), job, engine)
         plain = best_plan(replace(question, avoid=frozenset({"speculative_config"})))
         found = best_plan(question)
         assert bool(plain) == bool(found)
@@ -253,7 +253,9 @@ def test_no_choice_depends_on_the_number_of_samples():
             draw.choice(CARDS),
             draw.choice([1, 2, 8]),
         )
-        plans = [best_plan(Question(*asked, [replace(part, samples=n)], {})) for n in (1, 4, 9000)]
+        plans = [
+            best_plan(PlanRequest(*asked, [replace(part, samples=n)], {})) for n in (1, 4, 9000)
+        ]
         first, *rest = (it and (it.chosen, it.setup.tensor_parallel) for it in plans)
         assert rest == [first, first]
 
@@ -268,6 +270,6 @@ def test_the_sequence_limit_is_lowered_only_where_few_fit(older_vllm):
 def test_large_steps_leave_their_size_spare_outside_the_memory_share(used_mib):
     """On an H100, the 7B shape ran out of memory by 1.04 GiB with 1.86 GiB outside its share."""
     card = replace(next(it for it in CARDS if "H100" in it.name), used_mib=used_mib)
-    setup = best_plan(Question(CONFIGS["7B"], card, 1, [PRESETS["aime"]], {}, None, False)).setup
+    setup = best_plan(PlanRequest(CONFIGS["7B"], card, 1, [PRESETS["aime"]], {}, None, False)).setup
     assert setup.batched_tokens == 16384
     assert 3.2 < (card.free_bytes - setup.share * card.total_bytes) / 2**30 < 3.6

@@ -4,13 +4,13 @@ from statistics import fmean
 
 import pytest
 
-from opencompass_fastvllm.footprint import Footprint, Keeper
-from opencompass_fastvllm.pool.lane import LOOKAHEAD_PART
+from opencompass_fastvllm.footprint import Footprint, KVLayerGroup
+from opencompass_fastvllm.pool.slot import LOOKAHEAD_PART
 from tests.pool.test_scheduling import add
 from tests.support.scripted import Bench, ScriptedReplica, count_text
 
 KV_TOKENS = 12_800
-SLIDING = Footprint((Keeper(0.1), Keeper(0.9, window=128, block=16)), shared=0.1)
+SLIDING = Footprint((KVLayerGroup(0.1), KVLayerGroup(0.9, window=128, block=16)), shared=0.1)
 LINEAR = Footprint(state=600, shared=0)
 
 
@@ -49,7 +49,7 @@ def test_the_books_follow_growth_and_shared_prefixes_and_end_at_nothing(footprin
 
 
 def test_the_mean_while_growing_is_the_mean_over_the_steps():
-    footprint = Footprint((Keeper(0.2), Keeper(0.8, window=500)), state=70)
+    footprint = Footprint((KVLayerGroup(0.2), KVLayerGroup(0.8, window=500)), state=70)
     for prompt, output in [(10, 100), (100, 3000), (900, 400)]:
         steps = fmean(footprint.at(prompt + step) for step in range(output + 1))
         assert footprint.while_growing(prompt, output) == pytest.approx(steps, rel=0.002)

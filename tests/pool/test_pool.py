@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from opencompass_fastvllm.errors import EngineError
-from opencompass_fastvllm.pool.lane import Lane
 from opencompass_fastvllm.pool.pool import Pool
+from opencompass_fastvllm.pool.slot import ReplicaSlot
 from opencompass_fastvllm.pool.source import Job, Source
 from opencompass_fastvllm.replicas.protocol import Died
 from opencompass_fastvllm.storage.journal import Journal
@@ -18,7 +18,7 @@ from tests.support.scripted import RunningReplica, count_text, samples_for
 
 
 def pool_of(replica):
-    return Pool([Lane("replica-0", lambda: replica)])
+    return Pool([ReplicaSlot("replica-0", lambda: replica)])
 
 
 def test_many_threads_share_one_batch():

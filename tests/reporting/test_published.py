@@ -2,9 +2,9 @@ import random
 
 import pytest
 
-from opencompass_fastvllm.catalogue.published import published_for
 from opencompass_fastvllm.reporting.published import describe, gaps_of
 from opencompass_fastvllm.storage.origins import Origin
+from opencompass_fastvllm.tasks.published import published_for
 from tests.support.sheets import drawn_sheet
 
 

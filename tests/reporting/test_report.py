@@ -7,10 +7,10 @@ import pytest
 from opencompass_fastvllm.errors import StorageError
 from opencompass_fastvllm.pool.source import Source
 from opencompass_fastvllm.pool.status import ReplicaStatus, Status
-from opencompass_fastvllm.reporting.monitor import task_entry
-from opencompass_fastvllm.reporting.progress import Progress, tokens_left
+from opencompass_fastvllm.progress.display import Progress, tokens_left
+from opencompass_fastvllm.progress.monitor import task_entry
+from opencompass_fastvllm.progress.tally import Tally
 from opencompass_fastvllm.reporting.table import format_table
-from opencompass_fastvllm.reporting.tally import Tally
 from opencompass_fastvllm.storage.report import update_report
 from opencompass_fastvllm.traces.outcome import Outcome
 

@@ -10,7 +10,7 @@ from benchmarks.browser import Browser, find_chromium
 from opencompass_fastvllm.reporting.viewer import comparison_page, packing
 from opencompass_fastvllm.reporting.viewer.document import render
 from opencompass_fastvllm.reporting.viewer.packing import Group, pack
-from opencompass_fastvllm.scoring.samples import Sheet
+from opencompass_fastvllm.results.samples import DatasetResult
 from tests.reporting.test_loop_start import DOUBT, WORK
 from tests.support.commands import fastvllm
 from tests.support.pictures import data_url, picture
@@ -174,7 +174,7 @@ def test_flipped_questions_stand_side_by_side(browser):
             for question, own in marks.items()
             for repeat, mark in enumerate(own)
         ]
-        return Sheet("data", samples, None)
+        return DatasetResult("data", samples, None)
 
     a = sheet("A", up="10", same="10", down="11", alone="00")
     b = sheet("B", down="1101", same="0110", up="1111")
@@ -192,7 +192,7 @@ def test_flipped_questions_stand_side_by_side(browser):
 def test_outputs_prompts_and_names_are_text(browser):
     fields = dict(dataset=MARKUP, extracted=MARKUP, gold=MARKUP, images=(MARKUP,))
     a, b = (
-        Sheet(MARKUP, [sample(MARKUP, 0, mark, output=MARKUP + "\ud83d", **fields)], None)
+        DatasetResult(MARKUP, [sample(MARKUP, 0, mark, output=MARKUP + "\ud83d", **fields)], None)
         for mark in (True, False)
     )
     show(browser, comparison_page(MARKUP, MARKUP, [(a, b)], MARKUP))

@@ -7,8 +7,8 @@ from collections import deque
 
 from opencompass_fastvllm.digests import digest_tokens
 from opencompass_fastvllm.pool.coordinator import Coordinator
-from opencompass_fastvllm.pool.lane import Lane
-from opencompass_fastvllm.pool.sample import Recipe, Sample
+from opencompass_fastvllm.pool.sample import GenerationSpec, Sample
+from opencompass_fastvllm.pool.slot import ReplicaSlot
 from opencompass_fastvllm.replicas.protocol import Died, Ready, Scored, Sized, Streamed
 from opencompass_fastvllm.storage.journal import RecordKey
 from opencompass_fastvllm.traces.formats import THINK
@@ -36,7 +36,7 @@ def recipe(cap=1000, stops=(), answer_stops=(), sampling=None, truncate=False, *
     rules.setdefault("thinking", thinking())
     needles = dict(stops=Needles(stops), answer_stops=Needles(answer_stops))
     rules = TraceRules(decode_bytes, Lexicon(decode_bytes), **needles, **rules)
-    return Recipe({"temperature": 0, **(sampling or {})}, rules, cap, truncate)
+    return GenerationSpec({"temperature": 0, **(sampling or {})}, rules, cap, truncate)
 
 
 def samples_for(prompts, settings="", **options):
@@ -146,7 +146,7 @@ class Bench:
             self.built.append(build())
             return self.built[-1]
 
-        self.lanes = [Lane(f"replica-{number}", remember) for number in range(replicas)]
+        self.lanes = [ReplicaSlot(f"replica-{number}", remember) for number in range(replicas)]
         self.coordinator = Coordinator(self.lanes, self.events.append, lambda: self.now)
 
     def settle(self):

@@ -1,4 +1,4 @@
-from opencompass_fastvllm.scoring.samples import ScoredSample, Sheet
+from opencompass_fastvllm.results.samples import DatasetResult, ScoredSample
 
 
 def sample(question, repeat, correct, **fields):
@@ -16,4 +16,4 @@ def drawn_sheet(draw, chances, repeats, name="data", origin=None):
         for repeat in range(repeats)
         for question, chance in enumerate(chances)
     ]
-    return Sheet(name, samples, origin)
+    return DatasetResult(name, samples, origin)

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from opencompass_fastvllm.cli.main import main
 from opencompass_fastvllm.fidelity.outputs import DecodingSpeed
-from opencompass_fastvllm.replicas.protocol import Answer, Died, Ready, SelfTest
+from opencompass_fastvllm.replicas.protocol import Died, ProbeReply, Ready, SelfTest
 from opencompass_fastvllm.settings.extensions import ours_among
 from opencompass_fastvllm.workflows.check import engines, running
 from tests.fidelity.test_statistics import listed, model, sample
@@ -39,7 +39,7 @@ class MadeUpEngine:
         self.closed = True
 
     def call(self, function, *arguments):
-        self.emit(Answer(getattr(self, function.partition(":")[2])(*arguments)))
+        self.emit(ProbeReply(getattr(self, function.partition(":")[2])(*arguments)))
 
     def run(self):
         return SelfTest(self.self_test)

@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 from opencompass_fastvllm import evaluate
-from opencompass_fastvllm.catalogue.benchmarks import BENCHMARKS, most_like
 from opencompass_fastvllm.errors import ConfigError
+from opencompass_fastvllm.tasks.benchmarks import BENCHMARKS, most_like
 from opencompass_fastvllm.workflows.config_files import read_plain
 from tests.support import benchmark_data, recipes, runs
 from tests.support.commands import fastvllm

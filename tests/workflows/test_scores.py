@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from opencompass_fastvllm.scoring.intervals import over_questions
+from opencompass_fastvllm.results.intervals import over_questions
 from tests.support import runs
 from tests.support.commands import fastvllm, run
 from tests.support.runs import RUN_DIR, model

@@ -15,8 +15,8 @@ from PIL import Image
 from opencompass_fastvllm.inference import hosts
 from opencompass_fastvllm.replicas.devices import environments
 from opencompass_fastvllm.replicas.protocol import Died
-from opencompass_fastvllm.scoring.paired import Means
-from opencompass_fastvllm.scoring.scores import Score
+from opencompass_fastvllm.results.paired import Means
+from opencompass_fastvllm.results.scores import Score
 from opencompass_fastvllm.settings.layout import Layout
 from opencompass_fastvllm.workflows.sweep import finding
 from opencompass_fastvllm.workflows.sweep.output import write_sweep

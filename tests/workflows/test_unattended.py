@@ -9,11 +9,11 @@ import pytest
 
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.plugin import hooks
+from opencompass_fastvllm.progress import relay
 from opencompass_fastvllm.replicas.faults import Fault, classify
 from opencompass_fastvllm.replicas.installed import check_engine_kwargs
 from opencompass_fastvllm.replicas.process import GuardedProcess
 from opencompass_fastvllm.replicas.protocol import Died
-from opencompass_fastvllm.reporting import relay
 from opencompass_fastvllm.workflows.sweep.finding import Checkpoint
 from opencompass_fastvllm.workflows.sweep.output import write_sweep
 from tests.plugin.test_runs import saying
@@ -64,7 +64,7 @@ def test_device_map_points_to_tensor_parallelism():
 
 def test_a_redirected_command_hears_its_tasks_progress_and_warnings():
     task = (
-        "import logging; from opencompass_fastvllm.reporting import terminal\n"
+        "import logging; from opencompass_fastvllm.progress import terminal\n"
         "terminal.forward_logs_to(logging.getLogger('task')); terminal.mirror_to_launcher()\n"
         "log = logging.getLogger('opencompass_fastvllm')\n"
         "log.info('1/2 done', extra={'log_only': True}); log.info('noise'); log.warning('died')"

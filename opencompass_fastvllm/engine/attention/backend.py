@@ -6,7 +6,7 @@ import torch
 
 from opencompass_fastvllm.engine import internals
 from opencompass_fastvllm.engine.attention.kernel import Batch, SplitAttention
-from opencompass_fastvllm.engine.attention.tilings import Layer, kernel_for, unit_scale
+from opencompass_fastvllm.engine.attention.tilings import AttentionShape, kernel_for, unit_scale
 from opencompass_fastvllm.settings.extensions import FP8_CACHES, HEAD_SIZES
 
 
@@ -34,7 +34,7 @@ class SplitImpl(internals.TritonAttentionImpl):
         if is_plain:
             self.supports_quant_query_input = False
             dtype = config.model_config.dtype
-            layer = Layer(
+            layer = AttentionShape(
                 self.num_heads, self.num_kv_heads, self.head_size,
                 config.num_speculative_tokens + 1, config.scheduler_config.max_num_seqs,
                 dtype, self.fp8_dtype if self._is_fp8 else dtype,

@@ -18,7 +18,7 @@ TIMED_NEW_TOKENS, TIMED_LENGTH = (1, 2, 3, 3, 4, 5, 7, 9), 8192
 MOST_ERROR = 0.02  # of the norm; rounding gives a tenth of it
 
 
-class Layer(NamedTuple):
+class AttentionShape(NamedTuple):
     """The facts of an attention layer that its kernel depends on."""
 
     heads: int
@@ -31,7 +31,7 @@ class Layer(NamedTuple):
 
 
 @functools.cache
-def kernel_for(layer: Layer) -> SplitAttention:
+def kernel_for(layer: AttentionShape) -> SplitAttention:
     """If it disagrees with vLLM's, the engine fails, and is started again without it."""
     file = tuning_cache.file_for("attention", torch.cuda.get_device_name(), str(layer))
     times = tuning_cache.least_times(file, functools.partial(_time_candidates, layer))
@@ -45,7 +45,7 @@ def unit_scale(device: torch.device) -> torch.Tensor:
     return torch.ones((), dtype=torch.float32, device=device)
 
 
-def _build(layer: Layer, tiling: Tiling) -> SplitAttention:
+def _build(layer: AttentionShape, tiling: Tiling) -> SplitAttention:
     device = torch.device("cuda", torch.cuda.current_device())
     sms = torch.cuda.get_device_properties(device).multi_processor_count
     sizes = layer.heads, layer.kv_heads, layer.dim, layer.most_new, layer.most_sequences
@@ -53,7 +53,7 @@ def _build(layer: Layer, tiling: Tiling) -> SplitAttention:
 
 
 def _random_step(
-    layer: Layer, new: list[int], lengths: list[int]
+    layer: AttentionShape, new: list[int], lengths: list[int]
 ) -> tuple[torch.Tensor, torch.Tensor, Batch]:
     """Queries, a cache and a batch, in which each sequence has pages of its own."""
     new, lengths = new[: layer.most_sequences], lengths[: layer.most_sequences]
@@ -70,7 +70,7 @@ def _random_step(
     return query, cache.to(layer.cache_dtype), batch
 
 
-def _time_candidates(layer: Layer) -> tuning_cache.Timings:
+def _time_candidates(layer: AttentionShape) -> tuning_cache.Timings:
     new = [min(count, layer.most_new) for count in TIMED_NEW_TOKENS]
     query, cache, batch = _random_step(layer, new, [TIMED_LENGTH] * len(new))
     one = unit_scale(query.device)
@@ -78,7 +78,7 @@ def _time_candidates(layer: Layer) -> tuning_cache.Timings:
     return time_each({str(it): functools.partial(_build(layer, it), *step) for it in CANDIDATES})
 
 
-def _compare_with_vllm(kernel: SplitAttention, layer: Layer) -> None:
+def _compare_with_vllm(kernel: SplitAttention, layer: AttentionShape) -> None:
     most = layer.most_new
     query, cache, batch = _random_step(layer, [most, 1, most], [2000, 700, most])
     one, scale = unit_scale(query.device), layer.dim**-0.5

@@ -7,7 +7,7 @@ from typing import Any
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.plugin.config import Work, files_of, is_ours
 from opencompass_fastvllm.plugin.preflight import datasets, disk, evaluators, judges, models
-from opencompass_fastvllm.plugin.preflight.findings import Finding, summed_up
+from opencompass_fastvllm.plugin.preflight.findings import PreflightFinding, summed_up
 from opencompass_fastvllm.storage.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ def check_before_running(
 
 def _findings(
     work: Sequence[Work], run: RunFolder, mode: str, judge_models: Sequence[Any]
-) -> Iterator[Finding]:
+) -> Iterator[PreflightFinding]:
     to_infer, to_score = [], []
     for model, its_datasets, answers_only in work:
         paths = [(dataset, files_of(run, model, dataset)) for dataset in its_datasets]

@@ -8,13 +8,13 @@ from typing import Any
 from opencompass.utils import build_dataset_from_cfg
 from opencompass.utils.datasets_info import DATASETS_MAPPING
 
-from opencompass_fastvllm.plugin.preflight.findings import Finding, cause
+from opencompass_fastvllm.plugin.preflight.findings import PreflightFinding, cause
 
 SOURCE_KEYS = {"ModelScope": "ms_id", "HF": "hf_id"}
 LOCAL_FIX = "put OpenCompass's data/ folder under the folder that COMPASS_DATA_CACHE names"
 
 
-def check(name: str, dataset: Any) -> tuple[Any, list[Finding]]:
+def check(name: str, dataset: Any) -> tuple[Any, list[PreflightFinding]]:
     """Also gives the dataset, if it loads."""
     source, path = os.environ.get("DATASET_SOURCE", ""), str(dataset.get("path"))
     known = DATASETS_MAPPING.get(path)
@@ -32,8 +32,8 @@ def check(name: str, dataset: Any) -> tuple[Any, list[Finding]]:
         else:
             unset = f"unset DATASET_SOURCE={source}, " * bool(source)
             problem = f"it does not load ({cause(error)}). Check its path, {unset}or {LOCAL_FIX}."
-        return None, [Finding(name, problem)]
-    return loaded, [Finding(name, problem) for problem in _problems(dataset, rows)]
+        return None, [PreflightFinding(name, problem)]
+    return loaded, [PreflightFinding(name, problem) for problem in _problems(dataset, rows)]
 
 
 def _problems(dataset: Any, rows: Any) -> Iterator[str]:

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from opencompass.utils import dataset_abbr_from_cfg
 
-from opencompass_fastvllm.catalogue.benchmarks import hinted_length
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.plugin.config import Work
-from opencompass_fastvllm.plugin.preflight.findings import Finding
+from opencompass_fastvllm.plugin.preflight.findings import PreflightFinding
 from opencompass_fastvllm.settings.model import ModelSettings
+from opencompass_fastvllm.tasks.benchmarks import hinted_length
 
 # A token is in the journal as an id and as text, in the predictions, and in the results.
 BYTES_A_TOKEN = 20
@@ -20,7 +20,9 @@ BYTES_A_ROW = 4096
 SPARE_BYTES = 50 << 20
 
 
-def check(work: Sequence[Work], rows: Mapping[str, Sized], run_dir: Path) -> Iterator[Finding]:
+def check(
+    work: Sequence[Work], rows: Mapping[str, Sized], run_dir: Path
+) -> Iterator[PreflightFinding]:
     needed = SPARE_BYTES
     for model, datasets, _ in work:
         for dataset in datasets:
@@ -32,12 +34,12 @@ def check(work: Sequence[Work], rows: Mapping[str, Sized], run_dir: Path) -> Ite
     yield from room(run_dir, needed, "the run", "choose another folder with -w")
 
 
-def room(folder: Path, needed: int, what: str, fix: str) -> Iterator[Finding]:
+def room(folder: Path, needed: int, what: str, fix: str) -> Iterator[PreflightFinding]:
     existing = next(it for it in (folder.absolute(), *folder.absolute().parents) if it.exists())
     if not (existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)):
-        yield Finding(str(existing), f"it cannot be written to. Mend that, or {fix}.")
+        yield PreflightFinding(str(existing), f"it cannot be written to. Mend that, or {fix}.")
     elif (free := shutil.disk_usage(existing).free) < needed:
-        yield Finding(
+        yield PreflightFinding(
             str(existing),
             f"its disk has {free >> 20:,} MiB free, and {what} needs about {needed >> 20:,}. Free "
             f"some space, or {fix}.",

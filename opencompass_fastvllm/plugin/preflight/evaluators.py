@@ -9,10 +9,10 @@ from opencompass.registry import DICT_POSTPROCESSORS, ICL_EVALUATORS, TEXT_POSTP
 
 from opencompass_fastvllm.digests import digest_json
 from opencompass_fastvllm.errors import ConfigError, reject_unknown
+from opencompass_fastvllm.grading.grader import Answer, grade_answer
 from opencompass_fastvllm.plugin.evaluator import FinalAnswerEvaluator
-from opencompass_fastvllm.plugin.preflight.findings import Finding, cause
+from opencompass_fastvllm.plugin.preflight.findings import PreflightFinding, cause
 from opencompass_fastvllm.plugin.preflight.trial_row import missing_package
-from opencompass_fastvllm.scoring.grading import Answer, mark
 from opencompass_fastvllm.settings.datasets import parts_named
 from opencompass_fastvllm.settings.values import jsonable, plain
 
@@ -31,11 +31,11 @@ REGISTRIES = {
 
 def check(
     name: str, dataset: Any, rows: Any, model: Any, answers_only: bool, tried: dict[str, str]
-) -> Iterator[Finding]:
+) -> Iterator[PreflightFinding]:
     """`tried` keeps what each part's trial found, since many datasets share one."""
     eval_cfg = dataset.get("eval_cfg") or {}
     if not eval_cfg.get("evaluator"):
-        yield Finding(name, "it has no eval_cfg evaluator. Add one, or pass -m infer.")
+        yield PreflightFinding(name, "it has no eval_cfg evaluator. Add one, or pass -m infer.")
         return
     scoring = {"dataset": eval_cfg, "pred_postprocessor": model.get("pred_postprocessor")}
     for key, registry in REGISTRIES.items():
@@ -65,7 +65,7 @@ def check(
                     if tried[trial]:
                         raise ConfigError(tried[trial])
             except ConfigError as error:
-                yield Finding(name, str(error))
+                yield PreflightFinding(name, str(error))
 
 
 def _find(key: str, part: Any, registry: Any) -> Any:
@@ -108,4 +108,4 @@ def _try_ours(part: Any, postprocessed: bool) -> None:
             "pred_postprocessor may hide. Remove the pred_postprocessor, or set thinking=False."
         )
     if not evaluator.choices:
-        mark(Answer(r"\boxed{2/4}"), "0.5", None)
+        grade_answer(Answer(r"\boxed{2/4}"), "0.5", None)

@@ -8,7 +8,7 @@ from opencompass_fastvllm.errors import FastVLLMError
 SUBJECTS_NAMED = 3
 
 
-class Finding(NamedTuple):
+class PreflightFinding(NamedTuple):
     subject: str
     text: str
     fatal: bool = True
@@ -19,7 +19,7 @@ def cause(error: BaseException) -> str:
     return text if isinstance(error, FastVLLMError) else f"{type(error).__name__}: {text:.400}"
 
 
-def summed_up(findings: Iterable[Finding]) -> str:
+def summed_up(findings: Iterable[PreflightFinding]) -> str:
     """One line for each problem, however many datasets have it."""
     subjects: dict[str, dict[str, None]] = {}
     for finding in findings:

@@ -16,7 +16,7 @@ from opencompass_fastvllm.plugin import hooks
 from opencompass_fastvllm.plugin.config import is_a, is_ours
 from opencompass_fastvllm.plugin.preflight import models
 from opencompass_fastvllm.plugin.preflight.apart import NoReply, ask_apart
-from opencompass_fastvllm.plugin.preflight.findings import Finding, cause
+from opencompass_fastvllm.plugin.preflight.findings import PreflightFinding, cause
 from opencompass_fastvllm.replicas.devices import visible_gpus
 from opencompass_fastvllm.settings.datasets import parts_named
 from opencompass_fastvllm.settings.model import ModelSettings
@@ -29,7 +29,7 @@ ANSWER_SECONDS = 120
 QUESTION = "Reply with the letter A, and nothing else."
 
 
-def check(datasets: Mapping[str, Any], judge_models: Sequence[Any]) -> Iterator[Finding]:
+def check(datasets: Mapping[str, Any], judge_models: Sequence[Any]) -> Iterator[PreflightFinding]:
     asked = [("judge_models", judge) for judge in judge_models]
     for name, dataset in datasets.items():
         eval_cfg = dataset.get("eval_cfg") or {}
@@ -49,10 +49,10 @@ def check(datasets: Mapping[str, Any], judge_models: Sequence[Any]) -> Iterator[
         needed, visible = judge.get("run_cfg", {}).get("num_gpus", 0), len(visible_gpus())
         if needed > visible:  # with none at all, this may be a cluster's login node
             text = f"its judge needs num_gpus={needed}, and {visible} are visible here."
-            yield Finding(name, text, fatal=visible > 0)
+            yield PreflightFinding(name, text, fatal=visible > 0)
         if (key := digest_json(jsonable(plain(judge)))) not in problems:
             problems[key] = _problems(plain(judge))
-        yield from (Finding(name, f"its judge {problem}") for problem in problems[key])
+        yield from (PreflightFinding(name, f"its judge {problem}") for problem in problems[key])
 
 
 def _uses_default_judge(part: Any) -> bool:
@@ -62,11 +62,11 @@ def _uses_default_judge(part: Any) -> bool:
         return False
 
 
-def _without_variables(name: str, unset: list[str]) -> Finding:
+def _without_variables(name: str, unset: list[str]) -> PreflightFinding:
     if unset == ["OC_JUDGE_API_BASE"]:
         text = "OC_JUDGE_API_BASE is unset, so its judge is OpenAI's API. That was not tried."
-        return Finding(name, text, fatal=False)
-    return Finding(
+        return PreflightFinding(name, text, fatal=False)
+    return PreflightFinding(
         name, f"its judge_cfg is empty, and {', '.join(unset)} are unset. Fill in one or the other."
     )
 

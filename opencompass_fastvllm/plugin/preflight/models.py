@@ -21,7 +21,7 @@ from opencompass_fastvllm.inference.chat_model import ChatModel
 from opencompass_fastvllm.plugin import support
 from opencompass_fastvllm.plugin.config import Work, build_unsized
 from opencompass_fastvllm.plugin.preflight import disk, prompts
-from opencompass_fastvllm.plugin.preflight.findings import Finding, cause
+from opencompass_fastvllm.plugin.preflight.findings import PreflightFinding, cause
 from opencompass_fastvllm.replicas import installed
 from opencompass_fastvllm.settings.model import ModelSettings
 from opencompass_fastvllm.traces.formats import THINK
@@ -31,16 +31,18 @@ LOW_CAP = 16384
 FLAWS_NAMED = 5
 
 
-def check(model: Any, datasets: Sequence[Any], loaded: Mapping[str, Any]) -> Iterator[Finding]:
+def check(
+    model: Any, datasets: Sequence[Any], loaded: Mapping[str, Any]
+) -> Iterator[PreflightFinding]:
     name = model_abbr_from_cfg(model)
     try:
         support.check_datasets(datasets)
     except FastVLLMError as error:
-        yield Finding(name, str(error))
+        yield PreflightFinding(name, str(error))
     try:
         settings = ModelSettings.parse(model)
     except FastVLLMError as error:
-        yield Finding(name, str(error))
+        yield PreflightFinding(name, str(error))
         return
     broken = [] if settings.servers else list(check_files(name, settings))
     yield from broken
@@ -52,14 +54,14 @@ def check(model: Any, datasets: Sequence[Any], loaded: Mapping[str, Any]) -> Ite
         built = build_unsized(model)
     except Exception as error:
         if not broken:
-            yield Finding(name, f"{cause(error)}.")
+            yield PreflightFinding(name, f"{cause(error)}.")
     else:
         yield from _as_a_reasoner(name, settings, datasets, built.chat_model)
         for abbr, dataset in Work(model, list(datasets)).by_name.items():
             yield from prompts.check(abbr, dataset, loaded.get(abbr), built)
 
 
-def check_files(name: str, model: ModelSettings) -> Iterator[Finding]:
+def check_files(name: str, model: ModelSettings) -> Iterator[PreflightFinding]:
     engine = model.engine
     sources: list[tuple[str, str | None, str]] = []
     if engine.get("load_format") != "dummy":
@@ -71,7 +73,7 @@ def check_files(name: str, model: ModelSettings) -> Iterator[Finding]:
             resolved = hubs.resolve(path, revision)
             folder = hubs.locate(resolved, revision, marker)
         except FastVLLMError as error:
-            yield Finding(name, str(error))
+            yield PreflightFinding(name, str(error))
             continue
         if not (hubs.is_local(resolved) or hubs.is_offline()):
             cache = Path(engine.get("download_dir") or constants.HF_HUB_CACHE)
@@ -81,20 +83,24 @@ def check_files(name: str, model: ModelSettings) -> Iterator[Finding]:
             flaws := integrity.flaws(folder)
         ):
             listed = "; ".join(flaws[:FLAWS_NAMED]) + "; and more" * (len(flaws) > FLAWS_NAMED)
-            yield Finding(name, f"{folder} is not whole: {listed}. Copy or download it again.")
+            yield PreflightFinding(
+                name, f"{folder} is not whole: {listed}. Copy or download it again."
+            )
 
 
-def _as_an_adapter(name: str, model: ModelSettings, adapter: str) -> Iterator[Finding]:
+def _as_an_adapter(name: str, model: ModelSettings, adapter: str) -> Iterator[PreflightFinding]:
     with contextlib.suppress(FastVLLMError, OSError, ValueError):  # a server may hold it
         base = adapter_config(adapter).get("base_model_name_or_path")
         if base and Path(base).name.lower() not in model.path.lower():
             text = f"its adapter was trained on {base}, and is loaded onto {model.path}."
-            yield Finding(name, f"{text} Check that they are the same model.", fatal=False)
+            yield PreflightFinding(name, f"{text} Check that they are the same model.", fatal=False)
         own = chat_template(adapter, None)
         is_chosen = model.engine.get("tokenizer") or "chat_template" in model.template_kwargs
         if own and not is_chosen and own != chat_template(model.path, model.revision):
             text = "its adapter has another chat template than the model, whose own is used."
-            yield Finding(name, f"{text} To change that, set model_kwargs tokenizer.", fatal=False)
+            yield PreflightFinding(
+                name, f"{text} To change that, set model_kwargs tokenizer.", fatal=False
+            )
 
 
 def _still_to_download(name: str, revision: str | None, cache: Path) -> int:
@@ -111,7 +117,7 @@ def _still_to_download(name: str, revision: str | None, cache: Path) -> int:
 
 def _as_a_reasoner(
     name: str, model: ModelSettings, datasets: Sequence[Any], built: ChatModel
-) -> Iterator[Finding]:
+) -> Iterator[PreflightFinding]:
     thinking = built.recipes.thinking(model.reasoning.for_dataset(None))
     may_think = (
         "enable_thinking" in built.encoder.template
@@ -127,13 +133,13 @@ def _as_a_reasoner(
             "greedy decoding makes a reasoning model loop, and lowers its score. QwQ and R1 are "
             "published with generation_kwargs=dict(temperature=0.6, top_p=0.95)."
         )
-        yield Finding(name, text, fatal=False)
+        yield PreflightFinding(name, text, fatal=False)
     window = model.engine.get("max_model_len")
     if datasets and isinstance(window, int) and 0 < window < LOW_CAP:
         text = f"max_model_len={window} is low for a reasoning model, and will cut its thinking."
-        yield Finding(name, text, fatal=False)
+        yield PreflightFinding(name, text, fatal=False)
     for dataset in datasets:
         cap = model.cap_for(dataset)
         if cap.tokens and cap.tokens < LOW_CAP:
             text = f"{cap} is low for a reasoning model, and will cut its thinking. {cap.fix}."
-            yield Finding(dataset_abbr_from_cfg(dataset), text, fatal=False)
+            yield PreflightFinding(dataset_abbr_from_cfg(dataset), text, fatal=False)

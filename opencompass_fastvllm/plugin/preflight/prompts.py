@@ -9,7 +9,7 @@ from opencompass.registry import ICL_INFERENCERS, ICL_PROMPT_TEMPLATES
 
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.plugin.config import is_a
-from opencompass_fastvllm.plugin.preflight.findings import Finding
+from opencompass_fastvllm.plugin.preflight.findings import PreflightFinding
 from opencompass_fastvllm.prompts.encoder import Message
 from opencompass_fastvllm.prompts.image_sources import image_locations
 from opencompass_fastvllm.settings.datasets import inferencer_of
@@ -18,7 +18,7 @@ from opencompass_fastvllm.settings.datasets import inferencer_of
 ROWS_TRIED = 3
 
 
-def check(name: str, dataset: Any, loaded: Any, model: Any) -> Iterator[Finding]:
+def check(name: str, dataset: Any, loaded: Any, model: Any) -> Iterator[PreflightFinding]:
     encoder, problems = model.chat_model.encoder, []
     try:
         chats = list(_first_chats(dataset, loaded, model))
@@ -37,7 +37,7 @@ def check(name: str, dataset: Any, loaded: Any, model: Any) -> Iterator[Finding]
                 f"the chat template of {model.path} refuses its prompts ({error}). Change the "
                 "dataset's prompt_template, or give a chat_template in chat_template_kwargs."
             )
-    yield from (Finding(name, problem) for problem in problems[:1])
+    yield from (PreflightFinding(name, problem) for problem in problems[:1])
 
 
 def _first_chats(dataset: Any, loaded: Any, model: Any) -> Iterator[list[Message]]:

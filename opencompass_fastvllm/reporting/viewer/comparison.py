@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from opencompass_fastvllm.reporting.viewer.document import render
 from opencompass_fastvllm.reporting.viewer.packing import Group, pack
-from opencompass_fastvllm.scoring.samples import Sheet
+from opencompass_fastvllm.results.samples import DatasetResult
 
 
 def comparison_page(
-    label_a: str, label_b: str, pairs: Sequence[tuple[Sheet, Sheet]], summary: str
+    label_a: str, label_b: str, pairs: Sequence[tuple[DatasetResult, DatasetResult]], summary: str
 ) -> str:
     """A question is gained where B does better. Without marks on both sides, none has flipped."""
     groups = [_flipped(a, b) for a, b in pairs if a.is_marked and b.is_marked]
@@ -21,7 +21,7 @@ def comparison_page(
     )
 
 
-def _flipped(a: Sheet, b: Sheet) -> Group:
+def _flipped(a: DatasetResult, b: DatasetResult) -> Group:
     flipped = (key for key, mean in a.means.items() if b.means.get(key, mean) != mean)
     name = a.name if a.name == b.name else f"{a.name} / {b.name}"
     return Group(name, [(a.questions[key], b.questions[key]) for key in flipped])

@@ -7,7 +7,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from opencompass_fastvllm.reporting.viewer.packing import Packed
+from opencompass_fastvllm.reporting.viewer.packing import PackedSamples
 
 REPORTING = "opencompass_fastvllm.reporting"
 STYLES = ("viewer/theme.css", "page.css", "viewer/viewer.css")
@@ -18,7 +18,7 @@ SCRIPTS = (
 )  # fmt: skip
 
 
-def render(template: str, packed: Packed, **values: Any) -> str:
+def render(template: str, packed: PackedSamples, **values: Any) -> str:
     style, script = _joined(STYLES), f'"use strict";\n{_joined(SCRIPTS)}'
     policy = (
         f"default-src 'none'; script-src {_hash(script)}; style-src {_hash(style)}; img-src data:; "

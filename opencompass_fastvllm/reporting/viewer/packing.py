@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from opencompass_fastvllm.reporting.loop_start import loop_start
 from opencompass_fastvllm.reporting.viewer.thumbnails import Picture, thumbnails
-from opencompass_fastvllm.scoring.samples import ScoredSample
+from opencompass_fastvllm.results.samples import ScoredSample
 
 CHUNK_CHARACTERS = 500_000
 TITLE_CHARACTERS = 90
@@ -33,7 +33,7 @@ class Group(NamedTuple):
     note: str = ""
 
 
-class Packed(NamedTuple):
+class PackedSamples(NamedTuple):
     """Each string is base64, so none can end its element."""
 
     samples: int
@@ -42,7 +42,7 @@ class Packed(NamedTuple):
     images: list[str]
 
 
-def pack(groups: Sequence[Group], sides: Sequence[str] = ("",)) -> Packed:
+def pack(groups: Sequence[Group], sides: Sequence[str] = ("",)) -> PackedSamples:
     groups = [group for group in groups if group.questions]
     questions = [question for group in groups for question in group.questions]
     samples = [sample for question in questions for sample in _samples(question)]
@@ -66,7 +66,7 @@ def pack(groups: Sequence[Group], sides: Sequence[str] = ("",)) -> Packed:
     }
     with ThreadPoolExecutor(4) as threads:
         blocks = list(threads.map(_compressed, [contents, *chunks]))
-    return Packed(len(samples), blocks[0], blocks[1:], images)
+    return PackedSamples(len(samples), blocks[0], blocks[1:], images)
 
 
 def _samples(question: Question) -> list[ScoredSample]:

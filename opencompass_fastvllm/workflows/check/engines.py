@@ -13,7 +13,7 @@ from opencompass_fastvllm.inference.tuner import Tuner
 from opencompass_fastvllm.planning import drafts, gpus
 from opencompass_fastvllm.planning.from_config import workload_of
 from opencompass_fastvllm.replicas.local import LocalReplica
-from opencompass_fastvllm.replicas.protocol import Answer, Died, Event, Ready
+from opencompass_fastvllm.replicas.protocol import Died, Event, ProbeReply, Ready
 from opencompass_fastvllm.settings.engine import EngineSpec
 from opencompass_fastvllm.settings.extensions import ATTENTION, PACK, SPECULATION
 from opencompass_fastvllm.settings.model import ModelSettings
@@ -78,7 +78,7 @@ class RunningEngine:
     def call(self, function: str, *arguments: object) -> Any:
         """`function` is in the package `engine`, as in "probes:read"."""
         self._replica.call(f"opencompass_fastvllm.engine.{function}", *arguments)
-        return self._wait_for(Answer).value
+        return self._wait_for(ProbeReply).value
 
     def _wait_for(self, kind: type) -> Any:
         while not isinstance(event := self._events.get(), kind):

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from opencompass_fastvllm.fidelity.outputs import Output
+from opencompass_fastvllm.fidelity.outputs import CheckedOutput
 from opencompass_fastvllm.fidelity.questions import QUESTIONS, UNSEEN_QUESTIONS
 from opencompass_fastvllm.replicas.protocol import Ready, Request
 
@@ -43,7 +43,7 @@ class Prompts:
     def short(self) -> list[Request]:
         return [self._checked(number, 0) for number in range(LONG_PROMPTS, self._count)]
 
-    def fill_with(self, outputs: Sequence[Output]) -> None:
+    def fill_with(self, outputs: Sequence[CheckedOutput]) -> None:
         self._filler = [token for it in outputs for token in it.prompt + it.tokens.tolist()]
 
     def long(self) -> list[Request]:

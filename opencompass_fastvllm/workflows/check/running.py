@@ -7,7 +7,7 @@ from typing import Any
 from opencompass_fastvllm.checkpoints import hubs
 from opencompass_fastvllm.fidelity import verdict
 from opencompass_fastvllm.fidelity.distance import distance
-from opencompass_fastvllm.fidelity.outputs import DecodingSpeed, Output
+from opencompass_fastvllm.fidelity.outputs import CheckedOutput, DecodingSpeed
 from opencompass_fastvllm.fidelity.sampler import MODELLED, sampler_fit
 from opencompass_fastvllm.fidelity.verdict import EngineFigures
 from opencompass_fastvllm.inference.encoders import load_encoder
@@ -51,7 +51,7 @@ class Check:
 
 @dataclass(frozen=True)
 class _Generated:
-    outputs: list[Output]
+    outputs: list[CheckedOutput]
     draft_tokens: int
     speed: DecodingSpeed
     kv_tokens: int
@@ -87,7 +87,9 @@ def run_check(model: Mapping[str, Any], tokens: int, context: int, say: Say) -> 
         say("reading both engines' tokens as prompts")
         read = [engine.call("probes:read", it.outputs) for it in (ours, plain)]
 
-    def figures(spec: EngineSpec, made: _Generated, reference: Sequence[Output]) -> EngineFigures:
+    def figures(
+        spec: EngineSpec, made: _Generated, reference: Sequence[CheckedOutput]
+    ) -> EngineFigures:
         return EngineFigures(
             jsonable({name: value for name, value in spec.kwargs.items() if name != "hf_token"}),
             sum(len(output.tokens) for output in made.outputs),

@@ -12,7 +12,7 @@ from opencompass_fastvllm.errors import EngineError, FastVLLMError
 from opencompass_fastvllm.replicas.imports import search_working_folder_last, without_collecting
 from opencompass_fastvllm.replicas.launch import worker_environment
 from opencompass_fastvllm.replicas.process import GuardedProcess
-from opencompass_fastvllm.workflows.evaluation.request import WORK_DIR, Evaluation, Request
+from opencompass_fastvllm.workflows.evaluation.request import WORK_DIR, EvalRequest, Evaluation
 from opencompass_fastvllm.workflows.evaluation.tasks import find_tasks
 from opencompass_fastvllm.workflows.typos import refuse_engine_typos
 
@@ -45,7 +45,7 @@ def evaluate(
 
     Progress goes to standard error. Raises `FastVLLMError` unless every task gets its score.
     """
-    request = Request(
+    request = EvalRequest(
         os.fspath(model), _texts(tasks), repeats, limit, max_tokens, budget, temperature, top_p,
         top_k, dict(template_kwargs or {}), None if lora is None else os.fspath(lora),
         _texts(server), allow_code, question_column, answer_column, _texts(choice_columns),
@@ -78,7 +78,7 @@ def serve(box: Path) -> None:
         from opencompass_fastvllm.workflows.evaluation.running import run_evaluation
         from opencompass_fastvllm.workflows.run import tasks_failed
 
-    request: Request = pickle.loads(box.read_bytes())
+    request: EvalRequest = pickle.loads(box.read_bytes())
     answer: Evaluation | FastVLLMError
     try:
         answer, failed = run_evaluation(request, find_tasks(request), [], print)

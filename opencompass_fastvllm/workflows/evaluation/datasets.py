@@ -7,17 +7,17 @@ from pathlib import Path
 from string import ascii_uppercase as LETTERS
 from typing import Any
 
-from opencompass_fastvllm.catalogue.benchmarks import Benchmark
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.settings.datasets import parts_named
+from opencompass_fastvllm.tasks.benchmarks import Benchmark
 from opencompass_fastvllm.workflows.config_files import RECIPES, read_plain
-from opencompass_fastvllm.workflows.evaluation.request import Request
+from opencompass_fastvllm.workflows.evaluation.request import EvalRequest
 from opencompass_fastvllm.workflows.evaluation.tasks import OwnFile, Task, runs_code
 
 CODE_EVALUATOR = re.compile(r"LCB|HumanEval|MBPP|APPS|TACO|DS1000|Code|MultiplE", re.IGNORECASE)
 
 
-def datasets_of(task: Task, request: Request) -> list[dict[str, Any]]:
+def datasets_of(task: Task, request: EvalRequest) -> list[dict[str, Any]]:
     if isinstance(task, Benchmark):
         found: list[dict[str, Any]] = _plain(RECIPES / "benchmarks.py")[task.variable]
         return copy.deepcopy(found)
@@ -40,7 +40,7 @@ def _plain(file: Path) -> dict[str, Any]:
     return read_plain(str(file))
 
 
-def _of_file(task: OwnFile, request: Request) -> dict[str, Any]:
+def _of_file(task: OwnFile, request: EvalRequest) -> dict[str, Any]:
     evaluator = {"type": "opencompass_fastvllm.FinalAnswerEvaluator"}
     if most := max(len(question.choices) for question in task.questions):
         evaluator["choices"] = LETTERS[:most]

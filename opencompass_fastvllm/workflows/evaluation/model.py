@@ -5,17 +5,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from opencompass_fastvllm.catalogue.published import R1_SAMPLING, published_for
 from opencompass_fastvllm.checkpoints.contents import chat_template, is_named_a_reasoner
 from opencompass_fastvllm.checkpoints.hubs import is_local
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.planning.gpus import local_cards
 from opencompass_fastvllm.planning.shapes import read_config
 from opencompass_fastvllm.planning.workloads import ROOM_FOR_A_PROMPT, USUAL_CAP
+from opencompass_fastvllm.tasks.published import R1_SAMPLING, published_for
 from opencompass_fastvllm.traces import formats
 from opencompass_fastvllm.workflows.conversion import FAST, SAMPLING_ONLY, shipped_sampling
 from opencompass_fastvllm.workflows.evaluation.datasets import safe_name
-from opencompass_fastvllm.workflows.evaluation.request import Request
+from opencompass_fastvllm.workflows.evaluation.request import EvalRequest
 
 PLAIN_CAP = 4096
 CPU_CAP = 1024  # there, one output that rambles to the other cap takes minutes
@@ -25,7 +25,7 @@ ASKS_TO_THINK: dict[str, dict[str, Any]] = {"deepseek_v32": {"thinking": True}}
 Say = Callable[[str], None]
 
 
-def model_for(request: Request, say: Say) -> dict[str, Any]:
+def model_for(request: EvalRequest, say: Say) -> dict[str, Any]:
     """Without its layout."""
     path, engine = _anchored(request.model), dict(request.engine)
     config = read_config(path, engine.get("revision"))
@@ -73,7 +73,7 @@ def _anchored(name: str) -> str:
     return str(Path(name).expanduser().absolute()) if is_local(name) else name
 
 
-def _sampling(request: Request, path: str, thinks: bool, say: Say) -> dict[str, Any]:
+def _sampling(request: EvalRequest, path: str, thinks: bool, say: Say) -> dict[str, Any]:
     shipped = shipped_sampling(path, request.engine.get("revision"))
     samples = shipped.pop("do_sample", "temperature" in shipped)
     sampling: dict[str, Any]
@@ -98,7 +98,7 @@ def _sampling(request: Request, path: str, thinks: bool, say: Say) -> dict[str, 
     return sampling
 
 
-def _cap(request: Request, window: int | None, thinks: bool, say: Say) -> int:
+def _cap(request: EvalRequest, window: int | None, thinks: bool, say: Say) -> int:
     if cap := request.max_tokens:
         reason = "as you asked"
     else:

@@ -7,15 +7,15 @@ from typing import Annotated, Any
 import msgspec
 
 from opencompass_fastvllm.reporting.published import Gap
-from opencompass_fastvllm.scoring.samples import ScoredSample
-from opencompass_fastvllm.scoring.scores import Score
+from opencompass_fastvllm.results.samples import ScoredSample
+from opencompass_fastvllm.results.scores import Score
 from opencompass_fastvllm.settings.values import Positive, require
 
 WORK_DIR = "outputs/eval"
 
 
 @dataclass(frozen=True)
-class Request:
+class EvalRequest:
     """docs/eval.md describes each field, as a flag."""
 
     model: str

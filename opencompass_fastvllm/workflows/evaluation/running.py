@@ -8,20 +8,20 @@ from typing import Any
 from mmengine.config import Config
 from opencompass.utils import dataset_abbr_from_cfg
 
-from opencompass_fastvllm.catalogue.benchmarks import Benchmark
 from opencompass_fastvllm.checkpoints import hubs
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.files import write_text
 from opencompass_fastvllm.reporting.published import gaps_of
-from opencompass_fastvllm.scoring.scores import Score, pooled
+from opencompass_fastvllm.results.scores import Score, pooled
 from opencompass_fastvllm.storage.earlier_runs import LIMIT_KEY
 from opencompass_fastvllm.storage.run_folder import RunFolder
+from opencompass_fastvllm.tasks.benchmarks import Benchmark
 from opencompass_fastvllm.workflows import limits
 from opencompass_fastvllm.workflows.config_files import RECIPES, read_plain
 from opencompass_fastvllm.workflows.evaluation.datasets import datasets_of
 from opencompass_fastvllm.workflows.evaluation.layout import lay_out
 from opencompass_fastvllm.workflows.evaluation.model import Say, model_for
-from opencompass_fastvllm.workflows.evaluation.request import Evaluation, Request
+from opencompass_fastvllm.workflows.evaluation.request import EvalRequest, Evaluation
 from opencompass_fastvllm.workflows.evaluation.tasks import OwnFile, Task
 from opencompass_fastvllm.workflows.isolation import leaving_no_trace
 from opencompass_fastvllm.workflows.run import Command
@@ -30,7 +30,11 @@ HEADING = "# Made by `fastvllm eval`. Edit a copy, and give it to `fastvllm run`
 
 
 def run_evaluation(
-    request: Request, tasks: Sequence[Task], flags: Sequence[str], say: Say, preflight: bool = True
+    request: EvalRequest,
+    tasks: Sequence[Task],
+    flags: Sequence[str],
+    say: Say,
+    preflight: bool = True,
 ) -> tuple[Evaluation, list[str]]:
     """Also gives the tasks that failed. `flags` are OpenCompass's."""
     with leaving_no_trace(), tempfile.TemporaryDirectory() as scratch:
@@ -56,7 +60,7 @@ def run_evaluation(
 
 
 def _config_for(
-    request: Request, tasks: Sequence[Task], say: Say
+    request: EvalRequest, tasks: Sequence[Task], say: Say
 ) -> tuple[dict[str, Any], dict[str, set[str]]]:
     """Also the datasets of each benchmark that has several."""
     model = model_for(request, say)

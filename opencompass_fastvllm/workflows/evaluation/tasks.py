@@ -6,12 +6,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-from opencompass_fastvllm.catalogue import benchmarks
-from opencompass_fastvllm.catalogue.benchmarks import BENCHMARKS, Benchmark
 from opencompass_fastvllm.errors import ConfigError
-from opencompass_fastvllm.storage.questions import Columns, Question, read_questions
-from opencompass_fastvllm.storage.tables import SUFFIXES
-from opencompass_fastvllm.workflows.evaluation.request import Request
+from opencompass_fastvllm.tasks import benchmarks
+from opencompass_fastvllm.tasks.benchmarks import BENCHMARKS, Benchmark
+from opencompass_fastvllm.tasks.questions import Columns, Question, read_questions
+from opencompass_fastvllm.tasks.tables import SUFFIXES
+from opencompass_fastvllm.workflows.evaluation.request import EvalRequest
 
 
 class OwnFile(NamedTuple):
@@ -26,7 +26,7 @@ class StockConfig(NamedTuple):
 Task = Benchmark | OwnFile | StockConfig
 
 
-def find_tasks(request: Request) -> list[Task]:
+def find_tasks(request: EvalRequest) -> list[Task]:
     columns = Columns(request.question_column, request.answer_column, request.choice_columns)
     tasks: list[Task] = []
     for name in request.tasks:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from opencompass_fastvllm.scoring.paired import LEVEL, Difference, holm, paired
+from opencompass_fastvllm.results.paired import LEVEL, Difference, holm, paired
 from opencompass_fastvllm.workflows.sweep.finding import Checkpoint
 
 

@@ -13,8 +13,8 @@ from typing import Literal
 from opencompass_fastvllm.checkpoints import integrity
 from opencompass_fastvllm.digests import digest_json
 from opencompass_fastvllm.errors import ConfigError
-from opencompass_fastvllm.scoring.paired import Means
-from opencompass_fastvllm.scoring.scores import Score
+from opencompass_fastvllm.results.paired import Means
+from opencompass_fastvllm.results.scores import Score
 
 WILDCARD = re.compile(r"[*?[]")
 NUMBER = re.compile(r"(\d+(?:\.\d+)?)(k(?![a-z]))?", re.IGNORECASE)

@@ -9,7 +9,7 @@ from opencompass_fastvllm.files import write_failure
 from opencompass_fastvllm.reporting.csv_cells import never_a_formula
 from opencompass_fastvllm.reporting.score_table import HEADINGS, cells
 from opencompass_fastvllm.reporting.table import as_text
-from opencompass_fastvllm.scoring.scores import Score
+from opencompass_fastvllm.results.scores import Score
 from opencompass_fastvllm.workflows.sweep.changes import Change, Changes, changes_from_first
 from opencompass_fastvllm.workflows.sweep.finding import Checkpoint
 

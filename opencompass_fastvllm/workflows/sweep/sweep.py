@@ -21,11 +21,11 @@ from opencompass_fastvllm.plugin.config import Work, files_of, is_ours
 from opencompass_fastvllm.plugin.partitioner import DataParallelPartitioner, with_a_layout
 from opencompass_fastvllm.plugin.renewal import renew
 from opencompass_fastvllm.plugin.score_runner import ScoreHereRunner
+from opencompass_fastvllm.progress import terminal
 from opencompass_fastvllm.replicas import devices
-from opencompass_fastvllm.reporting import terminal
-from opencompass_fastvllm.scoring.paired import Means
-from opencompass_fastvllm.scoring.run_scores import finished_scores
-from opencompass_fastvllm.scoring.samples import sheets_of
+from opencompass_fastvllm.results.paired import Means
+from opencompass_fastvllm.results.run_scores import finished_scores
+from opencompass_fastvllm.results.samples import sheets_of
 from opencompass_fastvllm.storage.origins import SUFFIX, read_origin
 from opencompass_fastvllm.storage.run_folder import RunFolder
 from opencompass_fastvllm.workflows import limits, rewriting

@@ -1,1 +1,0 @@
-"""Plain facts about each benchmark."""

@@ -1,0 +1,32 @@
+"""Marks a dataset's answers, and names the rows that could not be marked."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+
+from opencompass_fastvllm.errors import some_of
+from opencompass_fastvllm.grading.grader import Answer, Grade, grade_answer
+
+log = logging.getLogger(__name__)
+ROWS_NAMED = 10
+
+
+def grade_rows(
+    source: str,
+    rows: Sequence[str],
+    answers: Sequence[Answer | None],
+    references: Sequence[object],
+    choices: Sequence[str | None],
+    strict: bool,
+) -> list[Grade]:
+    grades = []
+    unmarked: dict[str, list[str]] = defaultdict(list)
+    for row, answer, reference, letters in zip(rows, answers, references, choices, strict=True):
+        grades.append(
+            grade := grade_answer(answer or Answer("", False), reference, letters, strict)
+        )
+        if grade.problem:
+            unmarked[grade.problem].append(row)
+    for problem, names in unmarked.items():
+        log.warning("%s: row %s counts as wrong: %s.", source, some_of(names, ROWS_NAMED), problem)
+    return grades

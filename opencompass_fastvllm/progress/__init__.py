@@ -1,0 +1,1 @@
+"""A live run's telemetry, and what it shows on the terminal."""

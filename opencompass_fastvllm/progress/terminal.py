@@ -1,0 +1,82 @@
+"""Where messages go. Outside --debug a task's output is a log file that nobody is watching."""
+
+import contextlib
+import functools
+import logging
+import os
+import sys
+import threading
+from pathlib import Path
+from typing import TextIO
+
+from rich.progress import Progress as Bars
+
+from opencompass_fastvllm.progress import relay
+
+_launcher_terminal: list[TextIO] = []
+_logs_to_a_file = threading.Event()
+_showing: list[Bars] = []
+_drawing = threading.RLock()
+
+
+def screen() -> TextIO | None:
+    """The terminal that the user is looking at, if there is one."""
+    if sys.stderr.isatty():
+        return sys.stderr
+    with contextlib.suppress(OSError):
+        for terminal in _launcher_terminal:
+            if os.tcgetpgrp(terminal.fileno()) == os.getpgrp():  # not a background job
+                return terminal
+    return None
+
+
+@functools.cache
+def mirror_to_launcher() -> None:
+    _logs_to_a_file.set()
+    with contextlib.suppress(OSError):
+        _launcher_terminal.append(Path("/dev/tty").open("w", buffering=1))  # noqa: SIM115
+
+
+def show(bars: Bars) -> None:
+    with _drawing, contextlib.suppress(OSError):
+        if bars not in _showing:
+            _showing.append(bars)
+            bars.start()
+            bars.console.show_cursor()  # a killed task could not bring it back
+        bars.refresh()
+
+
+def hide(bars: Bars) -> None:
+    with _drawing, contextlib.suppress(OSError):
+        if bars in _showing:
+            _showing.remove(bars)
+            bars.stop()
+
+
+class _Forwarder(logging.Handler):
+    def __init__(self, target: logging.Logger) -> None:
+        super().__init__()
+        self._target = target
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message, terminal = record.getMessage(), screen()
+        mirrored = terminal in _launcher_terminal and not getattr(record, "log_only", False)
+        prefix = "" if record.levelno < logging.WARNING else f"{record.levelname}: "
+        is_news = prefix or getattr(record, "log_only", False) or getattr(record, "relayed", False)
+        if _logs_to_a_file.is_set() and is_news:
+            relay.send(prefix + message)
+        with _drawing, contextlib.suppress(OSError):
+            for bars in list(_showing) if mirrored or sys.stderr.isatty() else ():
+                hide(bars)  # they come back below the message, within a second
+            self._target.log(record.levelno, message)
+            if mirrored:
+                print(f"\r{prefix}{message}", file=terminal)
+
+
+def forward_logs_to(target: logging.Logger) -> None:
+    """Send this package's messages through OpenCompass's logger, and to the user's terminal."""
+    ours = logging.getLogger("opencompass_fastvllm")
+    if not any(isinstance(handler, _Forwarder) for handler in ours.handlers):
+        ours.addHandler(_Forwarder(target))
+        ours.setLevel(logging.INFO)
+        ours.propagate = False

@@ -1,0 +1,1 @@
+"""Loads a run or a file as results, and computes metrics from them."""

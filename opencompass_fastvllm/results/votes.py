@@ -1,0 +1,91 @@
+"""The score of each question's most common answer, where equivalent answers vote together."""
+
+import ast
+import re
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from statistics import fmean
+
+from opencompass_fastvllm.errors import ConfigError
+from opencompass_fastvllm.grading.grader import Answer, grade_answer
+from opencompass_fastvllm.results.samples import ScoredSample
+from opencompass_fastvllm.storage.origins import Origin
+
+PATIENCE_SECONDS = 30.0  # for one dataset; the grader bounds each comparison by itself
+ANSWERS_CHECKED = 20
+LONGEST_PLAIN_ANSWER = 200
+CHOICE = re.compile("[A-Z]")
+# MATHVerifyEvaluator records a list that ends in the answer as it was written: [1/2, '0.5'].
+PARSED = re.compile(r"""\[(?:.*, )?('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")\]""", re.DOTALL)
+
+Same = Callable[[str, str], bool]
+
+
+class NoVote(Exception):
+    """Says why a dataset gets no majority score."""
+
+
+def majority_share(questions: Sequence[Sequence[ScoredSample]], origin: Origin | None) -> float:
+    same = _comparer(time.monotonic() + PATIENCE_SECONDS)
+    evaluator = str(origin.scoring.get("eval_cfg.evaluator.type")) if origin else ""
+    if evaluator.endswith("MATHVerifyEvaluator"):
+        questions = [list(map(_as_written, samples)) for samples in questions]
+    if not (evaluator.endswith("FinalAnswerEvaluator") or _extracts_answers(questions, same)):
+        raise NoVote("its results hold no short answers to vote on")
+    return fmean(_credit(samples, same) for samples in questions)
+
+
+def _as_written(sample: ScoredSample) -> ScoredSample:
+    if found := PARSED.fullmatch(sample.extracted or ""):
+        with suppress(SyntaxError, ValueError):
+            return replace(sample, extracted=ast.literal_eval(found[1]))
+    return sample
+
+
+def _credit(samples: Sequence[ScoredSample], same: Same) -> float:
+    """A tie gives the chance that a draw between the leaders is right."""
+    right = sum(bool(sample.correct) for sample in samples)
+    wrong = Counter(it.extracted for it in samples if it.extracted is not None and not it.correct)
+    if not right or right < max(wrong.values(), default=0):
+        return 0
+    if right > wrong.total():
+        return 1
+    votes: Counter[str] = Counter()
+    for answer, count in wrong.most_common():
+        votes[next((other for other in votes if same(answer, other)), answer)] += count
+    if right < max(votes.values()):
+        return 0
+    return 1 / (1 + sum(count == right for count in votes.values()))
+
+
+def _extracts_answers(questions: Sequence[Sequence[ScoredSample]], same: Same) -> bool:
+    """Right answers equal their gold. Right programs and essays do not."""
+    right = list(
+        dict.fromkeys((it.extracted, it.gold) for own in questions for it in own if it.correct)
+    )
+    checked = right[:: len(right) // ANSWERS_CHECKED + 1]
+    equal = sum(
+        bool(answer and gold and len(answer) <= LONGEST_PLAIN_ANSWER and same(answer, gold))
+        for answer, gold in checked
+    )
+    return bool(checked) and equal >= 0.8 * len(checked)  # two graders differ now and then
+
+
+def _comparer(deadline: float) -> Same:
+    @cache
+    def same(answer: str, other: str) -> bool:
+        if answer == other or (CHOICE.fullmatch(answer) and CHOICE.fullmatch(other)):
+            return answer == other
+        # Counting the rest as different would split the wrong votes, and raise the score.
+        if time.monotonic() > deadline:
+            raise NoVote(f"comparing its answers took over {PATIENCE_SECONDS:g} s")
+        try:
+            return grade_answer(Answer(rf"\boxed{{{answer}}}"), other, None, strict=True).correct
+        except ConfigError as error:
+            raise NoVote(str(error).rstrip(".")) from error
+
+    return same

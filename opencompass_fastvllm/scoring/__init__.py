@@ -1,1 +1,0 @@
-"""From outputs to answers, and from marks to a score with its interval."""

@@ -1,0 +1,1 @@
+"""What to ask: the built-in benchmarks, and users' question files."""
