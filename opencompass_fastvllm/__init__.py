@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from opencompass_fastvllm.plugin.model import VLLMFastChat
     from opencompass_fastvllm.plugin.partitioner import DataParallelPartitioner
     from opencompass_fastvllm.plugin.task import FastInferTask
-    from opencompass_fastvllm.workflows.evaluation.apart import evaluate
+    from opencompass_fastvllm.workflows.evaluation.api import evaluate
 
 __all__ = [
     "AnswerEvalTask",
@@ -31,7 +31,7 @@ _HOMES = {
     "FastInferTask": "plugin.task",
     "FinalAnswerEvaluator": "plugin.evaluator",
     "VLLMFastChat": "plugin.model",
-    "evaluate": "workflows.evaluation.apart",
+    "evaluate": "workflows.evaluation.api",
 }
 
 

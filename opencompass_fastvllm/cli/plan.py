@@ -21,8 +21,8 @@ from opencompass_fastvllm.replicas.installed import gpu_build, takes_extensions
 from opencompass_fastvllm.settings.model import ModelSettings
 from opencompass_fastvllm.storage.report import read_report
 from opencompass_fastvllm.storage.run_folder import find_reports
-from opencompass_fastvllm.workflows import conversion
-from opencompass_fastvllm.workflows.config_files import read_plain, recipes
+from opencompass_fastvllm.workflows.config import conversion
+from opencompass_fastvllm.workflows.config.files import read_plain, recipes
 from opencompass_fastvllm.workflows.past_workload import workload_of_report
 
 PROMPT_SLACK = 1024

@@ -33,7 +33,7 @@ from opencompass_fastvllm.results.scores import Score
 from opencompass_fastvllm.storage import earlier_runs
 from opencompass_fastvllm.storage.earlier_runs import LIMIT_KEY
 from opencompass_fastvllm.storage.run_folder import RunFolder
-from opencompass_fastvllm.workflows import flags, limits, rewriting
+from opencompass_fastvllm.workflows.config import flags, limits, rewriting
 from opencompass_fastvllm.workflows.isolation import leaving_no_trace
 from opencompass_fastvllm.workflows.shards import prepare_shards
 

@@ -19,7 +19,7 @@ from opencompass_fastvllm.plugin.config import Work, all_work, files_of, is_a, o
 from opencompass_fastvllm.plugin.rows import RANGE
 from opencompass_fastvllm.storage.origins import SUFFIX, read_origin
 from opencompass_fastvllm.storage.run_folder import RunFolder
-from opencompass_fastvllm.workflows.limits import unranged_size
+from opencompass_fastvllm.workflows.config.limits import unranged_size
 
 SHARDING = (NumWorkerPartitioner, SizePartitioner)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from opencompass_fastvllm.checkpoints.hubs import is_local
 from opencompass_fastvllm.errors import ConfigError, reject_unknown
 from opencompass_fastvllm.settings.extensions import PACK
-from opencompass_fastvllm.workflows.config_files import find_config
+from opencompass_fastvllm.workflows.config.files import find_config
 
 ARGUMENT = re.compile(r"^ {4,8}([a-z]\w+): ", re.MULTILINE)
 QUOTED_FLAG = re.compile(r"""['"](--[a-z][\w-]*)['"]""")

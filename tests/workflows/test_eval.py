@@ -12,7 +12,7 @@ import pytest
 from opencompass_fastvllm import evaluate
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.tasks.benchmarks import BENCHMARKS, most_like
-from opencompass_fastvllm.workflows.config_files import read_plain
+from opencompass_fastvllm.workflows.config.files import read_plain
 from tests.support import benchmark_data, recipes, runs
 from tests.support.commands import fastvllm
 from tests.support.fake_server import FakeServer

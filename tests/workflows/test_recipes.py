@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from opencompass_fastvllm.settings.model import ModelSettings
-from opencompass_fastvllm.workflows.config_files import read_plain, recipes
+from opencompass_fastvllm.workflows.config.files import read_plain, recipes
 from tests.support import recipes as support
 from tests.support.commands import fastvllm
 from tests.support.model_configs import folder

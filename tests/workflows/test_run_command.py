@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from opencompass_fastvllm.errors import ConfigError
-from opencompass_fastvllm.workflows import conversion
+from opencompass_fastvllm.workflows.config import conversion
 from tests.plugin.test_data_parallel import ECHO
 from tests.plugin.test_runs import saying
 from tests.support import runs

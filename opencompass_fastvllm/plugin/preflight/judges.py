@@ -15,7 +15,7 @@ from opencompass_fastvllm.digests import digest_json
 from opencompass_fastvllm.plugin import hooks
 from opencompass_fastvllm.plugin.config import is_a, is_ours
 from opencompass_fastvllm.plugin.preflight import models
-from opencompass_fastvllm.plugin.preflight.apart import NoReply, ask_apart
+from opencompass_fastvllm.plugin.preflight.child_process import NoReply, ask_apart
 from opencompass_fastvllm.plugin.preflight.findings import PreflightFinding, cause
 from opencompass_fastvllm.replicas.devices import visible_gpus
 from opencompass_fastvllm.settings.datasets import parts_named

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from opencompass_fastvllm.plugin.preflight.apart import NoReply, ask_apart
+from opencompass_fastvllm.plugin.preflight.child_process import NoReply, ask_apart
 from opencompass_fastvllm.plugin.preflight.findings import cause
 
 MADE_UP_OUTPUT = r"The answer is A, or \boxed{1}."

@@ -10,7 +10,7 @@ from typing import Any
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.settings.datasets import parts_named
 from opencompass_fastvllm.tasks.benchmarks import Benchmark
-from opencompass_fastvllm.workflows.config_files import RECIPES, read_plain
+from opencompass_fastvllm.workflows.config.files import RECIPES, read_plain
 from opencompass_fastvllm.workflows.evaluation.request import EvalRequest
 from opencompass_fastvllm.workflows.evaluation.tasks import OwnFile, Task, runs_code
 

@@ -13,7 +13,7 @@ from opencompass_fastvllm.planning.shapes import read_config
 from opencompass_fastvllm.planning.workloads import ROOM_FOR_A_PROMPT, USUAL_CAP
 from opencompass_fastvllm.tasks.published import R1_SAMPLING, published_for
 from opencompass_fastvllm.traces import formats
-from opencompass_fastvllm.workflows.conversion import FAST, SAMPLING_ONLY, shipped_sampling
+from opencompass_fastvllm.workflows.config.conversion import FAST, SAMPLING_ONLY, shipped_sampling
 from opencompass_fastvllm.workflows.evaluation.datasets import safe_name
 from opencompass_fastvllm.workflows.evaluation.request import EvalRequest
 

@@ -16,8 +16,8 @@ from opencompass_fastvllm.results.scores import Score, pooled
 from opencompass_fastvllm.storage.earlier_runs import LIMIT_KEY
 from opencompass_fastvllm.storage.run_folder import RunFolder
 from opencompass_fastvllm.tasks.benchmarks import Benchmark
-from opencompass_fastvllm.workflows import limits
-from opencompass_fastvllm.workflows.config_files import RECIPES, read_plain
+from opencompass_fastvllm.workflows.config import limits
+from opencompass_fastvllm.workflows.config.files import RECIPES, read_plain
 from opencompass_fastvllm.workflows.evaluation.datasets import datasets_of
 from opencompass_fastvllm.workflows.evaluation.layout import lay_out
 from opencompass_fastvllm.workflows.evaluation.model import Say, model_for

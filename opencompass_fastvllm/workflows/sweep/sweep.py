@@ -28,8 +28,8 @@ from opencompass_fastvllm.results.run_scores import finished_scores
 from opencompass_fastvllm.results.samples import sheets_of
 from opencompass_fastvllm.storage.origins import SUFFIX, read_origin
 from opencompass_fastvllm.storage.run_folder import RunFolder
-from opencompass_fastvllm.workflows import limits, rewriting
-from opencompass_fastvllm.workflows.loading import load_config
+from opencompass_fastvllm.workflows.config import limits, rewriting
+from opencompass_fastvllm.workflows.config.loading import load_config
 from opencompass_fastvllm.workflows.sweep import runner
 from opencompass_fastvllm.workflows.sweep.finding import Checkpoint, in_step_order
 from opencompass_fastvllm.workflows.sweep.output import write_sweep

@@ -11,7 +11,7 @@ from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.plugin import hooks
 from opencompass_fastvllm.plugin.config import all_work
 from opencompass_fastvllm.plugin.hooks import Stock
-from opencompass_fastvllm.workflows.loading import load_config
+from opencompass_fastvllm.workflows.config.loading import load_config
 
 HF_MODEL_FLAGS = (
     "batch_size", "generation_kwargs", "hf_num_gpus", "hf_path", "hf_type", "max_out_len",

@@ -9,7 +9,7 @@ from mmengine.config import Config
 from opencompass.utils.run import get_config_from_arg
 
 from opencompass_fastvllm.errors import ConfigError
-from opencompass_fastvllm.workflows.config_files import find_config
+from opencompass_fastvllm.workflows.config.files import find_config
 
 
 def load_config(args: Namespace) -> dict[str, Any]:

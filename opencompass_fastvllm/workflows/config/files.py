@@ -5,7 +5,7 @@ from typing import Any
 
 from opencompass_fastvllm.errors import ConfigError
 
-RECIPES = Path(__file__).parents[1] / "configs"
+RECIPES = Path(__file__).parents[2] / "configs"
 
 
 def recipes() -> list[str]:

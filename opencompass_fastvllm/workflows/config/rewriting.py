@@ -13,7 +13,7 @@ from opencompass_fastvllm.plugin.eval_task import IN_PLACE_OF
 from opencompass_fastvllm.plugin.partitioner import DataParallelPartitioner
 from opencompass_fastvllm.replicas.devices import visible_gpus
 from opencompass_fastvllm.storage.saved_config import KEEP_THINKING_KEY
-from opencompass_fastvllm.workflows import conversion
+from opencompass_fastvllm.workflows.config import conversion
 from opencompass_fastvllm.workflows.shards import SHARDING
 
 Config = MutableMapping[str, Any]
