@@ -7,14 +7,14 @@ from types import TracebackType
 from typing import Any
 
 from opencompass_fastvllm.digests import digest_prompts
-from opencompass_fastvllm.inference.inheritance import Inheritance
 from opencompass_fastvllm.inference.warnings import BudgetWatch, CapWatch, MarkerWatch
 from opencompass_fastvllm.pool.sample import Sample
 from opencompass_fastvllm.pool.source import Source
 from opencompass_fastvllm.progress.monitor import Monitor
 from opencompass_fastvllm.progress.tally import Tally
+from opencompass_fastvllm.resume.growth import given_window
+from opencompass_fastvllm.resume.inheritance import Inheritance
 from opencompass_fastvllm.settings.caps import Cap
-from opencompass_fastvllm.settings.growth import given_window
 from opencompass_fastvllm.storage.journal import Journal
 from opencompass_fastvllm.storage.run_folder import Placement
 from opencompass_fastvllm.storage.stock_rows import StockRows

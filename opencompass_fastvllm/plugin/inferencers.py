@@ -21,10 +21,11 @@ from opencompass_fastvllm.plugin.hooks import Stock
 from opencompass_fastvllm.plugin.messages import mark_unscored
 from opencompass_fastvllm.plugin.placement import situation_of
 from opencompass_fastvllm.plugin.predictions import with_endings
-from opencompass_fastvllm.plugin.recording import origin_for, record
+from opencompass_fastvllm.plugin.resuming import origin_for
 from opencompass_fastvllm.plugin.thinking_notice import on_thinking
 from opencompass_fastvllm.progress import terminal
 from opencompass_fastvllm.progress.monitor import Monitor
+from opencompass_fastvllm.resume.recording import record
 from opencompass_fastvllm.storage.origins import Origin
 from opencompass_fastvllm.storage.run_folder import Placement
 

@@ -18,8 +18,8 @@ from opencompass_fastvllm.errors import ConfigError, StorageError
 from opencompass_fastvllm.inference.hosts import served_now
 from opencompass_fastvllm.plugin.config import Work, data_file, files_of
 from opencompass_fastvllm.plugin.rows import RANGE, only_adds_rows
+from opencompass_fastvllm.resume.growth import only_gives_room
 from opencompass_fastvllm.settings import identity
-from opencompass_fastvllm.settings.growth import only_gives_room
 from opencompass_fastvllm.settings.identity import SERVED, Config, Settings
 from opencompass_fastvllm.settings.model import ModelSettings
 from opencompass_fastvllm.storage.origins import (

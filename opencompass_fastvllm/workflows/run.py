@@ -30,8 +30,8 @@ from opencompass_fastvllm.progress import relay, terminal
 from opencompass_fastvllm.results.run_scores import finished_scores
 from opencompass_fastvllm.results.samples import DatasetResult, sheets_of
 from opencompass_fastvllm.results.scores import Score
-from opencompass_fastvllm.storage import earlier_runs
-from opencompass_fastvllm.storage.earlier_runs import LIMIT_KEY
+from opencompass_fastvllm.resume import earlier_runs
+from opencompass_fastvllm.resume.earlier_runs import LIMIT_KEY
 from opencompass_fastvllm.storage.run_folder import RunFolder
 from opencompass_fastvllm.workflows.config import flags, limits, rewriting
 from opencompass_fastvllm.workflows.isolation import leaving_no_trace

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from scipy import stats
 
-from opencompass_fastvllm.inference.inheritance import Inheritance
 from opencompass_fastvllm.pool.source import Job, Source
+from opencompass_fastvllm.resume.inheritance import Inheritance
 from opencompass_fastvllm.storage.journal import Journal
 from tests.plugin.test_inferencers import chats
 from tests.plugin.test_runs import SAMPLED, saying

@@ -6,8 +6,8 @@ from typing import Any
 from opencompass.utils import build_dataset_from_cfg
 
 from opencompass_fastvllm.errors import ConfigError
+from opencompass_fastvllm.resume.earlier_runs import LIMIT_KEY
 from opencompass_fastvllm.settings.values import plain
-from opencompass_fastvllm.storage.earlier_runs import LIMIT_KEY
 
 Config = MutableMapping[str, Any]
 

@@ -13,7 +13,7 @@ from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.files import write_text
 from opencompass_fastvllm.reporting.published import gaps_of
 from opencompass_fastvllm.results.scores import Score, pooled
-from opencompass_fastvllm.storage.earlier_runs import LIMIT_KEY
+from opencompass_fastvllm.resume.earlier_runs import LIMIT_KEY
 from opencompass_fastvllm.storage.run_folder import RunFolder
 from opencompass_fastvllm.tasks.benchmarks import Benchmark
 from opencompass_fastvllm.workflows.config import limits

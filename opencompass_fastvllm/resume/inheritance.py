@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from opencompass_fastvllm.pool.sample import GenerationSpec, Sample
-from opencompass_fastvllm.settings.growth import given_window, only_gives_room
+from opencompass_fastvllm.resume.growth import given_window, only_gives_room
 from opencompass_fastvllm.storage.journal import Journal, Record, RecordKey
 
 Found = dict[Sample, tuple[RecordKey, Record]]
