@@ -1,20 +1,26 @@
-"""OpenCompass's scoring tasks, in which nothing reads a model's or a judge's thinking."""
+"""OpenCompass's scoring tasks, changed to grade only answers, against the rows that were asked.
+
+Saved configs name this module.
+"""
 
 import contextlib
 import inspect
 import itertools
 import logging
+from collections.abc import Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
-from opencompass import tasks as stock
+from datasets import concatenate_datasets
 from opencompass.registry import TASKS
+from opencompass.tasks import OpenICLEvalTask
 from opencompass.tasks.openicl_eval_watch import OpenICLEvalWatchTask
 from opencompass.tasks.subjective_eval import SubjectiveEvalTask
-from opencompass.utils import get_logger
+from opencompass.utils import build_dataset_from_cfg, dataset_abbr_from_cfg, get_logger
 
-from opencompass_fastvllm.plugin import answer_rows, hooks
-from opencompass_fastvllm.plugin.config import ScoresAnswers
+from opencompass_fastvllm.plugin import answer_rows, asked_rows, hooks, output_lists
+from opencompass_fastvllm.plugin.config import ScoresAnswers, files_of
 from opencompass_fastvllm.plugin.evaluator import AnswerText, our_evaluators
 from opencompass_fastvllm.plugin.hooks import Stock
 from opencompass_fastvllm.progress import terminal
@@ -28,20 +34,89 @@ from opencompass_fastvllm.traces.outcome import UNANSWERED
 log = logging.getLogger(__name__)
 
 
-class ReadsAnswers(ScoresAnswers):
-    """Tasks and judges all read outputs through `mmengine.load`, so that is where they are cut."""
-
-    work_dir: str
-    model_cfgs: list[Any]
-    dataset_cfgs: list[list[Any]]
+class PluginTask:
+    """Runs a scoring task's process on this package's class, and shows our log messages."""
 
     def get_command(self, cfg_path: str, template: str) -> str:
         command: str = super().get_command(cfg_path, template)  # type: ignore[misc]
+        # OpenCompass runs the file that defines its task, which would build its own class.
         script = inspect.getfile(super().get_command)  # type: ignore[misc]
         return command.replace(script, f"-m {__package__}.eval_main {type(self).__name__}")
 
     def run(self) -> None:
         terminal.forward_logs_to(get_logger())
+        super().run()  # type: ignore[misc]
+
+
+class WholeOutputEvalTask(PluginTask, OpenICLEvalTask):
+    """`OpenICLEvalTask` on the rows that were asked, with a row's several outputs as repeats."""
+
+    dataset_cfg: Any
+
+    def _score(self) -> None:
+        self._per_row = 1  # how many repeats the outputs of one row were split into
+        super()._score()
+
+    def _load_and_preprocess_test_data(self) -> Any:
+        dataset = self.dataset_cfg
+        files = files_of(RunFolder(Path(self.work_dir)), self.model_cfg, dataset)
+        asked = asked_rows.load_asked_rows(files.prediction_parts())
+        self._has_copy = asked is not None
+        if asked is None:
+            self._rows = build_dataset_from_cfg(dataset).test
+        else:
+            self._rows = asked
+            if not asked_rows.is_unchanged(dataset, asked):
+                asked_rows.give_rows_to_judges(self.eval_cfg, dataset, asked)
+                log.warning(
+                    "%s: its data changed after generation began. The score is from the rows as "
+                    "they were asked. Start a new run to score the new ones.",
+                    dataset_abbr_from_cfg(dataset),
+                )
+        with self._reading({"type": SimpleNamespace, "test": self._rows}):
+            return super()._load_and_preprocess_test_data()
+
+    def _load_predictions(self) -> tuple[Any, Any]:
+        rows, texts = super()._load_predictions()
+        if not self._has_copy:
+            asked_rows.refuse_moved_rows(self.dataset_cfg, self._rows, rows)
+        size = (self.model_cfg.get("generation_kwargs") or {}).get("num_return_sequences", 1)
+        if not (size > 1 and texts and output_lists.holds_lists(texts, size)):
+            return rows, texts
+        evaluator, first_row = self.eval_cfg["evaluator"], self._rows.select([0])
+        if output_lists.takes_lists(evaluator, texts[0], first_row, self.output_column):
+            return rows, texts
+        self._per_row = size
+        split = [single for row in rows for single in output_lists.split_row(row)]
+        rows = output_lists.as_repeats(split, size)
+        return rows, [row["prediction"] for row in rows]
+
+    def _evaluate_predictions(self, texts: Any, test_set: Any, rows: Any) -> Any:
+        if self._per_row == 1:
+            return super()._evaluate_predictions(texts, test_set, rows)
+        repeated = concatenate_datasets([test_set] * self._per_row)
+        repeats = self.dataset_cfg.get("n", 1) * self._per_row
+        with self._reading({**self.dataset_cfg, "n": repeats}):
+            return super()._evaluate_predictions(texts, repeated, rows)
+
+    @contextlib.contextmanager
+    def _reading(self, dataset: dict[str, Any]) -> Iterator[None]:
+        """Show OpenCompass's own methods another dataset config."""
+        original, self.dataset_cfg = self.dataset_cfg, dataset
+        try:
+            yield
+        finally:
+            self.dataset_cfg = original
+
+
+class ReadsAnswers(ScoresAnswers):
+    """Removes the thinking from outputs in `mmengine.load`, where tasks and judges read them."""
+
+    work_dir: str
+    model_cfgs: list[Any]
+    dataset_cfgs: list[list[Any]]
+
+    def run(self) -> None:
         self._begin_dataset()
         with hooks.loading_files(self._load), hooks.finding_postprocessors(self._postprocessor):
             super().run()  # type: ignore[misc]
@@ -52,7 +127,7 @@ class ReadsAnswers(ScoresAnswers):
         return self._answers_only(content, Path(file)) if is_output else content
 
     def _postprocessor(self, find: Stock, name: str) -> Any:
-        """One that strips thinking may insist on finding some, and is then given an empty one."""
+        """Find a postprocessor. If it fails without thinking to strip, give it empty thinking."""
         process = find(name)
         configs = (*self.model_cfgs, *itertools.chain(*self.dataset_cfgs))
         named = (part for config in configs for part in parts_named(config, "pred_postprocessor"))
@@ -88,9 +163,9 @@ class ReadsAnswers(ScoresAnswers):
 
     def _noting_markers(self, reading: answer_rows.Reading) -> answer_rows.Reading:
         texts = [output.text for output in reading.outputs]
-        way = guess_format(texts)
-        if any(way.start in text or way.end in text for text in texts):
-            self._empty_thinking = way.start + way.closing
+        fmt = guess_format(texts)
+        if any(fmt.start in text or fmt.end in text for text in texts):
+            self._empty_thinking = fmt.start + fmt.closing
         return reading
 
     def _verdicts_only(self, rows: answer_rows.Rows, file: Path) -> answer_rows.Rows:
@@ -105,7 +180,7 @@ class ReadsAnswers(ScoresAnswers):
         return answer_rows.with_answers_only(rows, reading)
 
 
-class AnswerEvalTask(ReadsAnswers, stock.OpenICLEvalTask):
+class AnswerEvalTask(ReadsAnswers, WholeOutputEvalTask):
     """`OpenICLEvalTask`, with only the answers given to postprocessors, evaluators and judges."""
 
     def _score(self) -> None:
@@ -118,7 +193,7 @@ class AnswerEvalTask(ReadsAnswers, stock.OpenICLEvalTask):
         texts = super()._process_predictions(answers)
         if not (our_evaluators(self.eval_cfg) and len(texts) == len(self._outputs)):
             return texts
-        pairs = zip(texts, self._outputs, strict=True)
+        pairs = zip(texts, output_lists.as_repeats(self._outputs, self._per_row), strict=True)
         return [AnswerText.of(text, out) if isinstance(text, str) else text for text, out in pairs]
 
     def _save_results(self, result: dict[str, Any]) -> None:
@@ -126,19 +201,27 @@ class AnswerEvalTask(ReadsAnswers, stock.OpenICLEvalTask):
         super()._save_results({**result, STAMP: stamp})
 
 
-# OpenCompass knows a watching task by the end of its name.
+# OpenCompass recognises a watching task by the end of its name.
 class AnswerOpenICLEvalWatchTask(AnswerEvalTask, OpenICLEvalWatchTask):
     pass
 
 
-class AnswerSubjectiveEvalTask(ReadsAnswers, SubjectiveEvalTask):
+class AnswerSubjectiveEvalTask(ReadsAnswers, PluginTask, SubjectiveEvalTask):
     pass
 
 
-IN_PLACE_OF = {
-    stock.OpenICLEvalTask: AnswerEvalTask,
+# The task that `fastvllm run` puts in place of a config's own, without and with --keep-thinking.
+FOR_ANSWERS = {
+    OpenICLEvalTask: AnswerEvalTask,
+    WholeOutputEvalTask: AnswerEvalTask,
     OpenICLEvalWatchTask: AnswerOpenICLEvalWatchTask,
     SubjectiveEvalTask: AnswerSubjectiveEvalTask,
+}
+FOR_WHOLE_OUTPUTS = {
+    OpenICLEvalTask: WholeOutputEvalTask,
+    AnswerEvalTask: WholeOutputEvalTask,
+    AnswerOpenICLEvalWatchTask: OpenICLEvalWatchTask,
+    AnswerSubjectiveEvalTask: SubjectiveEvalTask,
 }
 
 TASKS.register_module(module=AnswerEvalTask)

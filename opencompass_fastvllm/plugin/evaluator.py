@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 
+from datasets import concatenate_datasets
 from msgspec import Meta
 from opencompass.openicl.icl_evaluator import BaseEvaluator
 from opencompass.registry import ICL_EVALUATORS
@@ -54,10 +55,21 @@ class FinalAnswerEvaluator(BaseEvaluator):
         self.thinking = require("thinking", thinking, bool | None)
         self.strict = require("strict", strict, bool)
 
+    def evaluate(self, k: Any, n: int, original_dataset: Any, **columns: Any) -> Any:
+        """Score as OpenCompass does. Under its own task, a row's outputs arrive as a list."""
+        rows = columns["predictions"]
+        if rows and all(isinstance(texts, list) for texts in rows):
+            per_row = len(rows[0])
+            columns["predictions"] = [text for texts in zip(*rows, strict=False) for text in texts]
+            columns["references"] = list(columns["references"]) * per_row
+            n, original_dataset = n * per_row, concatenate_datasets([original_dataset] * per_row)
+        return super().evaluate(k, n, original_dataset, **columns)
+
     def score(self, predictions: Sequence[str], references: Sequence[object]) -> dict[str, Any]:
         if not all(isinstance(text, str) for text in predictions):
             raise ConfigError(
-                "FinalAnswerEvaluator takes one text a row. For repeats, put n on the dataset."
+                "FinalAnswerEvaluator grades texts, and these predictions are dialogues or other "
+                "values. Use the dataset's own evaluator."
             )
         source = Path(getattr(self, "_out_dir", "FinalAnswerEvaluator's input")).name
         outputs = [self._output(row, text) for row, text in enumerate(predictions)]

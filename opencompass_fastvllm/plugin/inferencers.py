@@ -16,6 +16,7 @@ from opencompass_fastvllm.files import write_json
 from opencompass_fastvllm.inference.chat_model import ChatModel
 from opencompass_fastvllm.inference.dataset_run import DatasetRun
 from opencompass_fastvllm.plugin import hooks, watchdog
+from opencompass_fastvllm.plugin.asked_rows import save_asked_rows
 from opencompass_fastvllm.plugin.conversations import Transcript, converse
 from opencompass_fastvllm.plugin.hooks import Stock
 from opencompass_fastvllm.plugin.messages import mark_unscored
@@ -36,11 +37,14 @@ class Takeover:
     inferencer: Any  # a copy, with the dataset as its one batch
     handlers: list[Any]
     origin: Origin | None
+    asked: Any  # the dataset's rows
 
     def save(self, rows: Mapping[str, dict[str, Any]]) -> None:
         if self.origin:  # first, since the predictions' existence means done
             record(self.origin, self.run.placement, self.run.generated_any)
         write_json(self.run.placement.predictions, rows)
+        if self.origin:  # a judge's rows are not scored
+            save_asked_rows(self.asked, self.run.placement.predictions)
 
 
 def run_generation(stock: Stock, inferencer: Any, *args: Any, **kwargs: Any) -> Any:
@@ -111,7 +115,7 @@ def _take_over(
         whole.batch_size = max(1, len(given["retriever"].test_ds))
         whole.is_main_process = False  # so it writes nothing: its writes are not atomic
         with watchdog.unwinding_on_sigterm(), hooks.collecting_handlers() as handlers:
-            yield Takeover(run, whole, handlers, origin)
+            yield Takeover(run, whole, handlers, origin, given["retriever"].test_ds)
 
 
 def _append_timer(predictions: Path, seconds: float, samples: int) -> None:

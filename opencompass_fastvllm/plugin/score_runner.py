@@ -1,11 +1,16 @@
-"""Scores datasets in this process, since a new one costs over 10 s of imports."""
+"""Score datasets in this process, since a new one spends over 10 s on imports.
 
+Saved configs name this module.
+"""
+
+import sys
 import traceback
 from typing import Any
 
 from opencompass.registry import TASKS
 from opencompass.runners import LocalRunner
 
+from opencompass_fastvllm.errors import FastVLLMError
 from opencompass_fastvllm.inference.pools import close_all
 from opencompass_fastvllm.settings.datasets import judges_of
 
@@ -24,7 +29,8 @@ class ScoreHereRunner(LocalRunner):
             try:
                 task.run()
                 statuses.append((task.name, 0))
-            except Exception:
-                traceback.print_exc()
+            except Exception as error:
+                detail = error if isinstance(error, FastVLLMError) else traceback.format_exc()
+                print(detail, file=sys.stderr)
                 statuses.append((task.name, 1))
         return statuses + (list(super().launch(elsewhere)) if elsewhere else [])

@@ -2,9 +2,11 @@
 
 import json
 import re
+from functools import wraps
 from pathlib import Path
 
 import pytest
+from opencompass.datasets import MBPPPassKEvaluator
 from opencompass.registry import TEXT_POSTPROCESSORS
 
 from opencompass_fastvllm import VLLMFastChat
@@ -241,15 +243,18 @@ def test_every_cut_row_is_at_stake(path, engine):
     assert len(re.findall(r"forced +accuracy +0.0 .* 2 +1 +2 +0", output)) == 2
 
 
-def test_each_of_a_rows_outputs_is_an_answer(path, engine, monkeypatch):
+def test_each_output_in_a_list_is_cut_to_its_answer(path, engine, monkeypatch):
     seen = []
     monkeypatch.setattr(
-        "opencompass.datasets.Gsm8kEvaluator.score",
-        lambda self, predictions, references: seen.extend(predictions) or dict(accuracy=1),
+        "opencompass.datasets.MBPPPassKEvaluator.score",
+        wraps(MBPPPassKEvaluator.score)(
+            lambda self, predictions, references: seen.extend(predictions) or dict(accuracy=1)
+        ),
     )
     says(engine, "3</think>4")
+    data = quiz(dict(evaluator=dict(type="opencompass.datasets.MBPPPassKEvaluator")))
     several = dict(generation_kwargs=dict(num_return_sequences=2), chat_template_kwargs=QWQ)
-    run([model(path, **several)], [runs.dataset("data", ["a", "b"])], "--debug")
+    run([model(path, **several)], [data], "--debug")
     assert seen == [["4", "4"]] * 2
 
 

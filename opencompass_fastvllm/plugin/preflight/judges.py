@@ -15,7 +15,7 @@ from opencompass_fastvllm.digests import digest_json
 from opencompass_fastvllm.plugin import hooks
 from opencompass_fastvllm.plugin.config import is_a, is_ours
 from opencompass_fastvllm.plugin.preflight import models
-from opencompass_fastvllm.plugin.preflight.child_process import NoReply, ask_apart
+from opencompass_fastvllm.plugin.preflight.child_process import NoReply, run_in_subprocess
 from opencompass_fastvllm.plugin.preflight.findings import PreflightFinding, cause
 from opencompass_fastvllm.replicas.devices import visible_gpus
 from opencompass_fastvllm.settings.datasets import parts_named
@@ -94,7 +94,7 @@ def _problems(judge: dict[str, Any]) -> list[str]:
     if "retry" in inspect.signature(kind).parameters:
         judge["retry"] = 1
     try:
-        problem = ask_apart(partial(_ask, judge), ANSWER_SECONDS)
+        problem = run_in_subprocess(partial(_ask, judge), ANSWER_SECONDS)
     except NoReply as silence:
         problem = str(silence)
     return (

@@ -1,4 +1,4 @@
-"""Scores one made-up row, since evaluators import what they need only as they run."""
+"""Score one made-up row, because evaluators import their dependencies only when they run."""
 
 import contextlib
 import inspect
@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from opencompass_fastvllm.plugin.preflight.child_process import NoReply, ask_apart
+from opencompass_fastvllm.plugin.preflight.child_process import NoReply, run_in_subprocess
 from opencompass_fastvllm.plugin.preflight.findings import cause
 
 MADE_UP_OUTPUT = r"The answer is A, or \boxed{1}."
@@ -17,9 +17,9 @@ PIP_NAMES = {"latex2sympy2_extended": "math-verify", "math_verify": "math-verify
 
 
 def missing_package(kind: Any, options: dict[str, Any], rows: Any, column: str | None) -> str:
-    """What to tell the user, or nothing. Any other failure may be the made-up row's fault."""
+    """Return a message if an import fails. Any other error may be the made-up row's fault."""
     with contextlib.suppress(NoReply), tempfile.TemporaryDirectory() as scratch:
-        return ask_apart(partial(_try, kind, options, rows, column, scratch), TRIAL_SECONDS)
+        return run_in_subprocess(partial(_try, kind, options, rows, column, scratch), TRIAL_SECONDS)
     return ""
 
 
@@ -29,7 +29,7 @@ def _try(kind: Any, options: dict[str, Any], rows: Any, column: str | None, scra
             for descriptor in (1, 2):
                 os.dup2(noise.fileno(), descriptor)
         if isinstance(kind, type):
-            _score(kind(**options), rows.select([0]), column, scratch)
+            score_one_row(kind, options, MADE_UP_OUTPUT, rows.select([0]), column, scratch)
         else:
             kind(MADE_UP_OUTPUT, **options)
     except ImportError as error:
@@ -44,9 +44,13 @@ def _try(kind: Any, options: dict[str, Any], rows: Any, column: str | None, scra
     return ""
 
 
-def _score(evaluator: Any, row: Any, column: str | None, scratch: str) -> None:
+def score_one_row(
+    kind: Any, options: dict[str, Any], prediction: Any, row: Any, column: str | None, scratch: str
+) -> None:
+    """Build an evaluator, and score one prediction with it. Its files go to `scratch`."""
+    evaluator = kind(**options)
     evaluator._out_dir = str(Path(scratch, "results"))
-    offered = {"predictions": [MADE_UP_OUTPUT], "test_set": row}
+    offered = {"predictions": [prediction], "test_set": row}
     offered["references"] = list(row[column]) if column else None
     wanted = inspect.signature(evaluator.score).parameters
     evaluator.score(**{name: offered.get(name, [""]) for name in wanted})

@@ -9,7 +9,7 @@ from opencompass.utils import model_abbr_from_cfg
 
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.plugin.config import all_work, is_a, is_ours, scores_answers_only
-from opencompass_fastvllm.plugin.eval_task import IN_PLACE_OF
+from opencompass_fastvllm.plugin.eval_task import FOR_ANSWERS, FOR_WHOLE_OUTPUTS
 from opencompass_fastvllm.plugin.partitioner import DataParallelPartitioner
 from opencompass_fastvllm.replicas.devices import visible_gpus
 from opencompass_fastvllm.storage.saved_config import KEEP_THINKING_KEY
@@ -93,7 +93,7 @@ def score_whole_datasets(config: Config) -> Iterator[str]:
 def score_answers(config: Config, answers_only: bool) -> Iterator[str]:
     task = config["eval"]["runner"]["task"]
     kind = TASKS.get(task["type"])
-    swaps = IN_PLACE_OF if answers_only else {ours: stock for stock, ours in IN_PLACE_OF.items()}
+    swaps = FOR_ANSWERS if answers_only else FOR_WHOLE_OUTPUTS
     if new := swaps.get(kind):
         task["type"] = f"{new.__module__}.{new.__name__}"
     if not answers_only:
