@@ -9,7 +9,7 @@ from opencompass_fastvllm.cli.score import json_option
 from opencompass_fastvllm.files import write_text
 from opencompass_fastvllm.reporting.compare_table import format_comparisons
 from opencompass_fastvllm.reporting.viewer import comparison_page
-from opencompass_fastvllm.results import compare as scoring
+from opencompass_fastvllm.results.compare import comparisons_of
 from opencompass_fastvllm.workflows.compare import pair
 
 
@@ -26,17 +26,17 @@ from opencompass_fastvllm.workflows.compare import pair
 def compare(a: str, b: str | None, output: Path | None, json_wanted: bool) -> None:
     """Say whether B is better than A, question by question.
 
-    Each is a run's folder, RUN:MODEL, or a predictions file, stock's too. A run of two models
-    needs no B.
+    Each is a run's folder, RUN:MODEL, or any file that `fastvllm score` reads. A run of two
+    models needs no B.
 
     \b
       fastvllm compare outputs/eval/20260101_120000 outputs/eval/20260102_090000
       fastvllm compare RUN:qwq-32b RUN:qwq-32b-fp8
     """
     pairing = pair(a, b)
-    found = [scoring.compare(*sheets) for sheets in pairing.pairs]
+    found = comparisons_of(pairing.pairs)
     text = format_comparisons(pairing.a, pairing.b, found, pairing.notes)
-    as_json = {"comparisons": [row._asdict() for row in found], "notes": pairing.notes}
+    as_json = {"comparisons": [row.as_json() for row in found], "notes": pairing.notes}
     click.echo(json.dumps(as_json, indent=2) if json_wanted else text)
     if output:
         write_text(output, comparison_page(pairing.a, pairing.b, pairing.pairs, text))

@@ -16,9 +16,8 @@ from opencompass_fastvllm.reporting.repeat_table import format_repeats
 from opencompass_fastvllm.reporting.sample_table import as_json, write_csv
 from opencompass_fastvllm.reporting.score_table import format_scores
 from opencompass_fastvllm.reporting.table import format_table
-from opencompass_fastvllm.storage.report import read_report
-from opencompass_fastvllm.storage.run_folder import find_reports, page_for
-from opencompass_fastvllm.workflows.scores_so_far import scores_so_far
+from opencompass_fastvllm.storage.run_folder import page_for
+from opencompass_fastvllm.workflows.report import load_models
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -46,14 +45,12 @@ def report(run_dir: Path, output: Path | None, csv_file: Path | None, wants_json
     RUN_DIR is a folder such as outputs/default/20260101_120000. Given its parent, the newest
     run there is used.
     """
-    paths = find_reports(run_dir)
-    reports = {path: read_report(path) for path in paths}
     with all_output_to_stderr() if wants_json else nullcontext():
         with _blaming_damage(run_dir):
-            models = [ModelResults(at, it, scores_so_far(at, it)) for at, it in reports.items()]
+            models = load_models(run_dir)
             if not wants_json:
                 _print(models)
-                output = output or page_for(paths[0])
+                output = output or page_for(models[0].path)
             page = render_page(models) if output else ""
         if csv_file:
             with _writing(csv_file, "--csv"):
@@ -67,13 +64,16 @@ def report(run_dir: Path, output: Path | None, csv_file: Path | None, wants_json
 
 def _print(models: Sequence[ModelResults]) -> None:
     for model in models:
-        click.echo(format_table(model.report, model.report.datasets))
+        if model.path.exists():
+            click.echo(format_table(model.report, model.report.datasets))
+        else:
+            click.echo(f"{model.report.model}: it has written no report, so has no timings.")
         if model.scores:
             click.echo(f"\n{format_scores(model.scores)}")
         if model.repeats:
             click.echo(f"\n{format_repeats(model.repeats)}")
         findings = diagnose(model.report)
-        click.echo("".join(f"\n{it.finding}\nNext: {it.advice}\n" for it in findings))
+        click.echo("".join(f"\n{each.finding}\nNext: {each.advice}\n" for each in findings))
 
 
 @contextmanager

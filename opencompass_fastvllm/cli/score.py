@@ -1,4 +1,4 @@
-"""`fastvllm score`: existing predictions, marked as the recipes mark them."""
+"""`fastvllm score`: existing predictions, graded as the recipes grade them."""
 
 import json
 from collections.abc import Sequence
@@ -7,14 +7,14 @@ from pathlib import Path
 import click
 
 from opencompass_fastvllm.reporting.score_table import format_scores
-from opencompass_fastvllm.results.scores import Score
-from opencompass_fastvllm.workflows.score import score_files
+from opencompass_fastvllm.results.load_files import load_files
+from opencompass_fastvllm.results.scores import Score, scores_of
 
 json_option = click.option("--json", "json_wanted", is_flag=True, help="Print JSON.")
 
 
 def scores_as_json(scores: Sequence[Score]) -> str:
-    return json.dumps({"scores": [score._asdict() for score in scores]}, indent=2)
+    return json.dumps({"scores": [score.rounded()._asdict() for score in scores]}, indent=2)
 
 
 @click.command()
@@ -28,13 +28,13 @@ def scores_as_json(scores: Sequence[Score]) -> str:
 @click.option("--strict", is_flag=True, help="Read only boxed answers, and labelled choices.")
 @json_option
 def score(files: tuple[Path, ...], thinking: bool | None, strict: bool, json_wanted: bool) -> None:
-    """Score existing predictions again, stock's too, by the answer after the thinking.
+    """Score existing predictions, ours or OpenCompass's, by the answer after the thinking.
 
-    Rows need `prediction` and `gold`. Letters are marked as choices, and anything else as
+    Rows need `prediction` and `gold`. Letters are graded as choices, and anything else as
     mathematics. Files in one folder with the same prompts are averaged. Nothing is written.
 
     \b
       fastvllm score outputs/default/20260101_120000/predictions/qwq/*.json
     """
-    scores = score_files(files, thinking, strict)
+    scores = scores_of(load_files(files, thinking, strict))
     click.echo(scores_as_json(scores) if json_wanted else format_scores(scores))

@@ -9,7 +9,7 @@ from opencompass_fastvllm.planning.words import duration
 from opencompass_fastvllm.storage.report import DatasetEntry, Report
 
 KV_FULL = 0.8
-WORTH_A_WORD = 0.02
+NOTABLE_SHARE = 0.02
 PROMPTS_DOMINATE = 20
 
 
@@ -19,34 +19,35 @@ class Finding(NamedTuple):
 
 
 def diagnose(report: Report) -> list[Finding]:
-    found = [it for name, entry in report.datasets.items() for it in _of_dataset(name, entry)]
+    found = [each for name, entry in report.datasets.items() for each in _of_dataset(name, entry)]
     return [*found, _of_speed(report)]
 
 
 def _of_dataset(name: str, entry: DatasetEntry) -> Iterator[Finding]:
     reasons, samples = entry.finish_reasons, max(1, sum(entry.finish_reasons.values()))
     if entry.state == "failed":
-        yield Finding(f"{name} failed: {entry.error}", "Mend that, and run again with -r.")
-    if (cut := reasons.get("length", 0)) >= WORTH_A_WORD * samples:
+        yield Finding(f"{name} failed: {entry.error}", "Fix that, and run again with -r.")
+    if (cut := reasons.get("length", 0)) >= NOTABLE_SHARE * samples:
         settings = entry.settings
-        cap = f"{settings.get('cap_set_by')}={settings.get('max_tokens')}"
+        limit = f"{settings.get('cap_set_by')}={settings.get('max_tokens')}"
         yield Finding(
-            f"{name}: {cut} of {samples} outputs were cut off, by {cap} or by the window. That "
-            "can lower the score.",
-            "Raise the cap with max_out_len_override, and max_model_len with it. If it cannot "
-            "go higher, reasoning=dict(budget='auto') still gets an answer.",
+            f"{name}: {cut} of {samples} outputs were cut off, by {limit} or by the context "
+            "length. That can lower the score.",
+            "Raise the output limit with --max-tokens in `fastvllm eval`, or with "
+            "max_out_len_override and max_model_len in a config. If it cannot go higher, a "
+            "thinking budget still gets an answer: --budget N, or reasoning=dict(budget='auto').",
         )
-    if (ran_out := entry.cut_outputs - cut) >= WORTH_A_WORD * samples:
+    if (ran_out := entry.cut_outputs - cut) >= NOTABLE_SHARE * samples:
         yield Finding(
             f"{name}: {ran_out} forced answers ran out of tokens. That can lower the score.",
-            "Raise answer_tokens in reasoning, and the output cap with it.",
+            "Raise answer_tokens in reasoning, and the output limit with it.",
         )
     if empty := reasons.get("prompt_too_long", 0) + reasons.get("bad_input", 0):
         yield Finding(
             f"{name}: {empty} rows got no answer, and score as wrong.",
             "Each has a `problem` in the predictions file, which says why.",
         )
-    if entry.loops >= WORTH_A_WORD * samples:
+    if entry.loops >= NOTABLE_SHARE * samples:
         greedy = not entry.settings.get("temperature")
         yield Finding(
             f"{name}: {entry.loops} of {samples} outputs looped.",
@@ -72,7 +73,7 @@ def _of_speed(report: Report) -> Finding:
         return Finding(
             f"The KV cache was the limit: it was full for {full:.0%} of the time, with "
             f"{running:.0f} samples running on average.",
-            "`fastvllm plan MODEL --report RUN_DIR` prices more cards, FP8 and a thinking budget.",
+            "`fastvllm plan MODEL --report RUN_DIR` prices more GPUs, FP8 and a thinking budget.",
         )
     prompts = sum(entry.prompt_tokens for entry in entries)
     if prompts > PROMPTS_DOMINATE * sum(entry.output_tokens.total for entry in entries):

@@ -7,14 +7,13 @@ from typing import Any
 
 from opencompass_fastvllm.planning.words import duration
 from opencompass_fastvllm.reporting import repeat_table
-from opencompass_fastvllm.reporting.cap_plot import cap_plot
 from opencompass_fastvllm.reporting.diagnosis import diagnose
+from opencompass_fastvllm.reporting.limit_plot import limit_plot
 from opencompass_fastvllm.reporting.model_results import ModelResults
 from opencompass_fastvllm.reporting.score_table import HEADINGS, cells, score_notes
 from opencompass_fastvllm.reporting.table import speed_notes
 from opencompass_fastvllm.reporting.viewer.document import render
 from opencompass_fastvllm.reporting.viewer.packing import Group, pack
-from opencompass_fastvllm.results.repeats import repeats_by_question
 from opencompass_fastvllm.storage.report import Point
 
 CHARTS = {"tokens_per_second": "Tokens/s", "running": "Running samples", "kv_use": "KV use"}
@@ -22,12 +21,12 @@ CHARTS = {"tokens_per_second": "Tokens/s", "running": "Running samples", "kv_use
 ABANDONED_SECONDS = 300
 UNFINISHED = (
     "These are the outputs that have finished so far, which tend to be the short ones. "
-    "Their prompts and marks come once the dataset is whole."
+    "Only whole repeats are graded."
 )
 
 
 def chart(timelines: Sequence[Sequence[Point]], key: str) -> dict[str, Any] | None:
-    """Lines in a box of 100 by 100, one for each task."""
+    """Lay out one line for each task, in a box of 100 by 100."""
     series = [
         [(point.seconds, value) for point in line if (value := getattr(point, key)) is not None]
         for line in timelines
@@ -66,25 +65,25 @@ def render_page(models: Sequence[ModelResults]) -> str:
 
 
 def _groups(models: Sequence[ModelResults]) -> list[Group]:
-    shown = [model for model in models if model.sheets]
+    shown = [model for model in models if any(result.samples for result in model.results)]
     return [
         Group(
             (f"{model.report.model} · " if shown[1:] else "")
-            + (sheet.name if whole else f"{sheet.name} (unfinished)"),
-            [(samples,) for samples in repeats_by_question(sheet)],
-            "" if whole else UNFINISHED,
+            + (f"{result.name} (unfinished)" if result.unfinished else result.name),
+            [(samples,) for samples in result.questions.values()],
+            UNFINISHED if result.unfinished else "",
         )
         for model in shown
-        for sheet, _, whole in model.sheets
+        for result in model.results
     ]
 
 
 def _section(model: ModelResults) -> dict[str, Any]:
     report = model.report
     timelines = [task.timeline for task in report.latest_tasks]
-    age = time.time() - model.path.stat().st_mtime
     state = ""
     if any(entry.state == "running" for entry in report.datasets.values()):
+        age = time.time() - model.path.stat().st_mtime
         state = "In progress" if age < ABANDONED_SECONDS else "Stopped before it finished"
         state += f"; last written {duration(max(0, age))} before this page."
     return {
@@ -94,7 +93,7 @@ def _section(model: ModelResults) -> dict[str, Any]:
         "score_notes": score_notes(model.scores),
         "repeats": list(map(repeat_table.cells, model.repeats)),
         "repeat_notes": repeat_table.notes(model.repeats),
-        "caps": list(filter(None, map(cap_plot, model.sheets))),
+        "limits": list(filter(None, map(limit_plot, model.results))),
         "findings": diagnose(report),
         "charts": list(filter(None, (chart(timelines, key) for key in CHARTS))),
         "tasks": report.latest_tasks,

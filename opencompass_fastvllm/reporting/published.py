@@ -1,8 +1,7 @@
-"""Our score beside the one that the model's makers published, and why they may differ."""
+"""Our score beside the one that the model's authors published, and why they may differ."""
 
 import math
 from collections.abc import Iterator, Sequence
-from statistics import fmean
 from typing import Any, NamedTuple
 
 from opencompass_fastvllm.results.intervals import Z
@@ -28,44 +27,47 @@ class Gap(NamedTuple):
     def is_explained(self) -> bool:
         return abs(self.score - self.published) <= self.margin
 
+    def rounded(self) -> "Gap":
+        return self._replace(score=round(self.score, 2), margin=round(self.margin, 2))
 
-def gaps_of(sheets: Sequence[DatasetResult]) -> Iterator[Gap]:
-    for sheet in sheets:
-        origin, benchmark = sheet.origin, benchmarks.named(sheet.name.rstrip("*-_"))
-        if not (benchmark and origin and len(origin.paths) == 1 and sheet.is_marked):
+
+def gaps_of(results: Sequence[DatasetResult]) -> Iterator[Gap]:
+    for result in (each.graded for each in results):
+        origin, benchmark = result.origin, benchmarks.named(result.name.rstrip("*-_"))
+        if not (benchmark and origin and len(origin.paths) == 1 and result.is_marked):
             continue
-        if not _could_be(benchmark, sheet, origin.dataset):
+        if not _could_be(benchmark, result, origin.dataset):
             continue
         prefix = "chat_template_kwargs."
         mode = {key.removeprefix(prefix): value for key, value in origin.model.items()}
         entry = published_for(origin.paths[0], mode)
         if entry and (theirs := entry.score(benchmark.name)) is not None:
             yield Gap(
-                sheet.name,
-                round(100 * fmean(bool(sample.correct) for sample in sheet.samples), 2),
+                result.name,
+                result.accuracy,
                 theirs,
                 entry.source.title,
-                round(100 * Z * _deviation(sheet, theirs / 100, benchmark, entry), 2),
-                list(_differences(sheet, origin.model, benchmark, entry)),
+                100 * Z * _deviation(result, theirs / 100, benchmark, entry),
+                list(_differences(result, origin.model, benchmark, entry)),
             )
 
 
-def _could_be(benchmark: Benchmark, sheet: DatasetResult, dataset: dict[str, Any]) -> bool:
-    """A name alone does not tell, since a user's own questions may be in `math500.csv`."""
-    questions = len(sheet.samples) // sheet.repeats
+def _could_be(benchmark: Benchmark, result: DatasetResult, dataset: dict[str, Any]) -> bool:
+    """Tell whether these are the benchmark's questions, and not a user's own `math500.csv`."""
+    questions = len(result.questions)
     is_trial = dataset.get("reader_cfg.test_range") and dataset.get("type") != "QuestionFile"
     return questions == benchmark.questions or bool(is_trial and questions < benchmark.questions)
 
 
 def _deviation(
-    sheet: DatasetResult, theirs: float, benchmark: Benchmark, entry: Published
+    result: DatasetResult, theirs: float, benchmark: Benchmark, entry: Published
 ) -> float:
-    """Both ran the same questions, so only the draws differ, unless ours are only some of them."""
-    questions, repeats = len(sheet.means), sheet.repeats
+    """Estimate the standard deviation of the gap, from sampling and from questions left out."""
+    questions, repeats = len(result.means), result.repeats
     most = theirs * (1 - theirs)
     within = most
     if repeats > 1:  # with one question added that goes either way, since all may happen to agree
-        spread = sum(mean * (1 - mean) for mean in sheet.means.values()) * repeats / (repeats - 1)
+        spread = sum(mean * (1 - mean) for mean in result.means.values()) * repeats / (repeats - 1)
         within = (spread + 0.25) / (questions + 1)
     their_draws = benchmark.questions * entry.source.repeats.get(benchmark.name, 1)
     left_out = max(0, 1 - questions / benchmark.questions)
@@ -74,23 +76,23 @@ def _deviation(
 
 
 def _differences(
-    sheet: DatasetResult, ours: dict[str, Any], benchmark: Benchmark, entry: Published
+    result: DatasetResult, ours: dict[str, Any], benchmark: Benchmark, entry: Published
 ) -> Iterator[str]:
     for name, neutral in NEUTRAL_SAMPLING.items():
         used, theirs = ours.get(f"generation_kwargs.{name}", neutral), entry.sampling.get(name)
         if max(used, 0) != (neutral if theirs is None else theirs):
             yield f"{name} is {used}, and theirs {'is not set' if theirs is None else theirs}"
-    cap, their_cap = ours.get("the output cap"), entry.source.caps.get(benchmark.name)
-    if their_cap and cap != their_cap:
-        yield f"the output cap is {cap}, and theirs {their_cap}"
+    limit, their_limit = ours.get("the output cap"), entry.source.caps.get(benchmark.name)
+    if their_limit and limit != their_limit:
+        yield f"the output limit is {limit}, and theirs {their_limit}"
     for key, value in ours.items():
         name = key.rpartition(".")[2]
         is_known = name in (*NEUTRAL_SAMPLING, *entry.mode, "seed") or value == "auto"
         if key.startswith((*CHANGES_THE_MODEL, *CHANGES_THE_OUTPUT)) and not is_known:
             yield f"{key} is {value!r:.60}"
     for reason, words in (("length", "ran out of tokens"), ("loop", "were cut as loops")):
-        if count := sum(sample.finish_reason == reason for sample in sheet.samples):
-            yield f"{count} of {len(sheet.samples)} outputs {words}"
+        if count := sum(sample.finish_reason == reason for sample in result.samples):
+            yield f"{count} of {len(result.samples)} outputs {words}"
 
 
 def describe(gap: Gap) -> str:
@@ -98,7 +100,7 @@ def describe(gap: Gap) -> str:
     if gap.is_explained:
         known = f" Differences: {'; '.join(gap.differences)}." if gap.differences else ""
         return f"{both} Sampling explains a gap of up to {gap.margin:.1f}.{known}"
-    causes = "; ".join(gap.differences) or "none that we know of, so look at the prompt and marks"
+    causes = "; ".join(gap.differences) or "none that we know of, so look at the prompts and grades"
     return (
         f"{both} That is beyond the {gap.margin:.1f} that sampling explains. Differences: {causes}."
     )

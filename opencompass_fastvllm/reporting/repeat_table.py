@@ -9,7 +9,7 @@ HEADINGS = ("dataset", "k", "pass@k", "cons@k", "one repeat", "deviation", "at l
 
 
 def cells(scores: RepeatScores) -> list[str]:
-    lower = (f"pass@{k} {it:.1f}" for k, it in scores.pass_at.items() if k < scores.repeats)
+    lower = (f"pass@{k} {value:.1f}" for k, value in scores.pass_at.items() if k < scores.repeats)
     return [
         scores.name,
         str(scores.repeats),
@@ -23,7 +23,7 @@ def cells(scores: RepeatScores) -> list[str]:
 
 def notes(scores: Sequence[RepeatScores]) -> list[str]:
     return [
-        f"{it.name} has no cons@k: {it.why_no_majority}." for it in scores if it.why_no_majority
+        f"{row.name} has no cons@k: {row.why_no_majority}." for row in scores if row.why_no_majority
     ]
 
 

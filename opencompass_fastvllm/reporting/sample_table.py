@@ -2,14 +2,14 @@
 
 import csv
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from opencompass_fastvllm.reporting.csv_cells import never_a_formula
 from opencompass_fastvllm.reporting.loop_start import loop_start
 from opencompass_fastvllm.reporting.model_results import ModelResults
-from opencompass_fastvllm.results.repeats import repeats_by_question
+from opencompass_fastvllm.results.scores import Score
 
 COLUMNS = (
     "model", "dataset", "row", "question", "repeat", "whole", "correct", "extracted", "gold",
@@ -18,12 +18,14 @@ COLUMNS = (
 
 
 def as_json(models: Sequence[ModelResults]) -> str:
-    def named(model: ModelResults, rows: Sequence[Any]) -> list[dict[str, Any]]:
+    def named(model: ModelResults, rows: Iterable[Any]) -> list[dict[str, Any]]:
         return [{"model": model.report.model, **row._asdict()} for row in rows]
 
     return json.dumps(
         {
-            "scores": [row for model in models for row in named(model, model.scores)],
+            "scores": [
+                row for model in models for row in named(model, map(Score.rounded, model.scores))
+            ],
             "repeats": [row for model in models for row in named(model, model.repeats)],
             "samples": list(_rows(models)),
         }
@@ -47,13 +49,12 @@ def _cell(value: object) -> object:
 
 def _rows(models: Sequence[ModelResults]) -> Iterator[dict[str, Any]]:
     for model in models:
-        for sheet, _, whole in model.sheets:
-            for samples in repeats_by_question(sheet):
-                for repeat, sample in enumerate(samples):
+        for result in model.results:
+            for samples in result.questions.values():
+                for sample in samples:
                     fields = vars(sample) | {
                         "model": model.report.model,
-                        "repeat": repeat,
-                        "whole": whole,
+                        "whole": sample.dataset not in result.unfinished,
                         "loop_start": loop_start(sample),
                         "images": [_without_content(image) for image in sample.images],
                     }

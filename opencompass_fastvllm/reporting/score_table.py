@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from opencompass_fastvllm.reporting.table import as_text
 from opencompass_fastvllm.results.scores import Score
+from opencompass_fastvllm.results.subjects import whole_benchmarks
 
 HEADINGS = (
     "dataset", "metric", "score", "95% interval", "questions", "repeats", "cut", "looping",
@@ -27,19 +28,27 @@ def cells(score: Score) -> list[str]:
 
 
 def score_notes(scores: Sequence[Score]) -> list[str]:
-    notes = [f"{it.name} averages {', '.join(it.datasets)}." for it in scores if it.datasets[1:]]
+    overall = {found.name: found for found, _ in whole_benchmarks([each.name for each in scores])}
+    notes = []
     for score in scores:
+        if benchmark := overall.get(score.name):
+            over = "the questions" if benchmark.counts_questions else "the scores"
+            notes.append(
+                f"{score.name} is the mean over {over} of its {benchmark.subjects} subjects."
+            )
+        elif score.datasets[1:]:
+            notes.append(f"{score.name} averages {', '.join(score.datasets)}.")
         if score.unboxed:
             notes.append(
                 f"{score.name}: {score.unboxed} answers were read from a conclusion with no box "
-                "or label. Strict marking leaves those out."
+                "or label. `fastvllm score --strict` counts those as wrong."
             )
         if score.judges_cut:
             notes.append(
                 f"{score.name}: the judge was cut while thinking in {score.judges_cut} rows, "
                 "which count as wrong."
             )
-    if any(it.partial and it.repeats for it in scores):
+    if any(score.partial and score.repeats for score in scores):
         notes.append("A partial score is of the repeats that are whole so far.")
     return notes
 

@@ -85,6 +85,9 @@ def _notes(name: str, entry: DatasetEntry) -> Iterator[str]:
             f"{entry.score_at_stake:g} points."
         )
     if adopted := entry.unverified_samples:
-        yield f"{name}: {adopted} rows are from a stock run, whose settings cannot be verified."
+        yield f"{name}: {adopted} rows are from another model class, so their settings are unknown."
     if passed := entry.stops_in_thinking:
-        yield f"{name}: {passed} thought on past a stop string that would have ended them in stock."
+        yield (
+            f"{name}: {passed} outputs have a stop string in their thinking, where "
+            "VLLMwithChatTemplate would have ended them."
+        )

@@ -1,16 +1,20 @@
 """Two models' samples, paired by the content of their questions."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import Any, Literal, NamedTuple
 
 from opencompass_fastvllm.results.paired import LEVEL, Means, paired
 from opencompass_fastvllm.results.samples import DatasetResult, ScoredSample
+from opencompass_fastvllm.results.subjects import whole_benchmarks
 from opencompass_fastvllm.storage.origins import changes
+
+Pair = tuple[DatasetResult, DatasetResult]
 
 
 class Comparison(NamedTuple):
-    """Of the paired questions, in points. docs/compare.md describes each field."""
+    """Two scores on the paired questions, in points. docs/compare.md describes each field."""
 
     name: str
     a: float
@@ -36,11 +40,17 @@ class Comparison(NamedTuple):
     questions_needed: int
     repeats_needed: int | None
 
+    def as_json(self) -> dict[str, Any]:
+        rounded = {
+            key: round(value, 1 if key.startswith("tokens") else 2)
+            for key, value in self._asdict().items()
+            if isinstance(value, float)
+        }
+        return self._asdict() | rounded | {"p": float(f"{self.p:.3g}")}
 
-def pair_up(
-    a: Sequence[DatasetResult], b: Sequence[DatasetResult]
-) -> list[tuple[DatasetResult, DatasetResult]]:
-    """Each sheet with the one that shares most of its questions, and at most once."""
+
+def pair_up(a: Sequence[DatasetResult], b: Sequence[DatasetResult]) -> list[Pair]:
+    """Pair each result, at most once, with the one that shares most of its questions."""
     overlaps = [
         (-shared, first.name != second.name, one, other)
         for one, first in enumerate(a)
@@ -54,20 +64,45 @@ def pair_up(
     return [(a[one], b[other]) for one, other in sorted(partners.items())]
 
 
-def compare(a: DatasetResult, b: DatasetResult) -> Comparison:
+def comparisons_of(pairs: Sequence[Pair]) -> list[Comparison]:
+    """Compare each pair, and then each benchmark whose subjects are all paired."""
+    found = [compare(a, b) for a, b in pairs]
+    for benchmark, places in whole_benchmarks([a.name for a, _ in pairs]):
+        subjects = [pairs[place] for place in places]
+        sizes = [found[place].questions for place in places]
+        weights = {
+            f"{number}:{question}": weight * sum(sizes) / sizes[number]
+            for number, weight in enumerate(benchmark.weights(sizes))
+            for question in subjects[number][0].questions
+        }
+        a, b = (_all_subjects(benchmark.name, side) for side in zip(*subjects, strict=True))
+        found.append(compare(a, b, weights))
+    return found
+
+
+def compare(
+    a: DatasetResult, b: DatasetResult, weights: Mapping[str, float] | None = None
+) -> Comparison:
+    """Compare the questions that both have. `weights`, by question, have a mean of 1."""
     shared = [question for question in a.questions if question in b.questions]
-    found = paired(Means(a.means, a.repeats), Means(b.means, b.repeats))
-    samples = [[it for question in shared for it in side.questions[question]] for side in (a, b)]
-    scores = [100 * fmean(side.means[question] for question in shared) for side in (a, b)]
+    weights = weights or dict.fromkeys(shared, 1)
+    found = paired(Means(a.means, a.repeats), Means(b.means, b.repeats), weights)
+    samples_a, samples_b = (
+        [sample for question in shared for sample in side.questions[question]] for side in (a, b)
+    )
+    score_a, score_b = (
+        100 * fmean(side.means[question] * weights[question] for question in shared)
+        for side in (a, b)
+    )
     verdict: Any = "cannot tell" if found.p >= LEVEL else "better" if found.mean > 0 else "worse"
     return Comparison(
         name=a.name if a.name == b.name else f"{a.name} / {b.name}",
-        a=round(scores[0], 2),
-        b=round(scores[1], 2),
-        difference=round(100 * found.mean, 2),
-        low=round(100 * found.low, 2),
-        high=round(100 * found.high, 2),
-        p=float(f"{found.p:.3g}"),
+        a=score_a,
+        b=score_b,
+        difference=100 * found.mean,
+        low=100 * found.low,
+        high=100 * found.high,
+        p=found.p,
         gained=sum(b.means[question] > a.means[question] for question in shared),
         lost=sum(b.means[question] < a.means[question] for question in shared),
         verdict=verdict,
@@ -76,35 +111,44 @@ def compare(a: DatasetResult, b: DatasetResult) -> Comparison:
         only_in_b=len(b.questions) - len(shared),
         repeats_a=a.repeats,
         repeats_b=b.repeats,
-        tokens_a=_mean_tokens(samples[0]),
-        tokens_b=_mean_tokens(samples[1]),
-        cut_a=_cut_share(samples[0]),
-        cut_b=_cut_share(samples[1]),
+        tokens_a=_mean_tokens(samples_a),
+        tokens_b=_mean_tokens(samples_b),
+        cut_a=_cut_share(samples_a),
+        cut_b=_cut_share(samples_b),
         settings=_settings_that_differ(a, b),
-        sought=round(100 * found.sought, 2),
+        sought=100 * found.sought,
         questions_needed=found.questions_needed,
         repeats_needed=None if _is_greedy(a) and _is_greedy(b) else found.repeats_needed,
     )
 
 
+def _all_subjects(name: str, subjects: Sequence[DatasetResult]) -> DatasetResult:
+    samples = [
+        replace(sample, question=f"{number}:{sample.question}")
+        for number, subject in enumerate(subjects)
+        for sample in subject.samples
+    ]
+    return DatasetResult(name, samples, subjects[0].origin)
+
+
 def _mean_tokens(samples: Sequence[ScoredSample]) -> float | None:
     known = [sample.output_tokens for sample in samples if sample.output_tokens is not None]
-    return round(fmean(known), 1) if len(known) == len(samples) else None
+    return fmean(known) if len(known) == len(samples) else None
 
 
 def _cut_share(samples: Sequence[ScoredSample]) -> float | None:
     reasons = [sample.finish_reason for sample in samples]
     cut = sum(reason in ("length", "loop") for reason in reasons)
-    return round(100 * cut / len(samples), 2) if all(reasons) else None
+    return 100 * cut / len(samples) if all(reasons) else None
 
 
-def _is_greedy(sheet: DatasetResult) -> bool:
-    settings = sheet.origin.model if sheet.origin else {}
+def _is_greedy(result: DatasetResult) -> bool:
+    settings = result.origin.model if result.origin else {}
     return bool(settings) and not settings.get("generation_kwargs.temperature")
 
 
 def _settings_that_differ(a: DatasetResult, b: DatasetResult) -> list[str] | None:
-    """None where either has no record, as stock's predictions have none."""
+    """List the differences, or return None if a side does not record its settings."""
     if not (a.origin and a.origin.files and b.origin and b.origin.files):
         return None
     first, second = (

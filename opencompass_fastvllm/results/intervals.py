@@ -15,7 +15,7 @@ def wilson(share: float, trials: float) -> tuple[float, float]:
 
 
 def over_questions(means: Sequence[float], repeats: int) -> tuple[float, float]:
-    """Repeats count as further trials only as far as the spread between questions allows."""
+    """Return Wilson's interval, with repeats as further trials as far as the spread allows."""
     questions, share = len(means), fmean(means)
     # A small set may happen to hold no question that is always missed, or always solved.
     padded = [*means, 0, 1]

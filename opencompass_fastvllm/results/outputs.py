@@ -21,7 +21,10 @@ def answers_in(
     opened_by_prompt: bool | None = None,
     known: Format | None = None,
 ) -> list[Answer | None]:
-    """None for an output whose thinking never ends. The last two arguments help the guess."""
+    """Find each output's answer, or None where its thinking never ends.
+
+    The last two arguments help to guess, for outputs that do not record where their answer starts.
+    """
     unmarked = [
         Unmarked(out.row, out.text, out.cut) for out in outputs if out.answer_start is UNSET
     ]
@@ -39,7 +42,7 @@ def answers_in(
 def answers_of_file(
     outputs: Sequence[Output], file: Path, opened_by_prompt: bool | None = None
 ) -> list[Answer | None]:
-    """The origin beside the file may know the model's markers."""
+    """Find the answers, with the thinking markers that the file's origin may record."""
     origin = read_origin(file)
     if not (origin and (markers := origin.thinking)):
         return answers_in(outputs, str(file), opened_by_prompt)
@@ -48,11 +51,11 @@ def answers_of_file(
 
 
 def past_unseen_thinking(output: Output, answer: Answer | None) -> Answer | None:
-    """The user says that the prompt opens the thinking, though generation saw no sign of it."""
+    """Skip thinking that the user says the prompt opens, though generation saw no sign of it."""
     if output.answer_start != 0:
         return answer
-    way = guess_format([output.text])
-    if not (output.cut or way.end in output.text):
+    fmt = guess_format([output.text])
+    if not (output.cut or fmt.end in output.text):
         return answer
-    start = way.find_answer(output.text, opened_by_prompt=True)
+    start = fmt.find_answer(output.text, opened_by_prompt=True)
     return None if start is None else Answer(output.text[start:], not output.cut)

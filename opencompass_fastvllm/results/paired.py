@@ -17,7 +17,7 @@ class Means(NamedTuple):
 
 
 class Difference(NamedTuple):
-    """B less A, as shares."""
+    """B minus A, on a scale from -1 to 1."""
 
     mean: float
     low: float
@@ -29,12 +29,14 @@ class Difference(NamedTuple):
     repeats_needed: int | None
 
 
-def paired(a: Means, b: Means) -> Difference:
-    """A t test over the questions that both have, each with its mean over its repeats."""
+def paired(a: Means, b: Means, weights: Mapping[str, float] | None = None) -> Difference:
+    """Run a t test over the questions that both have, each with its mean over its repeats."""
     from scipy import stats  # slow to import
 
     shared = [question for question in a.by_question if question in b.by_question]
     gaps = [b.by_question[question] - a.by_question[question] for question in shared]
+    if weights:
+        gaps = [gap * weights[question] for gap, question in zip(gaps, shared, strict=True)]
     count, mean = len(gaps), fmean(gaps)
     # As if some of a question had gone each way, or runs that happen to agree would seem certain.
     padding = 1 if min(a.repeats, b.repeats) == 1 else 0.5
@@ -70,7 +72,7 @@ def _within(side: Means, questions: Sequence[str], otherwise: float) -> float:
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Adjusted so that the chance of any false finding among them stays at the level."""
+    """Adjust p values so that the chance of any false finding among them stays at the level."""
     adjusted, largest = [1.0] * len(p_values), 0.0
     for rank, place in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
         largest = max(largest, (len(p_values) - rank) * p_values[place])

@@ -1,18 +1,18 @@
 """Reads a results file of OpenCompass's, whose details differ from one evaluator to the next."""
 
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import zip_longest
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
-from opencompass_fastvllm.results.scores import Marks
+from opencompass_fastvllm.results.samples import EvaluatorScore
 
 AVERAGED = re.compile(r"(.+) \((\d+) runs average\)")
 PERCENTAGE = re.compile(r"acc(uracy)?|exact_match|em|.*pass@1", re.IGNORECASE)
 HEADLINE = re.compile(rf"{PERCENTAGE.pattern}|score", re.IGNORECASE)  # BLEU is a "score" too
 NO_ANSWER = (None, "", "[]", "None", "NULL")
-VERDICT_KEYS = ("correct", "is_correct", "cascade_correct")
+GRADE_KEYS = ("correct", "is_correct", "cascade_correct")
 
 # Our task adds this key to a results file. Version 1 read the thinking too, and left none.
 STAMP = "fastvllm"
@@ -21,51 +21,57 @@ SCORING_VERSION = 2
 Details = list[dict[str, list[Any]]]  # for each question, a value from each repeat
 
 
-def with_results(marks: Marks, results: Mapping[str, Any], samples: int, repeats: int) -> Marks:
-    """`samples` counts the rows of all the `repeats` that were scored."""
-    numbers = {key: it for key, it in results.items() if type(it) in (int, float)}
+class Grades(NamedTuple):
+    """A dataset's score. The lists follow its samples, and are empty if they are not known."""
+
+    score: EvaluatorScore
+    correct: Sequence[bool] = ()
+    extracted: Sequence[object] = ()
+
+
+def read_grades(results: Mapping[str, Any], rows: int, repeats: int) -> Grades | None:
+    """Find the main score in the results of so many prediction rows, in so many repeats."""
+    numbers = {key: value for key, value in results.items() if type(value) in (int, float)}
     if not numbers or "error" in results:
-        return marks
-    headlines = (it for it in numbers if HEADLINE.fullmatch(_metric(it)[0]))
+        return None
+    headlines = (key for key in numbers if HEADLINE.fullmatch(_metric(key)[0]))
     key = next(headlines, next(iter(numbers)))
-    (metric, averaged), value = _metric(key), numbers[key]
-    size, details = samples // max(repeats, averaged), _by_question(results.get("details"))
+    (metric, scored_repeats), value = _metric(key), numbers[key]
+    details = _by_question(results.get("details"))
+    questions = rows // repeats or len(details)
     # For an evaluator that gives no details, OpenCompass reports only the last repeat.
-    only_last = averaged < repeats
-    verdicts = (it for it in _verdicts(details) if not only_last or len(it) == samples)
-    # Verdicts are trusted only if they add up to the score.
-    scored = slice(-size * only_last, None)
-    adding_up = (it for it in verdicts if abs(100 * fmean(map(fmean, it[scored])) - value) < 0.01)
-    trusted = next(adding_up, [])
-    means = list(map(fmean, trusted)) or None
-    if means and only_last:
-        means = [fmean(means[question::size]) for question in range(size)]
-        value, averaged = 100 * fmean(means), repeats
-    answers = _in_rows([question.get("pred", []) for question in details])
-    return replace(
-        marks,
-        metric=metric,
-        value=value,
-        questions=len(means) if means else size,
-        repeats=averaged,
-        planned_repeats=max(averaged, marks.planned_repeats),
-        means=means,
-        verdicts=_in_rows(trusted) or None,
-        answers=[None if answer in NO_ANSWER else answer for answer in answers] or None,
+    only_last = scored_repeats < repeats
+    correct: list[bool] = []
+    for candidate in _grades(details):
+        scored = candidate[-questions:] if only_last else candidate
+        adds_up = abs(100 * fmean(scored) - value) < 0.01
+        if adds_up and (len(candidate) == rows or not only_last):
+            correct = candidate
+            break
+    if correct and only_last:
+        value, scored_repeats = 100 * fmean(correct), repeats
+    answers = _in_row_order([question.get("pred", []) for question in details])
+    score = EvaluatorScore(
+        metric,
+        value,
+        len(details) if correct and not only_last else questions,
+        scored_repeats,
         is_percentage=bool(PERCENTAGE.fullmatch(metric)) and 0 <= value <= 100,
-        unextracted=sum(it in NO_ANSWER for it in answers) if answers else None,
+        unextracted=sum(answer in NO_ANSWER for answer in answers) if answers else None,
         unboxed=sum(flag for question in details for flag in question.get("unboxed", ())),
         judges_cut=results.get(STAMP, {}).get("judges_cut", 0),
     )
+    return Grades(score, correct, [None if answer in NO_ANSWER else answer for answer in answers])
 
 
 def scoring_version(results: Mapping[str, Any]) -> int:
     return int(results.get(STAMP, {}).get("scoring_version", 1))
 
 
-def _in_rows(questions: list[list[Any]]) -> list[Any]:
-    """Predictions hold one whole repeat after another."""
-    return [value for repeat in zip(*questions, strict=False) for value in repeat]
+def _in_row_order(questions: list[list[Any]]) -> list[Any]:
+    """Reorder values as the predictions are: one whole repeat after another."""
+    repeats = zip_longest(*questions, fillvalue=...)
+    return [value for repeat in repeats for value in repeat if value is not ...]
 
 
 def _metric(key: str) -> tuple[str, int]:
@@ -75,23 +81,25 @@ def _metric(key: str) -> tuple[str, int]:
 
 def _by_question(details: Any) -> Details:
     if isinstance(details, list):
-        return [it for it in details if isinstance(it, dict) and "example_abbr" in it]
+        return [entry for entry in details if isinstance(entry, dict) and "example_abbr" in entry]
     if not isinstance(details, dict):
         return []
-    # The task wrote these itself, for an evaluator that gave none.
-    rows = [it for it in details.values() if isinstance(it, dict) and "predictions" in it]
+    # The scoring task wrote these itself, for an evaluator that gave none.
+    rows = [row for row in details.values() if isinstance(row, dict) and "predictions" in row]
     return [
         {
-            "pred": [it["predictions"]],
-            "correct": [it.get("correct", it["predictions"] == it.get("references"))],
+            "pred": [row["predictions"]],
+            "correct": [row.get("correct", row["predictions"] == row.get("references"))],
         }
-        for it in rows
+        for row in rows
     ]
 
 
-def _verdicts(questions: Details) -> Iterator[list[list[bool]]]:
-    for key in VERDICT_KEYS:
+def _grades(questions: Details) -> Iterator[list[bool]]:
+    """Yield each reading of the details as right or wrong. Only one that adds up is trusted."""
+    for key in GRADE_KEYS:
         if questions and all(question.get(key) for question in questions):
-            yield [list(map(bool, question[key])) for question in questions]
-    if questions and all(question.get("prediction") for question in questions):  # a judge's grades
-        yield [[str(it).strip() == "A" for it in row["prediction"]] for row in questions]
+            yield list(map(bool, _in_row_order([question[key] for question in questions])))
+    if questions and all(question.get("prediction") for question in questions):  # from a judge
+        verdicts = _in_row_order([question["prediction"] for question in questions])
+        yield [str(verdict).strip() == "A" for verdict in verdicts]

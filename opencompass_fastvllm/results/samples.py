@@ -1,34 +1,22 @@
-"""Each stored output beside its prompt and its mark: predictions and results, joined."""
+"""The one model of a result. Every score, table and page is computed from a `DatasetResult`."""
 
-import itertools
-import json
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import NamedTuple
 
-from opencompass_fastvllm.digests import digest_json
-from opencompass_fastvllm.errors import StorageError
-from opencompass_fastvllm.results.outputs import answers_of_file
-from opencompass_fastvllm.results.results import with_results
-from opencompass_fastvllm.results.scores import Marks, distinct_names
-from opencompass_fastvllm.storage.origins import Origin, read_origin, scoring_family
-from opencompass_fastvllm.storage.rows import Output, asked_in, outputs_of
-from opencompass_fastvllm.storage.run_folder import DatasetFiles, RunFolder
-
-BETWEEN_OUTPUTS = "\n\n---\n\n"
+from opencompass_fastvllm.storage.origins import Origin
 
 
 @dataclass(frozen=True)
 class ScoredSample:
-    """One row of a predictions file. What the run did not record is None."""
+    """One output, with its prompt and its grade. A field that the run did not record is None."""
 
     dataset: str
     row: int
-    question: str  # a digest of the prompt and the gold, so the same for repeats
+    question: str  # a digest of the prompt and the gold, which the question's repeats share
     repeat: int
     prompt: str
     images: tuple[str, ...]
@@ -46,13 +34,35 @@ class ScoredSample:
         return "" if self.answer_start is None else self.output[self.answer_start :]
 
 
+class EvaluatorScore(NamedTuple):
+    """The main figure that an evaluator gave one dataset. A count that is not known is None."""
+
+    metric: str
+    value: float
+    questions: int
+    repeats: int
+    is_percentage: bool = True
+    cut: int | None = None
+    looping: int | None = None
+    unextracted: int | None = None
+    unboxed: int = 0
+    judges_cut: int = 0
+
+
 @dataclass(frozen=True)
 class DatasetResult:
-    """The samples of one dataset, or of several that are repeats of one another."""
+    """The samples and scores of one dataset, or of several that are repeats of one another."""
 
     name: str
     samples: Sequence[ScoredSample]
     origin: Origin | None
+    datasets: tuple[str, ...] = ()
+    evaluator_scores: tuple[EvaluatorScore, ...] = ()  # one for each dataset that has been scored
+    planned_repeats: int = 1
+    # These datasets have only the samples that finished first, which tend to be the short ones.
+    unfinished: frozenset[str] = frozenset()
+    # The total over the finished datasets, if the report gives it and each sample is one output.
+    prompt_tokens: int | None = None
 
     @cached_property
     def questions(self) -> dict[str, list[ScoredSample]]:
@@ -61,123 +71,36 @@ class DatasetResult:
             found[sample.question].append(sample)
         return dict(found)
 
-    @property
+    @cached_property
     def is_marked(self) -> bool:
-        return all(sample.correct is not None for sample in self.samples)
+        return bool(self.samples) and all(sample.correct is not None for sample in self.samples)
+
+    @cached_property
+    def graded(self) -> "DatasetResult":
+        """The graded samples of the finished datasets, which alone are safe to average."""
+        if self.is_marked and not self.unfinished:
+            return self
+        kept = [
+            sample
+            for sample in self.samples
+            if sample.correct is not None and sample.dataset not in self.unfinished
+        ]
+        return replace(self, samples=kept, unfinished=frozenset(), prompt_tokens=None)
 
     @cached_property
     def means(self) -> dict[str, float]:
-        return {
-            question: fmean(bool(sample.correct) for sample in repeats)
-            for question, repeats in self.questions.items()
-        }
+        """The share of right answers to each question that has a graded sample."""
+        grades = defaultdict(list)
+        for sample in self.samples:
+            if sample.correct is not None:
+                grades[sample.question].append(sample.correct)
+        return {question: sum(own) / len(own) for question, own in grades.items()}
+
+    @cached_property
+    def repeats(self) -> int:
+        return min(map(len, self.questions.values()), default=0)
 
     @property
-    def repeats(self) -> int:
-        return min(map(len, self.questions.values()))
-
-
-def sheets_of(
-    run: RunFolder, model: str, names: Sequence[str] | None = None
-) -> list[DatasetResult]:
-    """Of the datasets whose predictions are whole. By default, of all that are there."""
-    wanted = run.predicted_datasets(model) if names is None else names
-    return merged([sheet for name in wanted if (sheet := read_sheet(run.files(model, name), name))])
-
-
-def merged(sheets: Sequence[DatasetResult]) -> list[DatasetResult]:
-    families: dict[str, list[DatasetResult]] = defaultdict(list)
-    for sheet in sheets:
-        origin = sheet.origin or Origin()
-        alike = {key: value for key, value in origin.model.items() if not key.endswith(".seed")}
-        alike |= {key: it for key, it in origin.dataset.items() if key.startswith("infer_cfg.")}
-        marking = scoring_family(origin.scoring), sheet.is_marked
-        facts = [sorted(sheet.questions), origin.files, alike, marking]
-        families[digest_json(facts)].append(sheet)
-    names = distinct_names([[sheet.name for sheet in family] for family in families.values()])
-    return [
-        DatasetResult(
-            name, _numbered([it for sheet in family for it in sheet.samples]), family[0].origin
-        )
-        for name, family in zip(names, families.values(), strict=True)
-    ]
-
-
-def read_sheet(files: DatasetFiles, name: str) -> DatasetResult | None:
-    parts = files.prediction_parts()
-    rows = [row for part in parts for row in _read(part).values()]
-    if not all(isinstance(row, dict) and "prediction" in row for row in rows):
-        raise StorageError(f'{parts[0]} is no predictions file: its rows need a "prediction".')
-    if not rows:
-        return None
-    origin = read_origin(parts[0])
-    samples = _numbered(list(samples_of(name, rows, parts[0])))
-    if files.results.exists() and not (origin and origin.outdates(files.results)):
-        guessed = min(Counter(sample.question for sample in samples).values())
-        repeats = origin.dataset.get("n", guessed) if origin else guessed
-        marks = with_results(Marks(name, name), _read(files.results), len(rows), repeats)
-        samples = with_marks(samples, marks.verdicts, marks.answers)
-    return DatasetResult(name, samples, origin)
-
-
-def with_marks(
-    samples: list[ScoredSample], verdicts: Sequence[bool] | None, answers: Sequence[object] | None
-) -> list[ScoredSample]:
-    def each(values: Sequence[Any] | None) -> Sequence[Any]:
-        return values if values and len(values) == len(samples) else [None] * len(samples)
-
-    return [
-        replace(sample, correct=correct, extracted=_as_text(answer))
-        for sample, correct, answer in zip(samples, each(verdicts), each(answers), strict=True)
-    ]
-
-
-def samples_of(name: str, rows: Sequence[Mapping[str, Any]], file: Path) -> Iterator[ScoredSample]:
-    """Without their marks, and each as a first repeat."""
-    outputs = [list(outputs_of(str(number), row)) for number, row in enumerate(rows)]
-    last = [own[-1] if own else Output("", "", 0) for own in outputs]
-    answers = answers_of_file(last, file)
-    for number, (row, own, answer) in enumerate(zip(rows, outputs, answers, strict=True)):
-        text = BETWEEN_OUTPUTS.join(output.text for output in own) or str(row.get("prediction", ""))
-        prompt, images = asked_in(row)
-        gold = _as_text(row.get("gold"))
-        tokens, reasons = _flat(row.get("output_tokens")), _flat(row.get("finish_reason"))
-        yield ScoredSample(
-            dataset=name,
-            row=number,
-            question=digest_json([" ".join(prompt.split()) or number, images, gold]),
-            repeat=0,
-            prompt=prompt,
-            images=tuple(images),
-            output=text,
-            answer_start=answer and (len(text) - len(answer.text) if own else 0),
-            extracted=None,
-            gold=gold,
-            correct=None,
-            finish_reason=max(reasons, key=lambda reason: reason != "stop", default=None),
-            output_tokens=sum(tokens) if tokens else None,
-        )
-
-
-def _numbered(samples: list[ScoredSample]) -> list[ScoredSample]:
-    counters: dict[str, Iterator[int]] = defaultdict(itertools.count)
-    return [replace(sample, repeat=next(counters[sample.question])) for sample in samples]
-
-
-def _flat(value: Any) -> list[Any]:
-    if isinstance(value, list):
-        return [item for part in value for item in _flat(part)]
-    return [] if value is None else [value]
-
-
-def _as_text(value: object) -> str | None:
-    if value is None or isinstance(value, str):
-        return value
-    return json.dumps(value, ensure_ascii=False)
-
-
-def _read(file: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(file.read_bytes()))
-    except (OSError, ValueError, TypeError) as error:
-        raise StorageError(f"{file} is damaged, or is not OpenCompass's JSON ({error}).") from error
+    def accuracy(self) -> float:
+        """The mean over the graded questions, in percent."""
+        return 100 * fmean(self.means.values())

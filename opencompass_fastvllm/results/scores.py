@@ -1,41 +1,20 @@
-"""A dataset's marks, and the score of all the datasets that are repeats of one another."""
+"""Scores with their 95% intervals, as pure functions of results."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from itertools import takewhile
-from statistics import fmean
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from opencompass_fastvllm.results import intervals
-
-
-@dataclass(frozen=True)
-class Marks:
-    name: str
-    family: str  # the same for repeats
-    scoring: str = ""  # and so is this, once they are scored
-    metric: str = ""
-    value: float = 0.0
-    questions: int = 0
-    repeats: int = 0  # those that were scored
-    planned_repeats: int = 1
-    means: Sequence[float] | None = None  # for each question, if the evaluator gives them
-    verdicts: Sequence[bool] | None = None  # the same, for each row of the predictions
-    answers: Sequence[object] | None = None  # what was extracted from each row
-    is_percentage: bool = True
-    cut: int | None = None
-    looping: int | None = None
-    unextracted: int | None = None
-    unboxed: int = 0
-    judges_cut: int = 0
+from opencompass_fastvllm.results.samples import DatasetResult, EvaluatorScore
+from opencompass_fastvllm.results.subjects import SubjectBenchmark, whole_benchmarks
 
 
 class Score(NamedTuple):
+    """One row of a table of scores. Nothing in it is rounded until it is shown."""
+
     name: str
     datasets: list[str]
     metric: str
-    score: float | None  # None until a repeat is whole
+    score: float | None  # None until one whole repeat has been scored
     low: float | None
     high: float | None
     questions: int
@@ -51,92 +30,85 @@ class Score(NamedTuple):
     def partial(self) -> bool:
         return self.repeats < self.planned_repeats
 
-
-def combine(marks: Iterable[Marks]) -> list[Score]:
-    families: dict[str, list[Marks]] = defaultdict(list)
-    for it in marks:
-        families[it.family].append(it)
-    scores = [score for family in families.values() for score in _scores(family)]
-    names = distinct_names([score.datasets for score in scores])
-    return [score._replace(name=name) for score, name in zip(scores, names, strict=True)]
+    def rounded(self) -> "Score":
+        """Round to the two decimals that JSON, CSV and `evaluate()` give."""
+        score, low, high = (
+            value and round(value, 2) for value in (self.score, self.low, self.high)
+        )
+        return self._replace(score=score, low=low, high=high)
 
 
-def pooled(name: str, scores: Sequence[Score]) -> Score:
-    """Over all the questions of a benchmark's subjects, which each have a score."""
-    questions = sum(part.questions for part in scores)
-    value = sum((part.score or 0) * part.questions for part in scores) / questions
-    low, high = (round(100 * end, 2) for end in intervals.wilson(value / 100, questions))
-    counts = {
-        key: _total([getattr(part, key) for part in scores])
-        for key in ("cut", "looping", "unextracted")
-    }
-    first = scores[0]
+def scores_of(results: Sequence[DatasetResult]) -> list[Score]:
+    """Score each result, and then each benchmark whose subjects all have a score."""
+    scores = list(map(score_of, results))
+    return [*scores, *_overall_scores(scores)]
+
+
+def score_of(result: DatasetResult) -> Score:
+    parts, datasets = result.evaluator_scores, list(result.datasets)
+    repeats = sum(part.repeats for part in parts)
+    planned = max(repeats, result.planned_repeats)
+    if not parts:
+        return Score(result.name, datasets, "", None, None, None, 0, 0, planned, None, None, None)
+    first, value = parts[0], sum(part.value * part.repeats for part in parts) / repeats
+    low = high = None
+    if (
+        sum(sample.correct is not None for sample in result.samples)
+        >= first.questions * repeats
+        > 0
+    ):
+        low, high = _in_percent(intervals.over_questions(list(result.means.values()), repeats))
+    elif first.is_percentage and first.questions:  # with no grade for each sample, it is widest
+        low, high = _in_percent(intervals.wilson(value / 100, first.questions))
     return Score(
-        name, [dataset for part in scores for dataset in part.datasets], first.metric,
-        round(value, 2), low, high, questions, first.repeats, first.planned_repeats,
-        counts["cut"], counts["looping"], counts["unextracted"],
-    )  # fmt: skip
+        *(result.name, datasets, first.metric, value, low, high, first.questions),
+        *(repeats, planned, *_counts(parts)),
+        unboxed=sum(part.unboxed for part in parts),
+        judges_cut=sum(part.judges_cut for part in parts),
+    )
 
 
-def _scores(family: list[Marks]) -> list[Score]:
-    scored = [it for it in family if it.repeats]
-    ways = {(it.scoring, it.metric, it.questions) for it in scored}
-    if len(ways) > 1:
-        apart = (
-            [it for it in scored if (it.scoring, it.metric, it.questions) == way]
-            for way in sorted(ways)
-        )
-        groups = [*apart, [it for it in family if not it.repeats]]
-        return [score for group in groups if group for score in _scores(group)]
-    names, repeats = [it.name for it in family], sum(it.repeats for it in scored)
-    planned = sum(it.planned_repeats for it in family)
-    if not scored:
-        return [
-            Score(_shared_name(names), names, "", None, None, None, 0, 0, planned, None, None, None)
-        ]
-    value = sum(it.value * it.repeats for it in scored) / repeats
-    low, high = _interval(scored, value, repeats)
-    return [
-        Score(
-            *(_shared_name(names), names, scored[0].metric, round(value, 2), low, high),
-            *(scored[0].questions, repeats, planned),
-            cut=_total([it.cut for it in scored]),
-            looping=_total([it.looping for it in scored]),
-            unextracted=_total([it.unextracted for it in scored]),
-            unboxed=sum(marks.unboxed for marks in scored),
-            judges_cut=sum(marks.judges_cut for marks in scored),
-        )
-    ]
+def _overall_scores(scores: Sequence[Score]) -> Iterator[Score]:
+    for benchmark, places in whole_benchmarks([score.name for score in scores]):
+        subjects = [scores[place] for place in places]
+        if all(subject.repeats and subject.questions for subject in subjects):
+            yield _overall(benchmark, subjects)
 
 
-def _interval(scored: list[Marks], value: float, repeats: int) -> tuple[float | None, float | None]:
-    weighted = [[mean * it.repeats for mean in it.means] for it in scored if it.means]
-    if len(weighted) == len(scored):
-        means = [fmean(marks) * len(scored) / repeats for marks in zip(*weighted, strict=True)]
-        low, high = intervals.over_questions([round(mean, 9) for mean in means], repeats)
-    elif scored[0].is_percentage and scored[0].questions:
-        low, high = intervals.wilson(value / 100, scored[0].questions)  # the widest it can be
-    else:
-        return None, None
-    return round(100 * low, 2), round(100 * high, 2)
+def _overall(benchmark: SubjectBenchmark, subjects: Sequence[Score]) -> Score:
+    questions = [subject.questions for subject in subjects]
+    weighted = list(zip(benchmark.weights(questions), subjects, strict=True))
+    value = sum(weight * (subject.score or 0) for weight, subject in weighted)
+    # Questions of unequal weight are worth fewer independent trials.
+    trials = 1 / sum(weight**2 / subject.questions for weight, subject in weighted)
+    low, high = _in_percent(intervals.wilson(min(1, value / 100), trials))
+    datasets = [dataset for subject in subjects for dataset in subject.datasets]
+    metrics = {subject.metric for subject in subjects}
+    least = min(subjects, key=lambda subject: (not subject.partial, subject.repeats))
+    return Score(
+        benchmark.name,
+        datasets,
+        "score" if len(metrics) > 1 else least.metric,
+        value,
+        low,
+        high,
+        sum(questions),
+        least.repeats,
+        least.planned_repeats,
+        *_counts(subjects),
+    )
 
 
-def _total(counts: list[int | None]) -> int | None:
-    return None if None in counts else sum(filter(None, counts))
+def _counts(parts: Sequence[Score | EvaluatorScore]) -> tuple[int | None, int | None, int | None]:
+    def total(counts: list[int | None]) -> int | None:
+        return None if None in counts else sum(filter(None, counts))
+
+    return (
+        total([part.cut for part in parts]),
+        total([part.looping for part in parts]),
+        total([part.unextracted for part in parts]),
+    )
 
 
-def distinct_names(groups: Sequence[list[str]]) -> list[str]:
-    """The repeats of `run0_aime` and those of `run0_math` cannot both be `run*`."""
-    shared = list(map(_shared_name, groups))
-    uses = Counter(shared)
-    return [
-        name if uses[name] == 1 or len(group) == 1 else f"{min(group)} and {len(group) - 1} more"
-        for name, group in zip(shared, groups, strict=True)
-    ]
-
-
-def _shared_name(names: list[str]) -> str:
-    if len(names) == 1:
-        return names[0]
-    shared = takewhile(lambda letters: len(set(letters)) == 1, zip(*names, strict=False))
-    return f"{''.join(letters[0] for letters in shared) or min(names)}*"
+def _in_percent(interval: tuple[float, float]) -> tuple[float, float]:
+    return 100 * interval[0], 100 * interval[1]

@@ -47,9 +47,13 @@ def _as_written(sample: ScoredSample) -> ScoredSample:
 
 
 def _credit(samples: Sequence[ScoredSample], same: Same) -> float:
-    """A tie gives the chance that a draw between the leaders is right."""
+    """Score one question's vote. A tie gets the chance that a draw between the leaders is right."""
     right = sum(bool(sample.correct) for sample in samples)
-    wrong = Counter(it.extracted for it in samples if it.extracted is not None and not it.correct)
+    wrong = Counter(
+        sample.extracted
+        for sample in samples
+        if sample.extracted is not None and not sample.correct
+    )
     if not right or right < max(wrong.values(), default=0):
         return 0
     if right > wrong.total():
@@ -63,9 +67,11 @@ def _credit(samples: Sequence[ScoredSample], same: Same) -> float:
 
 
 def _extracts_answers(questions: Sequence[Sequence[ScoredSample]], same: Same) -> bool:
-    """Right answers equal their gold. Right programs and essays do not."""
+    """Tell whether right answers equal their gold, as right programs and essays do not."""
     right = list(
-        dict.fromkeys((it.extracted, it.gold) for own in questions for it in own if it.correct)
+        dict.fromkeys(
+            (sample.extracted, sample.gold) for own in questions for sample in own if sample.correct
+        )
     )
     checked = right[:: len(right) // ANSWERS_CHECKED + 1]
     equal = sum(

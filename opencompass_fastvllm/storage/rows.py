@@ -24,7 +24,7 @@ class Output(NamedTuple):
 
 
 def outputs_of(name: str, row: Mapping[str, Any], key: str = "prediction") -> Iterator[Output]:
-    """Each text in a row of a predictions file, in order."""
+    """Yield each text in a row of a predictions file, in order."""
 
     def within(name: str, value: Any, start: Any, ending: Any, reason: Any) -> Iterator[Output]:
         if isinstance(value, str):
@@ -48,7 +48,7 @@ def outputs_of(name: str, row: Mapping[str, Any], key: str = "prediction") -> It
 
 
 def asked_in(row: Mapping[str, Any]) -> tuple[str, list[str]]:
-    """A row's prompt as text, whichever template made it, and where its images are."""
+    """Return a row's prompt as text, whichever template made it, and its images' locations."""
     texts: list[str] = []
     images: list[str] = []
 
@@ -71,7 +71,7 @@ def asked_in(row: Mapping[str, Any]) -> tuple[str, list[str]]:
 
 
 def with_texts(prediction: Any, texts: Iterator[str]) -> Any:
-    """A prediction of the same shape, with the next of `texts` for each of its own."""
+    """Copy a prediction, with the next of `texts` in place of each of its own."""
     if isinstance(prediction, str):
         return next(texts)
     if isinstance(prediction, list):

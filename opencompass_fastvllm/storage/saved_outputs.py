@@ -8,9 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
-from opencompass_fastvllm.digests import digest_json
 from opencompass_fastvllm.errors import ConfigError
-from opencompass_fastvllm.storage.rows import TEXT_KEYS, Output, outputs_of
+from opencompass_fastvllm.storage.rows import TEXT_KEYS, Output, asked_in, outputs_of, with_texts
 
 OUTPUT_KEYS = ("prediction", "text")  # beside a prediction, "text" is the question
 PROMPT_KEYS = ("origin_prompt", "prompt")
@@ -19,11 +18,19 @@ PROMPT_KEYS = ("origin_prompt", "prompt")
 class SavedOutput(NamedTuple):
     output: Output
     prompt: str
-    question: str  # the same for repeats, and empty if the row does not say
-    gold: object
+
+
+Rows = Iterator[tuple[str, dict[str, Any]]]
 
 
 def read_outputs(path: Path) -> Iterator[SavedOutput]:
+    for name, row in read_rows(path):
+        prompt = _encodable(asked_in(row)[0])
+        yield from (SavedOutput(output, prompt) for output in outputs_of(name, row))
+
+
+def read_rows(path: Path) -> Rows:
+    """Yield each row's name, and the row with the keys of a predictions file."""
     try:
         with _open_text(path) as file:
             lines = _filled_lines(path, file)
@@ -34,9 +41,7 @@ def read_outputs(path: Path) -> Iterator[SavedOutput]:
                 yield from _from_document(path, [first, *lines])
                 return
             for row, (number, line) in enumerate(itertools.chain([first], lines)):
-                yield from _from_record(
-                    _parse(path, [(number, line)]), str(row), f"{path}:{number}"
-                )
+                yield str(row), _as_row(_parse(path, [(number, line)]), f"{path}:{number}")
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeError as error:
@@ -76,32 +81,31 @@ def _parse(path: Path, lines: list[tuple[int, str]]) -> Any:
         return json.loads("\n".join(line for _, line in lines))
     except json.JSONDecodeError as error:
         where = f"{path}:{lines[error.lineno - 1][0]}"
-        raise ConfigError(f"{where} is not valid JSON: {error.msg}. Mend or remove it.") from None
+        raise ConfigError(
+            f"{where} is not valid JSON: {error.msg}. Fix or remove that line."
+        ) from None
 
 
-def _from_document(path: Path, lines: list[tuple[int, str]]) -> Iterator[SavedOutput]:
+def _from_document(path: Path, lines: list[tuple[int, str]]) -> Rows:
     document = _parse(path, lines)
     if isinstance(document, dict) and document.keys() & set(OUTPUT_KEYS):
         document = [document]
     for row, record in document.items() if isinstance(document, dict) else enumerate(document):
         try:
-            yield from _from_record(record, str(row), f"row {row}")
+            yield str(row), _as_row(record, f"row {row}")
         except ConfigError as error:
             opening = (number for number, line in lines if line.startswith(f'"{row}":'))
             raise ConfigError(f"{path}:{next(opening, lines[0][0])}, {error}") from None
 
 
-def _from_record(record: Any, row: str, where: str) -> Iterator[SavedOutput]:
+def _as_row(record: Any, where: str) -> dict[str, Any]:
     key = next((key for key in OUTPUT_KEYS if isinstance(record, dict) and key in record), None)
     if key is None:
         raise ConfigError(f'{where} has no "text" or "prediction". Each row needs one of them.')
     _require_texts(record[key], f'{where}: "{key}"')
-    asked = [record.get(name) for name in (*PROMPT_KEYS, "text") if name != key]
-    prompt = _encodable("\n".join(_strings(asked)))
-    question = digest_json(asked) if any(asked) else ""  # with its images
-    for output in outputs_of(row, record, key):
-        text = _encodable(output.text)
-        yield SavedOutput(output._replace(text=text), prompt, question, record.get("gold"))
+    texts = (_encodable(output.text) for output in outputs_of("", record, key))
+    asked = [record[name] for name in (*PROMPT_KEYS, "text") if name != key and record.get(name)]
+    return {**record, "prediction": with_texts(record[key], texts), "origin_prompt": asked}
 
 
 def _require_texts(value: Any, where: str) -> None:
@@ -114,16 +118,6 @@ def _require_texts(value: Any, where: str) -> None:
         raise ConfigError(f"{where} must be text or a list of texts, not {json.dumps(value):.60}.")
 
 
-def _strings(prompt: Any) -> Iterator[str]:
-    if isinstance(prompt, str):
-        yield prompt
-    elif isinstance(prompt, list):
-        for item in prompt:
-            yield from _strings(item)
-    elif isinstance(prompt, dict):
-        yield from _strings([prompt.get(key) for key in ("prompt", "content", "text")])
-
-
 def _encodable(text: str) -> str:
-    """JSON can hold half of a surrogate pair, which tokenizers refuse."""
+    """Replace any half of a surrogate pair, which JSON can hold and tokenizers refuse."""
     return text.encode(errors="replace").decode()

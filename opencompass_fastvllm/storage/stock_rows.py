@@ -1,4 +1,4 @@
-"""Rows that a stock run left behind. Stock records no settings, so they stay unverified."""
+"""Rows that unmodified OpenCompass left behind. It records no settings, so they are unverified."""
 
 import json
 import logging
@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 
 class StockRows:
-    """Each is handed out once, so that repeats stay different samples."""
+    """Hands out earlier outputs by prompt, each once, so that repeats stay different samples."""
 
     def __init__(self, placement: Placement) -> None:
         self._by_prompt: dict[str, deque[str]] = defaultdict(deque)
@@ -70,12 +70,12 @@ def _stock_rows(path: Path) -> Iterator[dict[str, Any]]:
 
 
 def _key(prompt: Any) -> str:
-    """Stock saves a chat before its template parser has changed the roles, and others after."""
+    """Digest a prompt alike whether or not the template parser has renamed its roles."""
     if isinstance(prompt, list):
         prompt = [
-            (it.get("role") in ("BOT", "assistant"), it.get("prompt", it.get("content")))
-            if isinstance(it, dict)
-            else it
-            for it in prompt
+            (turn.get("role") in ("BOT", "assistant"), turn.get("prompt", turn.get("content")))
+            if isinstance(turn, dict)
+            else turn
+            for turn in prompt
         ]
     return digest_json(prompt)

@@ -1,42 +1,46 @@
-"""Finds the two sides of a comparison: runs, models of a run, or predictions files."""
+"""Finds the two sides of a comparison: runs, models of a run, or files of outputs."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from opencompass_fastvllm.errors import ConfigError, some_of
-from opencompass_fastvllm.results.compare import pair_up
-from opencompass_fastvllm.results.samples import DatasetResult, read_sheet, sheets_of, with_marks
+from opencompass_fastvllm.results.compare import Pair, pair_up
+from opencompass_fastvllm.results.load_dataset import StoredDataset, load_dataset
+from opencompass_fastvllm.results.load_files import load_files
+from opencompass_fastvllm.results.load_run import load_run
+from opencompass_fastvllm.results.samples import DatasetResult
 from opencompass_fastvllm.storage.run_folder import DatasetFiles, RunFolder
-from opencompass_fastvllm.workflows.score import graded
 
 
 class Side(NamedTuple):
     label: str
-    sheets: list[DatasetResult]
-    file: Path | None = None  # if it is one predictions file
+    results: list[DatasetResult]  # empty for a file that has no grades of its own
+    file: Path | None = None
 
 
 class Pairing(NamedTuple):
     a: str
     b: str
-    pairs: list[tuple[DatasetResult, DatasetResult]]
-    notes: list[str]  # what could not be paired, and how it was marked
+    pairs: list[Pair]
+    notes: list[str]  # what could not be paired, and what was graded here
 
 
 def pair(first: str, second: str | None) -> Pairing:
     a, b = _sides(first, second)
     notes = []
-    if a.file and b.file and not all(sheet.is_marked for sheet in a.sheets + b.sheets):
-        a, b = _marked_afresh(a), _marked_afresh(b)
-        notes.append("Not both have marks of their own, so both were marked as `score` does.")
-    elif not all(sheet.is_marked for side in (a, b) if side.file for sheet in side.sheets):
-        a, b = (_marked_afresh(side) if side.file else side for side in (a, b))
-        notes.append("The file was marked as `score` does, and the run by its own evaluator.")
-    pairs = pair_up(*([sheet for sheet in side.sheets if sheet.is_marked] for side in (a, b)))
+    if any(side.file and not side.results for side in (a, b)):
+        notes.append(
+            "A file has no grades of its own, so both were graded as `fastvllm score` does."
+            if a.file and b.file
+            else "The file was graded as `fastvllm score` does, and the run by its own evaluator."
+        )
+        a, b = (
+            side._replace(results=load_files([side.file])) if side.file else side for side in (a, b)
+        )
+    pairs = pair_up(*([result.graded for result in side.results] for side in (a, b)))
     for number, side in enumerate((a, b)):
-        notes += _left_out("AB"[number], side, {id(both[number]) for both in pairs})
+        notes += _left_out("AB"[number], side, {both[number].name for both in pairs})
     if not pairs:
         raise ConfigError(
             "\n".join(["Nothing can be compared. Questions pair by their prompt and gold.", *notes])
@@ -44,15 +48,15 @@ def pair(first: str, second: str | None) -> Pairing:
     return Pairing(a.label, b.label, pairs, notes)
 
 
-def _left_out(letter: str, side: Side, paired: set[int]) -> Iterator[str]:
-    if unmarked := [sheet.name for sheet in side.sheets if not sheet.is_marked]:
+def _left_out(letter: str, side: Side, paired: set[str]) -> Iterator[str]:
+    if ungraded := [result.name for result in side.results if not result.graded.samples]:
         yield (
-            f"{letter} has no right or wrong for each row of {some_of(unmarked)}. Score it with "
+            f"{letter} has no grade for each row of {some_of(ungraded)}. Finish and score it with "
             "-r, or give the two predictions files."
         )
-    alone = [it.name for it in side.sheets if it.is_marked and id(it) not in paired]
+    alone = [result.name for result in side.results if result.name not in (*paired, *ungraded)]
     if alone:
-        yield f"{letter}'s {some_of(alone)} has no marked counterpart with the same questions."
+        yield f"{letter}'s {some_of(alone)} has no graded counterpart with the same questions."
 
 
 def _sides(first: str, second: str | None) -> tuple[Side, Side]:
@@ -75,18 +79,14 @@ def _side(name: str) -> Side:
     if not path.exists():
         raise ConfigError(f"{name} does not exist. Give a run's folder or a predictions file.")
     runs = map(RunFolder, (path.absolute(), *path.absolute().parents))
-    run = next((it for it in runs if path.absolute().is_relative_to(it.predictions)), None)
+    run = next((run for run in runs if path.absolute().is_relative_to(run.predictions)), None)
     if path.is_file():
-        inside = path.absolute().relative_to(run.predictions) if run else None
-        results = run.results / inside if run and inside else path.with_suffix(".no-results")
-        if not (sheet := read_sheet(DatasetFiles(path, results), path.stem)):
-            raise ConfigError(f"{path} has no rows. Give a predictions file.")
-        return Side(name, [sheet], path)
+        return Side(name, _with_own_grades(run, path) if run else [], path)
     if run and path.absolute() != run.predictions:
         model = path.absolute().relative_to(run.predictions).as_posix()
     run = run or RunFolder(path)
     if not (models := run.predicted_models()):
-        inner = sorted(str(it) for it in path.glob("*") if RunFolder(it).predictions.is_dir())
+        inner = sorted(str(each) for each in path.glob("*") if RunFolder(each).predictions.is_dir())
         hint = f" Name one of its runs, such as {inner[-1]}." if inner else ""
         raise ConfigError(f"{name} holds no predictions.{hint}")
     if (model is None and len(models) > 1) or not (run.predictions / (model or "")).is_dir():
@@ -95,12 +95,12 @@ def _side(name: str) -> Side:
 
 
 def _of_model(run: RunFolder, model: str) -> Side:
-    return Side(f"{run.path}:{model}", sheets_of(run, model))
+    return Side(f"{run.path}:{model}", load_run(run, model))
 
 
-def _marked_afresh(side: Side) -> Side:
-    assert side.file
-    [sheet], (_, grades) = side.sheets, graded(side.file, None, False)
-    verdicts, answers = [it.correct for it in grades], [it.answer for it in grades]
-    samples = with_marks(list(sheet.samples), verdicts, answers)
-    return side._replace(sheets=[replace(sheet, samples=samples)])
+def _with_own_grades(run: RunFolder, file: Path) -> list[DatasetResult]:
+    files = DatasetFiles(file, run.results / file.absolute().relative_to(run.predictions))
+    if not files.results.exists():
+        return []
+    result = load_dataset(StoredDataset(file.stem, files))
+    return [result] if result.is_marked else []

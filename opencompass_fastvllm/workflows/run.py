@@ -27,8 +27,8 @@ from opencompass_fastvllm.plugin.preflight import check_before_running
 from opencompass_fastvllm.plugin.renewal import renew
 from opencompass_fastvllm.plugin.score_runner import ScoreHereRunner
 from opencompass_fastvllm.progress import relay, terminal
-from opencompass_fastvllm.results.run_scores import finished_scores
-from opencompass_fastvllm.results.samples import DatasetResult, sheets_of
+from opencompass_fastvllm.results.run_scores import finished_scores, sheets_of
+from opencompass_fastvllm.results.samples import DatasetResult
 from opencompass_fastvllm.results.scores import Score
 from opencompass_fastvllm.resume import earlier_runs
 from opencompass_fastvllm.resume.earlier_runs import LIMIT_KEY

@@ -62,7 +62,7 @@ def test_two_models_of_a_run_are_compared_by_its_own_marks(path, engine):
         (["a.json", "b.json"], "Nothing can be compared"),
         (["a.json", "no.json"], "no.json does not exist"),
         (["a.json", "."], "holds no predictions"),
-        (["a.json", "text.json"], "text.json is damaged"),
+        (["a.json", "text.json"], "text.json:1 is not valid JSON"),
         (["a.json"], "not a run of two models"),
     ],
 )
@@ -77,3 +77,11 @@ def test_any_name_of_a_model_or_a_dataset_will_do(path, engine):
     models = [runs.model(path, abbr=f"org/{name}") for name in "ab"]
     run(models, [saying(1, 4, abbr="tmp_data")], "--debug")
     assert [row["name"] for row in compared(runs.RUN_DIR)] == ["tmp_data"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_whatever_score_reads_can_be_compared(encoding):
+    rows = [dict(prompt=f"Q{n}", text=rf"\boxed{{{n + 1}}}", gold=n + 1) for n in range(40)]
+    Path("b.jsonl").write_text("\r\n".join(map(json.dumps, rows * 2)), encoding)
+    [row] = compared(stock_file("a.json", range(10)), "b.jsonl")
+    assert (row["a"], row["b"], row["questions"], row["repeats_b"]) == (25, 100, 40, 2)

@@ -41,7 +41,7 @@ def test_repeats_give_their_scores_a_plot_and_one_table_as_json_and_csv(path, en
     lines = fastvllm("report", RUN_DIR, "--csv", "samples.csv").stdout.splitlines()
     assert ["data", "4", "100.0", "50.0"] in [line.split()[:4] for line in lines]
     page = (RUN_DIR / "fastvllm/report.html").read_text()
-    assert "pass@2 66.7" in page and "At a lower cap" in page
+    assert "pass@2 66.7" in page and "At a lower output limit" in page
     with Path("samples.csv").open(newline="") as file:
         table = list(csv.DictReader(file))
     assert column(found["samples"], "output") == runs.column("data")
@@ -54,14 +54,15 @@ def test_repeats_give_their_scores_a_plot_and_one_table_as_json_and_csv(path, en
     assert refused.exit_code == 1 and "Choose a file with --csv" in refused.stderr
 
 
-def test_an_unfinished_dataset_shows_its_outputs_and_averages_none(path, boxing):  # noqa: F811
+def test_an_unfinished_dataset_shows_its_outputs_and_grades_whole_repeats(path, boxing):  # noqa: F811
     stop_after(boxing, path, [quiz("data", n=8)], samples=11)
     found = json.loads(fastvllm("report", RUN_DIR, "--json", "-o", "page.html").stdout)
     assert found["scores"][0]["repeats"] == 2 and not found["repeats"]
     assert 8 < len(found["samples"]) <= 11
-    assert {(it["whole"], it["correct"]) for it in found["samples"]} == {(False, None)}
+    assert column(found["samples"], "correct")[:9] == [True, True, False, False] * 2 + [None]
+    assert not any(column(found["samples"], "whole"))
     assert len({it["question"] for it in found["samples"]}) == 4
-    assert "At a lower cap" not in Path("page.html").read_text()
+    assert "At a lower output limit" not in Path("page.html").read_text()
 
 
 def test_stocks_shards_are_one_dataset_before_and_after_scoring(path, boxing):  # noqa: F811
@@ -93,22 +94,24 @@ def test_a_run_of_the_first_release_gives_each_sample_once():
     assert counts == {
         ("budgeted", "finished", True): 4,
         ("budgeted", "stopped", True): 8,
-        ("budgeted/org", "forced", True): 4,
+        ("budgeted", "org/forced", True): 4,
         ("m", "finished", True): 4,
         ("m", "stopped", False): 8,
-        ("m/org", "forced", True): 4,
+        ("m", "org/forced", True): 4,
     }
-    [repeats] = found["repeats"]
+    [repeats] = (
+        row for row in found["repeats"] if row["name"] == "stopped" and row["model"] != "m"
+    )
     [score] = (it for it in found["scores"] if (it["model"], it["name"]) == ("budgeted", "stopped"))
     assert (repeats["repeats"], repeats["pass_at"]["1"]) == (score["repeats"], score["score"])
 
 
 def test_what_an_evaluator_prints_stays_out_of_the_json(monkeypatch, capfd):
-    def noisy(path, report):
+    def noisy(*arguments):
         print("from Python")
         os.write(1, b"from a child process")
-        return []
+        return {}
 
     shutil.copytree(STORED, ".", dirs_exist_ok=True)
-    monkeypatch.setattr("opencompass_fastvllm.cli.report.scores_so_far", noisy)
+    monkeypatch.setattr("opencompass_fastvllm.workflows.report._score_so_far", noisy)
     assert as_json("run")["samples"] and not capfd.readouterr().out

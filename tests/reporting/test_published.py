@@ -49,4 +49,4 @@ def test_other_questions_under_a_benchmarks_name_have_no_published_score(dataset
 def test_settings_that_differ_are_named_even_within_the_margin():
     origin = Origin(paths=["Qwen3-8B"], model={"the output cap": 64})
     [gap] = gaps_of([drawn_sheet(random.Random(0), [1] * 23 + [0] * 7, 1, "aime2024", origin)])
-    assert gap.is_explained and "the output cap is 64, and theirs 38912" in describe(gap)
+    assert gap.is_explained and "the output limit is 64, and theirs 38912" in describe(gap)

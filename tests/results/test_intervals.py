@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opencompass_fastvllm.results.intervals import over_questions, wilson
-from opencompass_fastvllm.results.results import with_results
-from opencompass_fastvllm.results.scores import Marks, combine
+from opencompass_fastvllm.results.results import read_grades
+from opencompass_fastvllm.results.samples import DatasetResult
+from opencompass_fastvllm.results.scores import score_of
 
 
 def test_one_repeat_gives_wilsons_interval():
@@ -39,8 +40,10 @@ def test_it_covers_the_truth_when_questions_differ_in_difficulty(easy, hard):
 
 
 def score(results, samples, repeats=1):
-    marks = Marks("data", "data", planned_repeats=repeats)
-    return combine([with_results(marks, results, samples, repeats)])[0]
+    grades = read_grades(results, samples, repeats)
+    scores = (grades.score,) if grades else ()
+    result = DatasetResult("data", [], None, evaluator_scores=scores, planned_repeats=repeats)
+    return score_of(result).rounded()
 
 
 def test_without_verdicts_that_add_up_the_interval_is_the_widest():

@@ -42,12 +42,6 @@ def test_the_spread_is_between_whole_repeats():
     assert scores.each_repeat == [25, 50, 75] and scores.deviation == 25
 
 
-def test_a_question_that_a_dataset_holds_twice_counts_twice():
-    scores = repeat_scores(marked("1100", "1000", questions="aabc"))
-    assert scores.each_repeat == [50, 25] and scores.pass_at == {1: 37.5, 2: 50}
-    assert repeat_scores(marked("1100", questions="aabc")) is None
-
-
 def test_unmarked_or_uneven_repeats_give_nothing():
     assert (
         repeat_scores(DatasetResult("data", [sample("a", n, None) for n in range(2)], None)) is None

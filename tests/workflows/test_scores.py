@@ -7,6 +7,9 @@ from pathlib import Path
 import pytest
 
 from opencompass_fastvllm.results.intervals import over_questions
+from opencompass_fastvllm.workflows.report import load_models
+from tests.cli.test_compare import compared
+from tests.results.test_overall import subjects_of
 from tests.support import runs
 from tests.support.commands import fastvllm, run
 from tests.support.runs import RUN_DIR, model
@@ -122,3 +125,62 @@ def test_a_dataset_that_left_the_config_does_not_pass_for_the_new_weights(path, 
     output = run([model(path)], [quiz("new")], "--debug").stdout
     assert row(output, "new") and " old " not in output
     assert "old (earlier weights)" in fastvllm("report", RUN_DIR).stdout
+
+
+def scores_in(*words):
+    return json.loads(fastvllm(*words, "--json").stdout)["scores"]
+
+
+@pytest.mark.parametrize("repeats", [1, 2])
+def test_every_command_counts_a_question_as_often_as_the_file_holds_it(path, boxing, repeats):
+    rows = [dict(question="say 1", answer="1")] * 6
+    rows += [dict(question=f"say {said}", answer="0") for said in range(2, 6)]
+    dataset = runs.dataset("data", rows, n=repeats) | dict(eval_cfg=OURS)
+    assert row(run([model(path)], [dataset], "--debug").stdout, "data").startswith("60.0")
+    file = runs.predictions_path("data")
+    Path("copy.json").write_bytes(file.read_bytes())
+    for words in (["report", RUN_DIR], ["score", file], ["score", "copy.json"]):
+        [found] = scores_in(*words)
+        assert (found["score"], found["questions"], found["repeats"]) == (60, 10, repeats)
+    for sides in ([RUN_DIR, RUN_DIR], [file, "copy.json"], [RUN_DIR, "copy.json"]):
+        [found] = compared(*sides)
+        assert (found["a"], found["b"], found["questions"]) == (60, 60, 10)
+
+
+@pytest.mark.parametrize("as_datasets", [False, True])
+def test_a_stopped_run_has_one_row_a_question_and_grades_what_is_whole(path, boxing, as_datasets):
+    rows = [dict(question=f"say {said}", answer=str(min(said, 4))) for said in range(1, 7)]
+    dataset = runs.dataset("data", rows) | dict(eval_cfg=OURS)
+    repeats = [dataset | dict(abbr=f"run{number}") for number in range(4)]
+    stop_after(boxing, path, repeats if as_datasets else [dataset | dict(n=4)], 10, pooled=False)
+    [loaded] = load_models(RUN_DIR)
+    [result], [score] = loaded.results, loaded.scores
+    assert len(result.questions) == 6 < len(result.samples) < 12
+    grades = [samples[0].correct for samples in result.questions.values()]
+    assert grades == [True] * 4 + [False] * 2
+    assert (score.rounded().score, score.repeats, score.planned_repeats) == (66.67, 1, 4)
+
+
+def test_scores_need_no_report(path, boxing):
+    run([model(path)], [quiz("data", n=2)], "--debug")
+    expected = scores_in("report", RUN_DIR)
+    report, file = runs.report(), RUN_DIR / "fastvllm/m/report.json"
+    report["datasets"]["data"]["state"] = "running"
+    file.write_text(json.dumps(report))
+    assert scores_in("report", RUN_DIR) == expected and expected[0]["score"] == 50
+    file.unlink()
+    assert scores_in("report", RUN_DIR.parent) == expected
+    assert row(fastvllm("report", RUN_DIR).stdout, "data").startswith("50.0")
+
+
+def test_run_and_report_give_a_benchmarks_overall_score(path, boxing):
+    def subject(number, name):
+        said = range(11, 19) if number == 0 else [20 + number]
+        rows = [dict(question=f"say {n}", answer=str(n * (number == 0))) for n in said]
+        return runs.dataset(name, rows) | dict(eval_cfg=OURS)
+
+    subjects = [subject(*pair) for pair in enumerate(subjects_of("mmlu-pro"))]
+    outputs = run([model(path)], subjects, "--debug").stdout, fastvllm("report", RUN_DIR).stdout
+    for output in outputs:
+        assert row(output, "mmlu-pro") == "38.1 20.8 to 59.1 21 1 0 0 0"
+        assert "mmlu-pro is the mean over the questions of its 14 subjects." in output

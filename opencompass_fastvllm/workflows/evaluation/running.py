@@ -12,7 +12,6 @@ from opencompass_fastvllm.checkpoints import hubs
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.files import write_text
 from opencompass_fastvllm.reporting.published import gaps_of
-from opencompass_fastvllm.results.scores import Score, pooled
 from opencompass_fastvllm.resume.earlier_runs import LIMIT_KEY
 from opencompass_fastvllm.storage.run_folder import RunFolder
 from opencompass_fastvllm.tasks.benchmarks import Benchmark
@@ -39,7 +38,7 @@ def run_evaluation(
     """Also gives the tasks that failed. `flags` are OpenCompass's."""
     with leaving_no_trace(), tempfile.TemporaryDirectory() as scratch:
         with hubs.signed_in(request.engine.get("hf_token")):
-            config, subjects = _config_for(request, tasks, say)
+            config, _ = _config_for(request, tasks, say)
         text = HEADING + Config(config).pretty_text
         write_text(file := Path(scratch, "config.py"), text)
 
@@ -55,7 +54,6 @@ def run_evaluation(
         scores = command.run().get(abbr, [])
     sheets = command.sheets(abbr, scores)
     samples = [sample for sheet in sheets for sample in sheet.samples]
-    scores += _wholes(scores, subjects)
     return Evaluation(command.folder.path, scores, list(gaps_of(sheets)), samples), command.failed
 
 
@@ -100,11 +98,3 @@ def _config_for(
         say(f"limit: the first {request.limit} questions of each dataset, so this is only a trial")
     say(f"estimated time: {lay_out(model, config['datasets'], samples, say)}")
     return config, subjects
-
-
-def _wholes(scores: Sequence[Score], subjects: dict[str, set[str]]) -> list[Score]:
-    found = []
-    for name, datasets in subjects.items():
-        parts = [score for score in scores if score.name in datasets and score.repeats]
-        found += [pooled(name, parts)] if len(parts) == len(datasets) else []
-    return found

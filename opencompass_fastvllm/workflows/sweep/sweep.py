@@ -24,8 +24,7 @@ from opencompass_fastvllm.plugin.score_runner import ScoreHereRunner
 from opencompass_fastvllm.progress import terminal
 from opencompass_fastvllm.replicas import devices
 from opencompass_fastvllm.results.paired import Means
-from opencompass_fastvllm.results.run_scores import finished_scores
-from opencompass_fastvllm.results.samples import sheets_of
+from opencompass_fastvllm.results.run_scores import finished_scores, sheets_of
 from opencompass_fastvllm.storage.origins import SUFFIX, read_origin
 from opencompass_fastvllm.storage.run_folder import RunFolder
 from opencompass_fastvllm.workflows.config import limits, rewriting

@@ -1,0 +1,105 @@
+"""Loads predictions files and JSON Lines from anywhere, and grades them with our own grader."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from opencompass_fastvllm.errors import ConfigError
+from opencompass_fastvllm.grading.rows import grade_rows
+from opencompass_fastvllm.results.load_dataset import StoredDataset
+from opencompass_fastvllm.results.merging import LoadedDataset, merge_repeats
+from opencompass_fastvllm.results.outputs import answers_of_file, past_unseen_thinking
+from opencompass_fastvllm.results.results import Grades
+from opencompass_fastvllm.results.rows import (
+    StoredSample,
+    scored_samples,
+    stored_samples,
+    with_ending_counts,
+)
+from opencompass_fastvllm.results.samples import DatasetResult, EvaluatorScore
+from opencompass_fastvllm.storage.origins import read_origin
+from opencompass_fastvllm.storage.run_folder import DatasetFiles
+from opencompass_fastvllm.storage.saved_outputs import read_rows
+
+LETTERS = "ABCDEFGHIJ"
+LETTER = re.compile(r"\(?([A-Ja-j])[).]?")
+
+
+def load_files(
+    files: Sequence[Path], thinking: bool | None = None, strict: bool = False
+) -> list[DatasetResult]:
+    """Grade the files. Each folder stands for one model, so only its own files can be repeats."""
+    by_folder = defaultdict(list)
+    for file in dict.fromkeys(files):
+        by_folder[file.absolute().parent].append(file)
+    results = []
+    for folder, own in by_folder.items():
+        prefix = f"{folder.name}/" if len(by_folder) > 1 else ""
+        results += merge_repeats(
+            [_load(prefix + file.stem, file, thinking, strict) for file in own]
+        )
+    return results
+
+
+def _load(name: str, file: Path, thinking: bool | None, strict: bool) -> LoadedDataset:
+    rows = dict(enumerate(row for _, row in read_rows(file)))
+    if not (stored := [sample for sample in stored_samples(rows, True) if sample.outputs]):
+        raise ConfigError(f"{file} has no rows. Give a predictions file.")
+    outputs, references = [sample.last_output for sample in stored], _references(file, stored)
+    answers = answers_of_file(outputs, file, thinking)
+    if thinking:
+        answers = list(map(past_unseen_thinking, outputs, answers))
+    choices = _choices(references)
+    references = [
+        gold.strip("().") if letters else gold
+        for gold, letters in zip(references, choices, strict=True)
+    ]
+    row_names = [output.row for output in outputs]
+    found = grade_rows(str(file), row_names, answers, references, choices, strict)
+    score = EvaluatorScore(
+        "accuracy",
+        value=0,
+        questions=0,
+        repeats=0,
+        unextracted=sum(grade.answer is None for grade in found),
+        unboxed=sum(grade.unboxed for grade in found),
+    )
+    grades = Grades(score, [grade.correct for grade in found], [grade.answer for grade in found])
+    repeats = None
+    if origin := read_origin(file):
+        repeats = origin.dataset.get("n", 0) * (len(stored) // len(rows))
+        # The run's own evaluator has no part in these grades.
+        origin.scoring = {"eval_cfg.evaluator.type": "FinalAnswerEvaluator"}
+    samples = scored_samples(name, stored, answers, grades, repeats)
+    result = DatasetResult(name, samples, origin, datasets=(name,))
+    score = score._replace(
+        value=result.accuracy, questions=len(result.questions), repeats=result.repeats
+    )
+    scores = (with_ending_counts(score, stored),)
+    return LoadedDataset(
+        StoredDataset(str(file), DatasetFiles(file, file)),
+        replace(result, evaluator_scores=scores, planned_repeats=result.repeats),
+    )
+
+
+def _references(file: Path, stored: Sequence[StoredSample]) -> list[str]:
+    golds = [sample.row.get("gold") for sample in stored]
+    # OpenCompass leaves out a reference that is the number 0.
+    missing = 0 if set(map(type, golds)) & {int, float} else None
+    golds = [missing if gold is None else gold for gold in golds]
+    for sample, gold in zip(stored, golds, strict=True):
+        if type(gold) not in (str, int, float):
+            raise ConfigError(f'{file}: row {sample.number} needs one reference answer, as "gold".')
+    return [str(gold).strip() for gold in golds]
+
+
+def _choices(references: Sequence[str]) -> list[str | None]:
+    """Treat the rows whose reference is a letter as multiple choice, if most rows are such."""
+    letters = [LETTER.fullmatch(text) for text in references]
+    found = [letter[1].upper() for letter in letters if letter]
+    if 2 * len(found) <= len(references):
+        return [None] * len(references)
+    offered = LETTERS[: LETTERS.index(max([*found, "D"])) + 1]
+    return [offered if letter else None for letter in letters]
