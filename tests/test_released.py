@@ -1,4 +1,4 @@
-"""What the first release stored and promised still works."""
+"""What each release stored and promised still works."""
 
 import inspect
 import json
@@ -14,7 +14,7 @@ from opencompass_fastvllm.cli.main import main
 from tests.support import runs
 from tests.support.commands import fastvllm
 
-# Made by 38d1083 with a scripted engine. One dataset of `m` has only its journal.
+# Each release made its run with a scripted engine. One dataset of `m` has only its journal.
 STORED = Path(__file__).parent / "fixtures/run-38d1083"
 ARGUMENTS = {
     "model.VLLMFastChat": "path model_kwargs tokenizer_only generation_kwargs max_seq_len "
@@ -37,12 +37,13 @@ FLAGS = {
 }
 
 
-@pytest.fixture
-def dumped_config():
+@pytest.fixture(
+    params=[STORED / "run", STORED.with_name("run-92264e3")], ids=["38d1083", "92264e3"]
+)
+def dumped_config(request):
     shutil.copytree(STORED, ".", dirs_exist_ok=True)
     os.utime("model/model.safetensors", ns=(0, 0))  # part of the weights' identity
-    runs.RUN_DIR.parent.mkdir()
-    Path("run").rename(runs.RUN_DIR)
+    shutil.copytree(request.param, runs.RUN_DIR)
     [config] = runs.RUN_DIR.glob("configs/*.py")
     return [config, "-w", "out", "-r", "run", "--debug"]
 
@@ -64,7 +65,15 @@ def test_a_stored_run_resumes_from_its_own_config_with_nothing_generated(dumped_
     assert fastvllm("report", runs.RUN_DIR).exit_code == 0
 
 
-def test_a_stored_run_can_be_compared_and_grown(dumped_config, engine):
+def test_a_stored_run_can_be_opened_compared_and_grown(dumped_config, engine):
+    opened = json.loads(fastvllm("report", runs.RUN_DIR, "--json", "-o", "page.html").stdout)
+    found = [(row["model"], row["name"], row["score"], row["repeats"]) for row in opened["scores"]]
+    assert found == [
+        (model, name, score, 2)
+        for model, score in (("budgeted", 75), ("m", 50))
+        for name in ("finished*", "stopped")
+    ]
+    assert len(opened["samples"]) == 32 and "finished*" in Path("page.html").read_text()
     [row] = json.loads(fastvllm("compare", runs.RUN_DIR, "--json").stdout)["comparisons"]
     assert row["questions"] == 4 and "reasoning.budget" in str(row["settings"])
     config = dumped_config[0].read_text()
