@@ -59,9 +59,9 @@ def tokenise(traces: Path) -> None:
 
 def settings_for(arm: str, model: Path) -> dict[str, Any]:
     given = dict(max_model_len=CAP, **ARMS[arm])
-    card, workload = gpus.local_cards()[0], [workloads.PRESETS["aime"]]
-    question = PlanRequest(read_config(str(model)), card, 1, workload, given)
-    return given | plan_layout(question, 1).chosen | CHANGES.get(arm, {})
+    gpu, workload = gpus.local_cards()[0], [workloads.PRESETS["aime"]]
+    request = PlanRequest(read_config(str(model)), gpu, 1, workload, given)
+    return given | plan_layout(request, 1).chosen | CHANGES.get(arm, {})
 
 
 @main.command(hidden=True)

@@ -9,7 +9,7 @@ from benchmarks.stage_vision import model_config
 from benchmarks.workloads import WORKLOADS
 from opencompass_fastvllm.planning.choices import setup_for
 from opencompass_fastvllm.planning.estimate import Setup, estimate
-from opencompass_fastvllm.planning.gpus import find_card
+from opencompass_fastvllm.planning.gpus import find_gpu
 from opencompass_fastvllm.planning.request import PlanRequest
 from opencompass_fastvllm.planning.workloads import PRESETS, Part
 
@@ -34,9 +34,9 @@ KEYS = (
 Comparison = tuple[str, str, float, float]  # what, of which, predicted, measured
 
 
-def setup(card: str, shape: str, **engine) -> Setup:
+def setup(gpu: str, shape: str, **engine) -> Setup:
     config = dict(zip(KEYS, SHAPES[shape], strict=True), vocab_size=VOCABULARY)
-    return setup_for(PlanRequest(config, find_card(card), 1, [], engine, extensible=False), 1, {})
+    return setup_for(PlanRequest(config, find_gpu(gpu), 1, [], engine, extensible=False), 1, {})
 
 
 def seconds(engine: Setup, prompt: int, lengths: list[int]) -> float:
@@ -44,8 +44,8 @@ def seconds(engine: Setup, prompt: int, lengths: list[int]) -> float:
 
 
 def comparisons() -> Iterator[Comparison]:
-    for (card, shape), measured in KV_TOKENS.items():
-        yield "KV tokens", f"{card} {shape}", setup(card, shape).kv_tokens, measured
+    for (gpu, shape), measured in KV_TOKENS.items():
+        yield "KV tokens", f"{gpu} {shape}", setup(gpu, shape).kv_tokens, measured
     for shape, names, divisor, measured in H200_JOBS:
         lengths = [length // divisor for length in recorded_lengths(*names)]
         yield "seconds", f"H200 {shape}", seconds(setup("H200", shape), 128, lengths), measured
@@ -68,8 +68,8 @@ def _as_on_l20s(name: str, *arms: str) -> Iterator[Comparison]:
 
 def _vision() -> Iterator[Comparison]:
     arm, which = recorded("vision")["arms"]["fastvllm"], "H100 VL-4B"
-    question = PlanRequest(model_config("VL-4B"), find_card("H100"), 1, [], {}, extensible=False)
-    engine = setup_for(question, 1, {})
+    request = PlanRequest(model_config("VL-4B"), find_gpu("H100"), 1, [], {}, extensible=False)
+    engine = setup_for(request, 1, {})
     yield "KV tokens", which, engine.kv_tokens, arm["kv_tokens"]
     yield "seconds", which, estimate(engine, [PRESETS["images"]]).seconds, arm["generation_seconds"]
 

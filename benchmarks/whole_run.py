@@ -7,7 +7,7 @@ from benchmarks.stage import model_config
 from benchmarks.workloads import CAP, OURS, Arm, RealTokens, Workload
 from opencompass_fastvllm.fidelity.questions import QUESTIONS
 from opencompass_fastvllm.planning.choices import setup_for
-from opencompass_fastvllm.planning.gpus import find_card
+from opencompass_fastvllm.planning.gpus import find_gpu
 from opencompass_fastvllm.planning.plan import plan_layout
 from opencompass_fastvllm.planning.request import PlanRequest
 from opencompass_fastvllm.planning.shapes import shape_of
@@ -20,8 +20,8 @@ PROMPT_TOKENS = 128  # the most; the traces come without their questions, so oth
 def arms() -> dict[str, Arm]:
     """Each has the settings and the KV tokens that the planner gives it for QwQ on two L20s."""
     given = dict(max_model_len=CAP + PROMPT_TOKENS)
-    question = PlanRequest(model_config("32B"), find_card("L20"), 2, [PRESETS["aime"]], given)
-    stock, ours = setup_for(question, 2, {}), plan_layout(question, 2)
+    request = PlanRequest(model_config("32B"), find_gpu("L20"), 2, [PRESETS["aime"]], given)
+    stock, ours = setup_for(request, 2, {}), plan_layout(request, 2)
     token_bytes = int(shape_of(model_config(SHAPE), {}).kv_bytes())
     return {
         "stock": Arm("stock", 64).on(kv_cache_memory_bytes=stock.kv_tokens * token_bytes),

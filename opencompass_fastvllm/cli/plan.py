@@ -32,23 +32,27 @@ SIZE = click.FloatRange(min=1)
 
 @click.command()
 @click.argument("model", metavar="MODEL_OR_CONFIG")
-@click.option("--gpus", "cards", metavar="2xL20", help="Default: this machine's, as they are now.")
-@click.option("--gpu-memory", type=SIZE, metavar="GIB", help="For a card that is not listed.")
-@click.option("--gpu-bandwidth", type=SIZE, metavar="GB/S", help="Its memory bandwidth.")
-@click.option("--gpu-tflops", type=SIZE, metavar="N", help="Its dense bfloat16 speed.")
+@click.option("--gpus", "gpus_text", metavar="2xL20", help="Default: this machine's GPUs.")
+@click.option("--gpu-memory", type=SIZE, metavar="GIB", help="Memory of a GPU that is not listed.")
+@click.option("--gpu-bandwidth", type=SIZE, metavar="GB/S", help="That GPU's memory bandwidth.")
+@click.option("--gpu-tflops", type=SIZE, metavar="N", help="That GPU's dense bfloat16 speed.")
 @click.option(
     "--workload",
     type=click.Choice(list(workloads.PRESETS)),
     help="Default: the config's datasets, or aime (AIME × 8, at QwQ's lengths).",
 )
-@click.option("--report", type=click.Path(exists=True, path_type=Path), help="Use a run's lengths.")
+@click.option(
+    "--report", type=click.Path(exists=True, path_type=Path), help="Use a past run's lengths."
+)
 @click.option("--samples", type=COUNT, help="Change the workload's number of samples.")
-@click.option("--prompt-tokens", type=COUNT, help="Change its text tokens a prompt.")
-@click.option("--image-tokens", type=click.IntRange(min=0), help="Change its image tokens.")
-@click.option("--output-tokens", type=COUNT, help="Change its mean output length.")
-@click.option("--max-out-len", type=COUNT, help="Cap its outputs.  [default: 32768]")
+@click.option("--prompt-tokens", type=COUNT, help="Change the text tokens per prompt.")
+@click.option(
+    "--image-tokens", type=click.IntRange(min=0), help="Change the image tokens per prompt."
+)
+@click.option("--output-tokens", type=COUNT, help="Change the mean output length.")
+@click.option("--max-out-len", type=COUNT, help="The output limit.  [default: 32768]")
 @click.option("--json", "json_wanted", is_flag=True, help="Print JSON.")
-def plan(model: str, cards: str | None, json_wanted: bool, **flags: Any) -> None:
+def plan(model: str, gpus_text: str | None, json_wanted: bool, **flags: Any) -> None:
     """Estimate memory and time, and recommend settings. No GPU or weights are needed.
 
     MODEL_OR_CONFIG is a model's folder or hub name, an OpenCompass config, or a recipe.
@@ -57,35 +61,35 @@ def plan(model: str, cards: str | None, json_wanted: bool, **flags: Any) -> None
       fastvllm plan Qwen/QwQ-32B --gpus 2xL20
       fastvllm plan Qwen/Qwen3-VL-4B-Instruct --gpus H20 --workload images
     """
-    count, card = _cards(cards, flags)
-    answers = []
-    for own, datasets, infer in _models(model):
-        convert = conversion.BY_CLASS.get(str(own.get("type")).rpartition(".")[2])
-        entry = convert(own) if convert else own
+    count, gpu = _gpus_from_flags(gpus_text, flags)
+    results = []
+    for original, datasets, infer in _models(model):
+        convert = conversion.BY_CLASS.get(str(original.get("type")).rpartition(".")[2])
+        entry = convert(original) if convert else original
         settings = ModelSettings.parse(entry)
         config = read_config(settings.path, settings.revision)
         workload = _workload(settings, datasets, flags)
-        # Prompts vary about their mean, and a window that is too small costs answers.
-        window = workloads.longest_sequence(workload) + PROMPT_SLACK
-        extensible = takes_extensions() or not gpu_build()  # with none, a user installs the newest
-        question = PlanRequest(
-            config, card, count, workload, engine_of(settings), window, extensible
+        # Prompts vary about their mean, and too short a context length truncates outputs.
+        context_needed = workloads.longest_sequence(workload) + PROMPT_SLACK
+        extensible = takes_extensions() or not gpu_build()  # with no GPU build, assume the newest
+        request = PlanRequest(
+            config, gpu, count, workload, engine_of(settings), context_needed, extensible
         )
         if flags["max_out_len"]:
             entry = {**entry, "max_out_len": flags["max_out_len"]}
-        best, unedited = require_plan(question), None
-        if "type" in own:
-            unedited = as_it_stands(question, own, infer, best.setup.tensor_parallel)
-        answers.append((entry, question, best, unedited))
+        best, unedited = require_plan(request), None
+        if "type" in original:
+            unedited = as_it_stands(request, original, infer, best.setup.tensor_parallel)
+        results.append((entry, request, best, unedited))
     if json_wanted:
-        first, *others = (as_json(*answer) for answer in answers)
+        first, *others = (as_json(*result) for result in results)
         click.echo(json.dumps(first | ({"other_models": others} if others else {}), indent=2))
         return
-    for answer in answers:
-        show(*answer)
+    for result in results:
+        show(*result)
 
 
-def _cards(text: str | None, flags: Mapping[str, Any]) -> tuple[int, gpus.Card]:
+def _gpus_from_flags(text: str | None, flags: Mapping[str, Any]) -> tuple[int, gpus.Card]:
     described = {
         "memory_mib": flags["gpu_memory"] and flags["gpu_memory"] * 1024,
         "gigabytes_per_second": flags["gpu_bandwidth"],
@@ -96,24 +100,24 @@ def _cards(text: str | None, flags: Mapping[str, Any]) -> tuple[int, gpus.Card]:
     if text or all(described.values()):
         only_a_count = text and text.isdecimal() and len(text) < 3
         count, name = gpus.split_count(f"{text}xGPU" if only_a_count else text or "GPU")
-        card = gpus.find_card(name) or gpus.Card(name, 0, 0, 0)
+        gpu = gpus.find_gpu(name) or gpus.Card(name, 0, 0, 0)
     elif local := gpus.local_cards():
-        count, card = len(local), gpus.tightest(local)
+        count, gpu = len(local), gpus.tightest(local)
     else:
-        raise ConfigError("This machine shows no NVIDIA GPU. Name some, as in --gpus 2xL20.")
-    card = replace(card, **{key: value for key, value in described.items() if value})
-    if not (card.memory_mib and card.gigabytes_per_second and card.teraflops):
-        raise gpus.unknown_card(card.name)
-    return count, card
+        raise ConfigError("This machine shows no NVIDIA GPU. Name the GPUs, as in --gpus 2xL20.")
+    gpu = replace(gpu, **{key: value for key, value in described.items() if value})
+    if not (gpu.memory_mib and gpu.gigabytes_per_second and gpu.teraflops):
+        raise gpus.unknown_gpu(gpu.name)
+    return count, gpu
 
 
 def _models(name: str) -> Iterator[tuple[Mapping[str, Any], list[Any], Mapping[str, Any]]]:
-    """Each model, with the config's datasets and its `infer`."""
+    """Yield each local model with the config's datasets and its `infer`."""
     if not name.endswith(".py") and (name not in recipes() or Path(name).exists()):
         yield {"path": name}, [], {}
         return
     config = read_plain(name)
-    models = [it for it in config.get("models", ()) if "path" in it and "key" not in it]
+    models = [model for model in config.get("models", ()) if "path" in model and "key" not in model]
     if not models:
         raise ConfigError(f"{name} has no local model in `models`. Give a config that has one.")
     for model in models:
@@ -131,10 +135,10 @@ def _workload(
         parts = workload_of(model, datasets)
     else:
         parts = [workloads.PRESETS[flags["workload"] or "aime"]]
-    return [_changed(part, flags) for part in parts]
+    return [_with_flags(part, flags) for part in parts]
 
 
-def _changed(part: workloads.Part, flags: Mapping[str, Any]) -> workloads.Part:
+def _with_flags(part: workloads.Part, flags: Mapping[str, Any]) -> workloads.Part:
     images = part.image_tokens if flags["image_tokens"] is None else flags["image_tokens"]
     text = flags["prompt_tokens"] or part.prompt_tokens - part.image_tokens
     part = replace(
@@ -147,4 +151,4 @@ def _changed(part: workloads.Part, flags: Mapping[str, Any]) -> workloads.Part:
         short = mean < workloads.FIXED_BELOW
         cap = max(2 * mean, workloads.PRESETS["images"].cap) if short else max(mean, part.cap)
         part = replace(part, name="your job", lengths=workloads.spread(mean), cap=cap)
-    return part.capped(flags["max_out_len"] or part.cap)
+    return part.limited_to(flags["max_out_len"] or part.cap)

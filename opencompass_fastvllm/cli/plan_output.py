@@ -1,4 +1,4 @@
-"""A plan as text and as JSON."""
+"""Formats a plan as text or as JSON."""
 
 import json
 import shlex
@@ -33,7 +33,7 @@ from opencompass_fastvllm import DataParallelPartitioner, FastInferTask, VLLMFas
 models = [dict(
     type=VLLMFastChat, abbr={abbr!r}, path={path!r},
     model_kwargs=dict({kwargs}),
-    max_out_len={cap}, run_cfg=dict(num_gpus={cards}),
+    max_out_len={cap}, run_cfg=dict(num_gpus={num_gpus}),
 {kept}
 )]
 infer = dict(
@@ -42,36 +42,36 @@ infer = dict(
 )"""
 
 
-def engine_kwargs(question: PlanRequest, plan: Plan) -> dict[str, Any]:
-    return {**question.engine, "tensor_parallel_size": plan.setup.tensor_parallel, **plan.chosen}
+def engine_kwargs(request: PlanRequest, plan: Plan) -> dict[str, Any]:
+    return {**request.engine, "tensor_parallel_size": plan.setup.tensor_parallel, **plan.chosen}
 
 
-def config_text(model: Model, question: PlanRequest, plan: Plan) -> str:
+def config_text(model: Model, request: PlanRequest, plan: Plan) -> str:
     path = model["path"]
     kept = [f"    {key}={value!r}," for key, value in model.items() if key not in REWRITTEN]
     if not model.get("generation_kwargs"):
         kept.append("    # Add the model's generation_kwargs; without them decoding is greedy.")
-    kwargs = engine_kwargs(question, plan)
+    kwargs = engine_kwargs(request, plan)
     if SPECULATION in plan.choices:
         kept.append("    # The run turns on speculative decoding.")
     if plan.chosen.get(PACK):
-        kept.append("    # The run packs the weights, exactly, into 12 bits each.")
+        kept.append("    # The run packs the weights, losslessly, into 12 bits each.")
     for name in {SPECULATION, *ours_among(kwargs)} & plan.chosen.keys():
-        del kwargs[name]  # a run can give up only what it chose itself
+        del kwargs[name]  # a run can fall back only from settings that it chose itself
     return CONFIG.format(
         kept="\n".join(kept),
         abbr=model.get("abbr") or path.rstrip("/").rpartition("/")[2].lower(),
         path=path,
         kwargs=", ".join(f"{key}={value!r}" for key, value in kwargs.items()),
-        cap=model.get("max_out_len") or max(part.cap for part in question.workload),
-        cards=plan.setup.tensor_parallel,
+        cap=model.get("max_out_len") or max(part.cap for part in request.workload),
+        num_gpus=plan.setup.tensor_parallel,
         replicas=plan.setup.data_parallel,
     )
 
 
-def serve_line(path: str, question: PlanRequest, plan: Plan) -> str:
+def serve_line(path: str, request: PlanRequest, plan: Plan) -> str:
     words = ["vllm", "serve", path]
-    options = engine_kwargs(question, plan) | {"data_parallel_size": plan.setup.data_parallel}
+    options = engine_kwargs(request, plan) | {"data_parallel_size": plan.setup.data_parallel}
     for name in {PACK, *ours_among(options)}:
         options.pop(name, None)
     for name, value in options.items():
@@ -83,21 +83,23 @@ def serve_line(path: str, question: PlanRequest, plan: Plan) -> str:
     return shlex.join(words)
 
 
-def notes(question: PlanRequest, plan: Plan) -> list[str]:
+def notes(request: PlanRequest, plan: Plan) -> list[str]:
     found, setup = [], plan.setup
-    if setup.data_parallel == 1 < question.cards:
-        half = question.cards // 2
-        if not plan_layout(question, half).setup.kv_tokens:
+    if setup.data_parallel == 1 < request.num_gpus:
+        half = request.num_gpus // 2
+        if not plan_layout(request, half).setup.kv_tokens:
             found.append(
                 f"Data parallelism is impossible here: the weights do not fit on {half} of these "
-                "cards, so there is no room for a second replica."
+                "GPUs, so there is no room for a second replica."
             )
-    if idle := question.cards - setup.tensor_parallel * setup.data_parallel:
-        found.append(f"{idle} of the cards cannot make up a replica, and stay idle.")
-    if (gain := pooling_gain(plan, question.workload)) >= 1.05:
-        found.append(f"This assumes the pool. A dataset at a time takes {gain:.1f}× as long.")
-    if question.card.used_mib > 1024:
-        found.append(f"Other processes hold {question.card.used_mib / 1024:.1f} GiB of a card.")
+    if idle := request.num_gpus - setup.tensor_parallel * setup.data_parallel:
+        found.append(f"{idle} of the GPUs cannot make up a replica, and will stay idle.")
+    if (gain := pooling_gain(plan, request.workload)) >= 1.05:
+        found.append(
+            f"This assumes one shared pool. A dataset at a time takes {gain:.1f}× as long."
+        )
+    if request.gpu.used_mib > 1024:
+        found.append(f"Other processes hold {request.gpu.used_mib / 1024:.1f} GiB of a GPU.")
     if ours_among(plan.chosen):
         found.append(
             f"Our speculative decoding and packed weights need vLLM {EXTENSIBLE_VLLM} or later, "
@@ -106,15 +108,19 @@ def notes(question: PlanRequest, plan: Plan) -> list[str]:
         )
     found += fast_path.explain(plan.left_off)
     if setup.shape.kv_is_overcounted:
-        found.append("Its sliding-window layers need less KV than is counted here.")
+        found.append("The model's sliding-window layers need less KV cache than is counted here.")
     elif setup.cache.bounded_bytes:
         found.append(
             "Not every layer keeps every token, so the KV tokens are those that fit in sequences "
             f"of the mean length, {setup.mean_length:,}."
         )
-    found += fp8_cache.cautions(question.config, question.card, question.engine)
-    harm = fp8_cache.harm_to(question.config)
-    if harm and harm not in found and any("KV cache" in it.name for it in levers(question, plan)):
+    found += fp8_cache.cautions(request.config, request.gpu, request.engine)
+    harm = fp8_cache.harm_to(request.config)
+    if (
+        harm
+        and harm not in found
+        and any("KV cache" in lever.name for lever in levers(request, plan))
+    ):
         found.append(harm)
     return found
 
@@ -128,12 +134,12 @@ def kv_cost(cache: Cache) -> str:
 
 
 def as_json(
-    model: Model, question: PlanRequest, plan: Plan, unedited: AsItStands | None
+    model: Model, request: PlanRequest, plan: Plan, unedited: AsItStands | None
 ) -> dict[str, Any]:
     path, setup = model["path"], plan.setup
     return {
         "model": path,
-        "gpus": f"{question.cards}x{question.card.name}",
+        "gpus": f"{request.num_gpus}x{request.gpu.name}",
         "tensor_parallel": setup.tensor_parallel,
         "data_parallel": setup.data_parallel,
         "weight_bytes": round(setup.weight_bytes * setup.tensor_parallel),
@@ -143,18 +149,20 @@ def as_json(
         "bottleneck": plan.estimate.bottleneck,
         "estimated_seconds": round(plan.estimate.seconds, 1),
         "seconds_as_it_stands": unedited and unedited.seconds and round(unedited.seconds, 1),
-        "model_kwargs": engine_kwargs(question, plan),
-        "levers": [it._asdict() | {"gain": round(it.gain, 2)} for it in levers(question, plan)],
-        "notes": notes(question, plan),
-        "config": config_text(model, question, plan),
-        "serve": serve_line(path, question, plan),
+        "model_kwargs": engine_kwargs(request, plan),
+        "levers": [
+            lever._asdict() | {"gain": round(lever.gain, 2)} for lever in levers(request, plan)
+        ],
+        "notes": notes(request, plan),
+        "config": config_text(model, request, plan),
+        "serve": serve_line(path, request, plan),
     }
 
 
-def show(model: Model, question: PlanRequest, plan: Plan, unedited: AsItStands | None) -> None:
+def show(model: Model, request: PlanRequest, plan: Plan, unedited: AsItStands | None) -> None:
     path = model["path"]
     console = Console(markup=False, highlight=False, emoji=False)
-    setup, parts = plan.setup, question.workload
+    setup, parts = plan.setup, request.workload
     samples = sum(part.samples for part in parts)
     names = ", ".join(part.name for part in parts[:3]) + ", …" * (len(parts) > 3)
     lengths = (
@@ -168,10 +176,10 @@ def show(model: Model, question: PlanRequest, plan: Plan, unedited: AsItStands |
     facts = Table.grid(padding=(0, 2))
     facts.add_row("workload", f"{names}: {samples:,} samples, {lengths}")
     facts.add_row("weights", weights)
-    facts.add_row("KV a token", kv_cost(setup.shape.cache()))
+    facts.add_row("KV per token", kv_cost(setup.shape.cache()))
     facts.add_row("layout", f"tensor parallel {setup.tensor_parallel} × {replicas}")
-    facts.add_row("KV tokens", f"{setup.kv_tokens:,} a replica")
-    facts.add_row("at once", f"{plan.estimate.sequences_at_once:,} sequences a replica")
+    facts.add_row("KV tokens", f"{setup.kv_tokens:,} per replica")
+    facts.add_row("at once", f"{plan.estimate.sequences_at_once:,} sequences per replica")
     facts.add_row("bottleneck", BOTTLENECKS[plan.estimate.bottleneck])
     facts.add_row("estimated time", f"{duration(plan.estimate.seconds)}, plus start-up")
     if unedited and unedited.seconds:
@@ -180,21 +188,21 @@ def show(model: Model, question: PlanRequest, plan: Plan, unedited: AsItStands |
         facts.add_row("as it stands", f"{duration(unedited.seconds)} ({unedited.how}){than}")
     elif unedited:
         facts.add_row("as it stands", f"no estimate: {unedited.how}")
-    console.print(f"{path} on {question.cards}×{question.card.name}", style="bold")
-    console.print(facts, *notes(question, plan), sep="\n")
+    console.print(f"{path} on {request.num_gpus}×{request.gpu.name}", style="bold")
+    console.print(facts, *notes(request, plan), sep="\n")
 
-    found = levers(question, plan)
+    found = levers(request, plan)
     for title, changes in (("that keep the score", False), ("that can change the score", True)):
         table = Table.grid(padding=(0, 2))
-        for it in (it for it in found if it.changes_score == changes):
-            kv = f" ({it.kv_tokens:,} KV tokens)" if "FP8" in it.name else ""
-            table.add_row(f"{it.gain:.1f}×", it.name + kv, it.how)
+        for lever in (lever for lever in found if lever.changes_score == changes):
+            kv = f" ({lever.kv_tokens:,} KV tokens)" if "FP8" in lever.name else ""
+            table.add_row(f"{lever.gain:.1f}×", lever.name + kv, lever.how)
         if table.row_count:
-            console.print(f"\nLevers {title} (estimated)", style="bold")
+            console.print(f"\nSpeed-ups {title} (estimated)", style="bold")
             console.print(table)
 
     console.print("\nSettings", style="bold")
     for name, choice in plan.choices.items():
         console.print(f"{name}={choice.value}: {choice.reason}")
-    console.print(f"\n{config_text(model, question, plan)}\n", soft_wrap=True)
-    console.print(f"{serve_line(path, question, plan)}\n", soft_wrap=True)
+    console.print(f"\n{config_text(model, request, plan)}\n", soft_wrap=True)
+    console.print(f"{serve_line(path, request, plan)}\n", soft_wrap=True)

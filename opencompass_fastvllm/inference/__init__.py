@@ -1,1 +1,1 @@
-"""One model at work: prompts in, outcomes out."""
+"""Runs one model: starts its replicas, and turns prompts into outputs."""

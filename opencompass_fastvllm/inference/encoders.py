@@ -17,7 +17,7 @@ def load_encoder(
     path, vision, spec = located
     mode = contents.tokenizer_mode(hubs.locate(path, settings.revision), spec.kwargs)
     if mode in contents.TOKENIZER_MODES.values() and "chat_template" in settings.template_kwargs:
-        mode = "hf"  # the same vocabulary, without the code that would ignore the user's template
+        mode = "hf"  # the same vocabulary, but this tokenizer uses the user's template
     loaded = installed.load_tokenizer(path, {**spec.kwargs, "tokenizer_mode": mode})
     tokenizer, kind = mistral.adapted(loaded), PromptEncoder
     if isinstance(tokenizer, mistral.MistralTokenizer):

@@ -26,7 +26,7 @@ from opencompass_fastvllm.settings.layout import Layout
 from opencompass_fastvllm.settings.model import ModelSettings
 
 log = logging.getLogger(__name__)
-# The model_kwargs that mean something to a server's client.
+# The model_kwargs that still apply when the model runs in a server.
 CLIENT_KWARGS = {
     "max_model_len", "mm_processor_kwargs", "revision", "seed", "served_model_name", "tokenizer",
     "tokenizer_mode", "tokenizer_revision", "trust_remote_code",
@@ -38,7 +38,7 @@ class Host(Protocol):
     identity: dict[str, Any]
     tuner: Tuner
 
-    def lanes(self, spec: EngineSpec) -> list[ReplicaSlot]: ...
+    def slots(self, spec: EngineSpec) -> list[ReplicaSlot]: ...
 
 
 class Local:
@@ -48,31 +48,31 @@ class Local:
         self._environments = environments(layout)
         self._ranks = spec.ranks
         self._without_p2p: set[int] = set()
-        self.tuner = Tuner(spec, len(self._environments), self._survey)
+        self.tuner = Tuner(spec, len(self._environments), self._inspect_machine)
 
-    def _survey(self) -> Machine:
+    def _inspect_machine(self) -> Machine:
         if self._layout.gpus_each == 0:
-            return Machine(why_no_cards="the model runs on no GPU (run_cfg has num_gpus=0)")
+            return Machine(why_no_gpus="the model runs on no GPU (run_cfg has num_gpus=0)")
         if self._layout.per_gpu > 1:
-            return Machine(why_no_cards="replicas share a GPU, and the planner cannot size that")
+            return Machine(why_no_gpus="replicas share a GPU, and the planner cannot size that")
         return this_machine()
 
     def launch_ahead(self) -> None:
         for env in self._environments:
             launch_ahead(env)
 
-    def lanes(self, spec: EngineSpec) -> list[ReplicaSlot]:
-        lanes: list[ReplicaSlot] = []
+    def slots(self, spec: EngineSpec) -> list[ReplicaSlot]:
+        slots: list[ReplicaSlot] = []
         verify = partial(_verify, spec, self.identity)
         for number, env in enumerate(self._environments):
             shares_gpu = self._layout.gpus_each and number % self._layout.per_gpu
-            after = lanes[-1] if shares_gpu else None
-            lane = ReplicaSlot(
+            after = slots[-1] if shares_gpu else None
+            slot = ReplicaSlot(
                 f"replica-{number}", partial(self._build, spec, env, number), verify, after
             )
-            lane.has_remedy = partial(self._has_remedy, number)
-            lanes.append(lane)
-        return lanes
+            slot.has_remedy = partial(self._has_remedy, number)
+            slots.append(slot)
+        return slots
 
     def _build(self, spec: EngineSpec, env: Mapping[str, str], number: int) -> LocalReplica:
         tuned = self.tuner.tuned(spec, number)
@@ -85,8 +85,9 @@ class Local:
         if death.fault is Fault.HUNG_START and self._ranks > 1 and number not in self._without_p2p:
             self._without_p2p.add(number)
             log.warning(
-                "replica-%d hung, as cards on PCIe can, so it now starts with NCCL_P2P_DISABLE=1 "
-                "and disable_custom_all_reduce=True. Set those to save the wait next time.\n%s",
+                "replica-%d hung while starting, as GPUs on PCIe can, so it now starts with "
+                "NCCL_P2P_DISABLE=1 and disable_custom_all_reduce=True. Set those to save the "
+                "wait next time.\n%s",
                 *(number, death.cause),
             )
             return True
@@ -100,9 +101,9 @@ class OnRay:
         self._count = ray_cluster.count_replicas(self._address, self._gpus, layout.replicas)
         self.tuner = Tuner(spec, self._count, partial(ray_nodes, self._address, self._gpus))
 
-    def lanes(self, spec: EngineSpec) -> list[ReplicaSlot]:
+    def slots(self, spec: EngineSpec) -> list[ReplicaSlot]:
         verify = partial(_verify, spec, self.identity)
-        # An actor has a working folder of its own.
+        # A Ray actor has its own working directory, so relative paths would break.
         lora_path = spec.lora_path and _absolute(spec.lora_path)
         spec = replace(spec, path=_absolute(spec.path), lora_path=lora_path)
         return [
@@ -126,10 +127,10 @@ class Servers:
             log.warning("The servers are already running, so model_kwargs %s do nothing.", ignored)
         self.served = server_probe.served_by(self._urls, spec)
         asked = spec.kwargs.get("max_model_len")
-        self._window = asked if isinstance(asked, int) and asked > 0 else self.served.window
-        if self._window > self.served.window:
+        self._context_length = asked if isinstance(asked, int) and asked > 0 else self.served.window
+        if self._context_length > self.served.window:
             raise ConfigError(
-                f"model_kwargs max_model_len={asked}, but {self._urls[0]} has a window of "
+                f"model_kwargs max_model_len={asked}, but {self._urls[0]} has a context length of "
                 f"{self.served.window}. Lower it, or restart the server with --max-model-len."
             )
         used = {name: spec.kwargs[name] for name in spec.kwargs.keys() & CLIENT_KWARGS}
@@ -138,13 +139,13 @@ class Servers:
         self._local_identity = of_engine(self._local)
         served = {f"served.{key}": value for key, value in asdict(self.served).items()}
         self.identity = self._local_identity | served
-        elsewhere = Machine(why_no_cards="a running server keeps its own settings")
+        elsewhere = Machine(why_no_gpus="a running server keeps its own settings")
         self.tuner = Tuner(self._local, len(self._urls), lambda: elsewhere)
 
-    def lanes(self, spec: EngineSpec) -> list[ReplicaSlot]:
-        self.tuner.tuned(spec)  # which chooses nothing, and says so
+    def slots(self, spec: EngineSpec) -> list[ReplicaSlot]:
+        self.tuner.tuned(spec)  # chooses nothing, but logs why the speed-ups are off
         verify = partial(_verify, self._local, self._local_identity)
-        build = partial(ServerReplica, spec=spec, served=self.served, window=self._window)
+        build = partial(ServerReplica, spec=spec, served=self.served, window=self._context_length)
         return [ReplicaSlot(url, partial(build, url), verify) for url in self._urls]
 
 
@@ -167,7 +168,10 @@ def _verify(spec: EngineSpec, expected: Mapping[str, Any]) -> None:
 
 
 def served_now(model: ModelSettings) -> dict[str, str]:
-    """Nothing, if no server answers: finished predictions can be scored without one."""
+    """Return what the model's first live server serves.
+
+    Return nothing if no server answers, since finished predictions can be scored without one.
+    """
     spec = EngineSpec(model.path, model.engine, model.lora_path)
     for url in model.servers:
         with contextlib.suppress(FastVLLMError):

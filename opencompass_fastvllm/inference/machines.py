@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from opencompass_fastvllm.errors import ConfigError
-from opencompass_fastvllm.planning import gpus
 from opencompass_fastvllm.planning.from_config import engine_of, workload_of
+from opencompass_fastvllm.planning.gpus import Card, local_cards, spec_of, tightest
 from opencompass_fastvllm.planning.plan import Plan, require_plan
 from opencompass_fastvllm.planning.request import PlanRequest
 from opencompass_fastvllm.planning.shapes import read_config
@@ -21,46 +21,46 @@ log = logging.getLogger(__name__)
 
 
 class Machine(NamedTuple):
-    cards: Sequence[gpus.Card] = ()
+    gpus: Sequence[Card] = ()
     extensible: bool = False
-    why_no_cards: str = "no NVIDIA GPU is visible"
+    why_no_gpus: str = "no NVIDIA GPU is visible"
 
-    def question(
+    def plan_request(
         self, config: Mapping[str, Any], workload: Workload, engine: Mapping[str, Any]
     ) -> PlanRequest:
-        card = gpus.tightest(self.cards)
-        if not card.teraflops:  # its memory is read, and its speed hardly moves a setting
-            card = replace(card, gigabytes_per_second=2000, teraflops=300)
-        return PlanRequest(config, card, len(self.cards), workload, engine, None, self.extensible)
+        gpu = tightest(self.gpus)
+        if not gpu.teraflops:  # an unknown GPU: assume a speed, which hardly affects the settings
+            gpu = replace(gpu, gigabytes_per_second=2000, teraflops=300)
+        return PlanRequest(config, gpu, len(self.gpus), workload, engine, None, self.extensible)
 
 
 def this_machine() -> Machine:
-    return Machine(gpus.local_cards(), takes_extensions())
+    return Machine(local_cards(), takes_extensions())
 
 
 def ray_nodes(address: str, gpus_each: int) -> Machine:
-    """Every replica gets the same settings, so the nodes are taken together."""
+    """Describe a Ray cluster by its weakest GPU, since every replica gets the same settings."""
     nodes = ray_cluster.survey(address, gpus_each) if gpus_each else []
-    cards = [gpus.card_of(gpu) for node in nodes for gpu in node.gpus]
-    if not cards:
-        return Machine(why_no_cards="no Ray node showed us a free NVIDIA GPU")
-    return Machine([gpus.tightest(cards)], all(node.takes_extensions for node in nodes))
+    gpus = [spec_of(gpu) for node in nodes for gpu in node.gpus]
+    if not gpus:
+        return Machine(why_no_gpus="no Ray node has a free NVIDIA GPU")
+    return Machine([tightest(gpus)], all(node.takes_extensions for node in nodes))
 
 
 def plan_here(model: ModelSettings, workload: Workload) -> Plan:
     config = read_config(model.path, model.revision)
-    return require_plan(this_machine().question(config, workload, engine_of(model)))
+    return require_plan(this_machine().plan_request(config, workload, engine_of(model)))
 
 
 def best_tensor_parallel(model: ModelSettings, datasets: Sequence[Any]) -> int:
-    if not gpus.local_cards():
+    if not local_cards():
         raise ConfigError(
             "tensor_parallel_size='auto' sizes for this machine's GPUs, and the driver shows "
             "none. Give it a number; `fastvllm plan` recommends one."
         )
     plan = plan_here(model, workload_of(model, datasets))
     log.info(
-        "Chose tensor_parallel_size=%d, and so up to %d replicas: the limit is then %s.",
+        "Chose tensor_parallel_size=%d, and so up to %d replicas. The bottleneck is then %s.",
         *(
             plan.setup.tensor_parallel,
             plan.setup.data_parallel,

@@ -1,4 +1,4 @@
-"""Which pools this process holds. Nothing in OpenCompass ever closes a model."""
+"""Tracks this process's pools and closes them, because OpenCompass never closes a model."""
 
 import threading
 import weakref
@@ -36,7 +36,7 @@ class LazyPool:
             if self._pool is None and not self.served:
                 warn_of_fp8_cache(self.spec, isinstance(self._host, Local))
             if self._pool is None or self._pool.closed:
-                self._pool = Pool(self._host.lanes(self.spec))
+                self._pool = Pool(self._host.slots(self.spec))
                 weakref.finalize(self, self._pool.close)
             return self._pool
 
@@ -47,7 +47,7 @@ class LazyPool:
                 self._host.launch_ahead()
 
     def describe(self) -> tuple[dict[str, Any], dict[str, str]]:
-        """What it takes to start these engines again, and why parts of the fast path are off."""
+        """Return the engines' settings, and the reason why each unused speed-up is off."""
         kwargs = {**self.spec.kwargs, **self.tuner.chosen}
         kwargs.pop("hf_token", None)
         engine = jsonable({"path": self.spec.path, "lora_path": self.spec.lora_path, **kwargs})
@@ -69,7 +69,7 @@ _alive: "weakref.WeakValueDictionary[str, LazyPool]" = weakref.WeakValueDictiona
 
 
 def pool_for(spec: EngineSpec, layout: Layout, servers: Sequence[str]) -> LazyPool:
-    """Models that load the same weights in the same way share their engines."""
+    """Return a pool, shared with any model that loads the same weights with the same settings."""
     fresh = LazyPool(spec, layout, servers)
     loading = [spec.path, spec.lora_path, jsonable(spec.kwargs), asdict(layout), servers]
     return _alive.setdefault(digest_json([*loading, fresh.identity]), fresh)

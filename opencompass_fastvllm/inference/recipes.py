@@ -1,4 +1,4 @@
-"""From settings and a tokenizer to what the samples of one call have in common."""
+"""Builds the `GenerationSpec` that the samples of one call share."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -31,25 +31,25 @@ class Recipes:
     def thinking(self, reasoning: Reasoning) -> Thinking:
         cue, usual = self._encoder.answer_cue(), self._encoder.format
 
-        def marked_as(way: Format, others: Sequence[Thinking] = ()) -> Thinking:
-            closing = self._encoder.tokenize(reasoning.closing_phrase + way.closing)
+        def thinking_in(fmt: Format, others: Sequence[Thinking] = ()) -> Thinking:
+            closing = self._encoder.tokenize(reasoning.closing_phrase + fmt.closing)
             limits = reasoning.budget, reasoning.answer_tokens
-            return Thinking(way, way.is_left_open(cue), closing, *limits, others)
+            return Thinking(fmt, fmt.is_left_open(cue), closing, *limits, others)
 
         if reasoning.own_format:
-            return marked_as(reasoning.own_format)
-        others = (way for way in formats.FORMATS if way != usual and not way.plain_words)
-        return marked_as(usual, list(map(marked_as, others)))
+            return thinking_in(reasoning.own_format)
+        others = (fmt for fmt in formats.FORMATS if fmt != usual and not fmt.plain_words)
+        return thinking_in(usual, list(map(thinking_in, others)))
 
-    def is_turned_off(self, way: Format) -> bool:
-        """A template turns thinking off by closing it for the model."""
-        return way.end in self._encoder.answer_cue()
+    def is_turned_off(self, fmt: Format) -> bool:
+        """Return whether the chat template turns thinking off, by closing it in the prompt."""
+        return fmt.end in self._encoder.answer_cue()
 
     def make(
-        self, sampling: Sampling, reasoning: Reasoning, cap: int | None, given: Stops
+        self, sampling: Sampling, reasoning: Reasoning, output_limit: int | None, given: Stops
     ) -> GenerationSpec:
         stops, answer_stops = {*given.of_model}, {*given.of_dataset}
-        if sampling.stop is not None:  # as in stock, it replaces every other stop string
+        if sampling.stop is not None:  # as in OpenCompass, this replaces every other stop string
             stops, answer_stops = {*sampling.stop}, set()
         if reasoning.stop_in_thinking:
             stops |= answer_stops
@@ -73,17 +73,17 @@ class Recipes:
         return GenerationSpec(
             sampling.for_engine,
             rules,
-            cap,
+            output_limit,
             self._model.truncate_prompts,
             continues_images=not self._model.servers,
             stock_drops_markers=hidden,
         )
 
     def for_dataset(self, name: str | None) -> GenerationSpec:
-        """Without its cap and stop strings."""
+        """Return a dataset's spec, without its output limit and stop strings."""
         reasoning = self._model.reasoning.for_dataset(name)
         return self.make(Sampling.parse(self._model.sampling), reasoning, None, Stops())
 
-    def _special_markers(self, way: Format) -> set[int]:
-        tokens = self._encoder.tokenize(f"{way.start}\n{way.end}\n{way.closing}")
+    def _special_markers(self, fmt: Format) -> set[int]:
+        tokens = self._encoder.tokenize(f"{fmt.start}\n{fmt.end}\n{fmt.closing}")
         return {token for token in tokens if is_special(self._decode, token)}

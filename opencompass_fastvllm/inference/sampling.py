@@ -34,13 +34,13 @@ def warn_of_surprises(given: Mapping[str, Any]) -> None:
     temperature = given.get("temperature", 0)
     if given.get("do_sample") and not temperature:
         log.warning(
-            "do_sample=True without a temperature is greedy, as in stock. To sample, add a "
-            "temperature to generation_kwargs."
+            "do_sample=True without a temperature is greedy, as in VLLMwithChatTemplate. To "
+            "sample, add a temperature to generation_kwargs."
         )
     if given.get("do_sample") is False and temperature:
         log.warning(
-            "do_sample=False is ignored, as in stock: temperature=%s samples. For greedy "
-            "decoding set temperature=0.",
+            "do_sample=False is ignored, as in VLLMwithChatTemplate: temperature=%s samples. For "
+            "greedy decoding set temperature=0.",
             temperature,
         )
     if (n := given.get("n", 1)) not in (1, given.get("num_return_sequences")):

@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from opencompass_fastvllm.inference.machines import Machine
-from opencompass_fastvllm.planning import drafts, fast_path, workloads
-from opencompass_fastvllm.planning.estimate import seconds_in_turn
+from opencompass_fastvllm.planning import fast_path, speculation, workloads
+from opencompass_fastvllm.planning.estimate import seconds_without_pool
 from opencompass_fastvllm.planning.fallbacks import with_fallbacks
 from opencompass_fastvllm.planning.from_config import workload_of
 from opencompass_fastvllm.planning.plan import Plan, levers, plan_layout
@@ -37,30 +37,34 @@ OPAQUE_KWARGS = ("cpu_offload_gb", "hf_overrides", "pipeline_parallel_size")
 
 
 class Tuner:
-    """Chooses once, when the first replica starts, from whatever is known by then.
+    """Chooses the settings once, when the first replica starts, from what is known by then.
 
     No choice depends on the number of rows or on any row but the first, so a trial of a few rows
     runs on the settings of its full run.
     """
 
     def __init__(
-        self, spec: EngineSpec, replicas: int, survey: Callable[[], Machine], estimates: bool = True
+        self,
+        spec: EngineSpec,
+        replicas: int,
+        inspect_machine: Callable[[], Machine],
+        estimates: bool = True,
     ) -> None:
         self._estimates = estimates
         self._spec = spec
         self._replicas = replicas
-        self._survey = survey
+        self._inspect_machine = inspect_machine
         self.forget()
 
     def forget(self) -> None:
-        """The next engines may be another model's, with other caps."""
+        """Reset all choices, since the next engines may serve a model with other output limits."""
         self._parts: dict[str, workloads.Part] = {}
         self._is_pooled = False
         self._fallbacks: list[dict[str, Any]] = []
         self._chosen: dict[str, Any] | None = None
         self._started_with: dict[int, Mapping[str, Any]] = {}
-        self._deaths: Counter[int] = Counter()
-        # Why each part of the fast path is off, by its setting.
+        self._crashes: Counter[int] = Counter()
+        # By setting, why each unused speed-up is off.
         self.left_off: dict[str, str] = {}
 
     def expect(self, model: ModelSettings, datasets: Sequence[Any]) -> None:
@@ -68,24 +72,24 @@ class Tuner:
             self._parts = {part.name: part for part in workload_of(model, datasets)}
             self._is_pooled = model.layout is not None
 
-    def see(self, name: str, first: Input, recipe: GenerationSpec, samples: int) -> None:
-        """A dataset's first real prompt, and how many of its samples are still to generate."""
+    def see(self, name: str, first: Input, generation: GenerationSpec, samples: int) -> None:
+        """Record a dataset's first real prompt, and how many samples it still has to generate."""
         if self._chosen is not None or not samples:
             return
         image_tokens = len(first.media.images) * ASSUMED_IMAGE_TOKENS if first.media else 0
         part = replace(
-            workloads.guess(name, recipe.cap, samples),
+            workloads.guess(name, generation.cap, samples),
             prompt_tokens=len(first.tokens) + image_tokens,
             image_tokens=image_tokens,
         )
-        if image_tokens and not recipe.rules.thinking.opened_by_prompt:
+        if image_tokens and not generation.rules.thinking.opened_by_prompt:
             part = part.shortened(ASSUMED_ANSWER_TOKENS)
         self._parts[name] = part
 
     def tuned(self, spec: EngineSpec, replica: int = 0) -> EngineSpec:
-        """What this replica is to start with."""
+        """Return the spec that this replica starts with, including the chosen settings."""
         if self._chosen is None:
-            self._chosen, machine = {}, self._survey()
+            self._chosen, machine = {}, self._inspect_machine()
             try:
                 self._chosen = self._choose(machine)
             except Unsized as error:
@@ -101,22 +105,28 @@ class Tuner:
         return self._chosen or {}
 
     def has_remedy(self, replica: int, death: Died, started: bool) -> bool:
-        """Give up some of our choices if they may be why it died, and say whether we did."""
-        ours = self._started_with.get(replica)
-        # Without packing, vLLM may well run on a checkpoint that lacks weights.
-        if not ours or not death.of_engine or death.fault is Fault.MISSING_WEIGHTS:
+        """Fall back from the chosen settings if they may have caused a crash.
+
+        Return whether the replica has other settings to restart with.
+        """
+        chosen = self._started_with.get(replica)
+        # A fallback would hide this fault: without packing, vLLM may run with weights missing.
+        if not chosen or not death.of_engine or death.fault is Fault.MISSING_WEIGHTS:
             return False
-        self._deaths[replica] += 1
-        # An engine that has worked keeps our kernels through one death, which has many causes.
-        is_suspect = self._deaths[replica] > 1 if ours_among(ours) else SPECULATION in ours
+        self._crashes[replica] += 1
+        # A crash has many causes, so an engine that has worked keeps our kernels after its first.
+        is_suspect = self._crashes[replica] > 1 if ours_among(chosen) else SPECULATION in chosen
         if started and not is_suspect and death.fault is not Fault.OUT_OF_MEMORY:
             return False
-        if ours == self._chosen:  # or another replica has failed on them already
-            self._fall_back(ours, death.cause)
+        if chosen == self._chosen:  # otherwise another replica has already caused the fallback
+            self._fall_back(chosen, death.cause)
         return True
 
     def _fall_back(self, failed: Mapping[str, Any], cause: str) -> None:
-        """Speculation and packing go first: vLLM's defaults often cannot hold a large window."""
+        """Switch to the next fallback.
+
+        vLLM's defaults come last, because they often cannot hold a long context.
+        """
         self._chosen = self._fallbacks.pop(0) if self._fallbacks else {}
         dropped = [name for name in fast_path.NAMES if name in failed.keys() - self._chosen]
         self.left_off |= dict.fromkeys(dropped, f"{fast_path.FAILED} ({cause.splitlines()[-1]})")
@@ -130,32 +140,32 @@ class Tuner:
     def _choose(self, machine: Machine) -> dict[str, Any]:
         given = self._spec.kwargs
         opaque = [name for name in OPAQUE_KWARGS if given.get(name) not in (None, 0, 1)]
-        if not machine.cards:
-            return self._choose_nothing(machine.why_no_cards, machine)
-        if drafts.is_given(given) and not machine.extensible:
-            # That vLLM reserves too little memory for speculation, so we leave its defaults.
+        if not machine.gpus:
+            return self._choose_nothing(machine.why_no_gpus, machine)
+        if speculation.is_given(given) and not machine.extensible:
+            # That vLLM reserves too little memory for speculative decoding, so keep its defaults.
             return self._choose_nothing(OLD_VLLM, machine)
         if opaque:
             reason = f"with {opaque[0]}, the planner cannot size the model"
             return self._choose_nothing(reason, machine)
         size = given.get("tensor_parallel_size", 1)
-        machine = machine._replace(cards=machine.cards[: size * self._replicas])
+        machine = machine._replace(gpus=machine.gpus[: size * self._replicas])
         workload = list(self._parts.values()) or [workloads.PRESETS["math"]]
         config = read_config(self._spec.path, given.get("revision"))
-        question = machine.question(config, workload, {**given, "tensor_parallel_size": size})
-        question = replace(question, cards=size * self._replicas)
-        plan, *fallbacks = with_fallbacks(question, plan_layout(question, size))
+        request = machine.plan_request(config, workload, {**given, "tensor_parallel_size": size})
+        request = replace(request, num_gpus=size * self._replicas)
+        plan, *fallbacks = with_fallbacks(request, plan_layout(request, size))
         for name, choice in plan.choices.items():
             log.info("Chose %s=%s: %s.", name, choice.value, choice.reason)
-        if self._estimates and machine.cards[0].teraflops and self._parts and plan.setup.kv_tokens:
-            self._log_estimate(question, plan)
+        if self._estimates and machine.gpus[0].teraflops and self._parts and plan.setup.kv_tokens:
+            self._log_estimate(request, plan)
         self._fallbacks = [fallback.chosen for fallback in fallbacks]
         self.left_off = dict(plan.left_off)
         return plan.chosen
 
     def _choose_nothing(self, reason: str, machine: Machine) -> dict[str, Any]:
-        given, speculates = self._spec.kwargs, drafts.is_given(self._spec.kwargs)
-        needs_our_attention = speculates and not all(card.hopper for card in machine.cards)
+        given, speculates = self._spec.kwargs, speculation.is_given(self._spec.kwargs)
+        needs_our_attention = speculates and not all(gpu.hopper for gpu in machine.gpus)
         is_off = {
             SPECULATION: not speculates,
             ATTENTION: needs_our_attention and not given.get(ATTENTION),
@@ -164,16 +174,16 @@ class Tuner:
         self.left_off = {name: reason for name, off in is_off.items() if off}
         return {}
 
-    def _log_estimate(self, question: PlanRequest, plan: Plan) -> None:
-        in_turn = seconds_in_turn(plan.setup, question.workload)
+    def _log_estimate(self, request: PlanRequest, plan: Plan) -> None:
+        without_pool = seconds_without_pool(plan.setup, request.workload)
         log.info(
-            "Estimated time: %s, at a reasoning model's output lengths. The limit is %s.",
-            duration(plan.estimate.seconds if self._is_pooled else in_turn),
+            "Estimated time: %s, at a reasoning model's output lengths. The bottleneck is %s.",
+            duration(plan.estimate.seconds if self._is_pooled else without_pool),
             BOTTLENECKS[plan.estimate.bottleneck],
         )
-        for lever in [it for it in levers(question, plan) if "cards" not in it.name][:1]:
+        for lever in [lever for lever in levers(request, plan) if "GPUs" not in lever.name][:1]:
             risk = "can change the score" if lever.changes_score else "keeps the score"
             log.info(
-                "Biggest unused lever: %s (%s), about %.1f×; it %s.",
+                "Biggest unused speed-up: %s (%s), about %.1f×; it %s.",
                 *(lever.name, lever.how, lever.gain, risk),
             )

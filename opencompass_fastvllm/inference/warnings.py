@@ -1,4 +1,4 @@
-"""Warnings that keep a cap, a budget or a cache's format from spoiling a score unseen."""
+"""Warns when an output limit, a thinking budget or the KV cache's dtype may lower a score."""
 
 import contextlib
 import logging
@@ -19,36 +19,36 @@ def warn_of_fp8_cache(spec: EngineSpec, on_this_machine: bool) -> None:
     if not fp8_cache.is_asked_for(spec.kwargs):
         return
     config = {}
-    with contextlib.suppress(ConfigError):  # a GGUF file has none
+    with contextlib.suppress(ConfigError):  # a GGUF file has no config.json
         config = read_config(spec.path, spec.kwargs.get("revision"))
-    card = next(iter(gpus.local_cards()), None) if on_this_machine else None
-    for caution in fp8_cache.cautions(config, card, spec.kwargs):
+    gpu = next(iter(gpus.local_cards()), None) if on_this_machine else None
+    for caution in fp8_cache.cautions(config, gpu, spec.kwargs):
         log.warning("%s", caution)
 
 
 class CapWatch:
-    """Warns before, during and after one dataset."""
+    """Warns of an output limit that truncates outputs, before, during and after one dataset."""
 
-    def __init__(self, dataset: str, cap: Cap, model_cap: int | None) -> None:
+    def __init__(self, dataset: str, cap: Cap, model_limit: int | None) -> None:
         self.cap = cap
         self._dataset = dataset
-        self._seen = self._capped = self._windowed = self._window = 0
+        self._seen = self._hit_limit = self._hit_context = self._context_length = 0
         self._warned = False
-        if cap.setting != OVERRIDE and cap.tokens and model_cap and cap.tokens < model_cap:
+        if cap.setting != OVERRIDE and cap.tokens and model_limit and cap.tokens < model_limit:
             log.warning(
-                "%s: outputs will stop at %d tokens, because %s beats the model's "
+                "%s: outputs will stop at %d tokens, because %s overrides the model's "
                 "max_out_len=%d. %s to allow more.",
-                *(dataset, cap.tokens, cap, model_cap, cap.fix),
+                *(dataset, cap.tokens, cap, model_limit, cap.fix),
             )
 
     def see(self, outcome: Outcome) -> None:
         self._seen += 1
         if outcome.hit_window:
-            self._windowed += 1
-            self._window = outcome.prompt_tokens + outcome.output_tokens
+            self._hit_context += 1
+            self._context_length = outcome.prompt_tokens + outcome.output_tokens
         elif outcome.finish_reason == "length":
-            self._capped += 1
-        most = 2 * (self._capped + self._windowed) > self._seen
+            self._hit_limit += 1
+        most = 2 * (self._hit_limit + self._hit_context) > self._seen
         if most and self._seen >= EARLY_OUTPUTS and not self._warned:
             self._warned = True
             self._warn(f"the first {self._seen}")
@@ -57,8 +57,10 @@ class CapWatch:
         self._warn(str(self._seen))
 
     def _warn(self, among: str) -> None:
-        window = Cap(self._window, "the window, model_kwargs max_model_len", "Raise it")
-        for count, cap in ((self._capped, self.cap), (self._windowed, window)):
+        context = Cap(
+            self._context_length, "the context length, model_kwargs max_model_len", "Raise it"
+        )
+        for count, cap in ((self._hit_limit, self.cap), (self._hit_context, context)):
             if count:
                 log.warning(
                     "%s: %d of %s outputs were cut off by %s, which can lower the score. "
@@ -68,7 +70,7 @@ class CapWatch:
 
 
 class MarkerWatch:
-    """Warns of outputs that close a thinking which nothing opened."""
+    """Warns of outputs that have the thinking's end marker but not its start marker."""
 
     def __init__(self, dataset: str, thinking: Thinking) -> None:
         self._dataset = dataset
@@ -82,13 +84,13 @@ class MarkerWatch:
         if self._count:
             log.warning(
                 "%s: %d outputs have %s but never open their thinking, so they are all answer. If "
-                "this model thinks without saying so, end its chat template with the start marker.",
+                "the model thinks without a start marker, end its chat template with that marker.",
                 *(self._dataset, self._count, self._marker),
             )
 
 
 class BudgetWatch:
-    """Warns of a budget that cannot do what it says."""
+    """Warns of a thinking budget that exceeds the output limit, or that has no effect."""
 
     def __init__(self, dataset: str, thinking: Thinking, cap: int | None) -> None:
         self._dataset = dataset
@@ -100,7 +102,7 @@ class BudgetWatch:
         if self._watching and cap and needed > cap:
             log.warning(
                 "%s: the thinking budget, its closing phrase and the answer need %d tokens, but "
-                "the output cap is %d, so they get less. Set max_out_len_override=%d or more.",
+                "the output limit is %d, so they get less. Set max_out_len_override=%d or more.",
                 *(dataset, needed, cap, needed),
             )
 

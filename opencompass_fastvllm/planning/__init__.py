@@ -1,1 +1,1 @@
-"""Estimates of memory and time, from a model's config and a card's data sheet."""
+"""Estimates of memory and time, from a model's config and a GPU's data sheet."""

@@ -1,4 +1,4 @@
-"""What a model's settings and its datasets' configs say about the work."""
+"""Derives the workload and the engine arguments from a config's model and datasets."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -31,5 +31,5 @@ def workload_of(model: ModelSettings, datasets: Sequence[Mapping[str, Any]]) -> 
 
 
 def engine_of(model: ModelSettings) -> dict[str, Any]:
-    """Its model_kwargs, with the one that an adapter adds."""
+    """Return the model's model_kwargs, with enable_lora if it has an adapter."""
     return ({"enable_lora": True} if model.lora_path else {}) | model.engine

@@ -1,4 +1,4 @@
-"""The cards that we know, by the names that people type. docs/plan.md gives the sources."""
+"""Data sheets of known GPUs, and parsing of their names. docs/plan.md gives the sources."""
 
 import re
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from opencompass_fastvllm import nvml
 from opencompass_fastvllm.errors import ConfigError
 
 MIB = 1 << 20
-# nvidia-smi's total is this much more than CUDA can use, and a process then takes its context.
+# nvidia-smi's total is this much more than CUDA can use. A CUDA context then takes some more.
 DRIVER_BYTES = 616 * MIB
 CONTEXT_BYTES = 520 * MIB
 
@@ -34,7 +34,7 @@ class Card:
         return self.total_bytes - CONTEXT_BYTES - self.used_mib * MIB
 
 
-CARDS = (  # of two with one name, the first is meant unless a size or a form is given
+KNOWN_GPUS = (  # where two share a chip, the first is the default
     Card("L20", 46_068, 864, 119.5, fp8=True),
     Card("L40S", 46_068, 864, 362, fp8=True),
     Card("H20 96GB", 97_871, 4000, 148, nvlink=True, fp8=True, hopper=True),
@@ -70,58 +70,68 @@ def split_count(text: str) -> tuple[int, str]:
     else:
         count, name = 1, text
     if count < 1:
-        raise ConfigError(f"{text!r} is no GPUs. Give at least one, as in 2xL20.")
+        raise ConfigError(f"{text!r} has a count of 0. Give at least one GPU, as in 2xL20.")
     return count, name
 
 
-def find_card(name: str) -> Card | None:
+def find_gpu(name: str) -> Card | None:
     text = name.upper().replace("RTX", " ").replace("H20-3E", "H20 141GB")
     forms = {"NVL" if found == "NVL" else "PCIe" for found in SLOT_FORM.findall(text)}
     words = re.findall(r"[A-Z0-9]+", SLOT_FORM.sub(" ", text))
-    chips = [word for word in words if any(word == card.name.split()[0] for card in CARDS)]
+    chips = [word for word in words if any(word == gpu.name.split()[0] for gpu in KNOWN_GPUS)]
     if len(chips) > 1 or "+" in text:
-        raise ConfigError(f"{name!r} names several cards. Give one kind and its count, as 2xL20.")
+        raise ConfigError(f"{name!r} names several GPUs. Give one kind and its count, as in 2xL20.")
     sizes = (re.fullmatch(r"(\d+)(?:GI?B?)?", word) for word in words if word not in chips)
     size = next(filter(None, sizes), None)
-    same_chip = [card for card in CARDS if card.name.split()[0] in chips]
+    same_chip = [gpu for gpu in KNOWN_GPUS if gpu.name.split()[0] in chips]
     if size:
         same_chip = [
-            it for it in same_chip if abs(it.memory_mib / 1024 - int(size[1])) < 0.1 * int(size[1])
+            gpu
+            for gpu in same_chip
+            if abs(gpu.memory_mib / 1024 - int(size[1])) < 0.1 * int(size[1])
         ]
     if not (forms and same_chip):
         return next(iter(same_chip), None)
-    form = "NVL" if "NVL" in forms else "PCIe"  # an NVL is a PCIe card too
-    in_a_slot = sorted(same_chip, key=lambda card: (form not in card.name, card.nvlink))
+    form = "NVL" if "NVL" in forms else "PCIe"  # an NVL sits in a PCIe slot too
+    in_a_slot = sorted(same_chip, key=lambda gpu: (form not in gpu.name, gpu.nvlink))
     return replace(in_a_slot[0], nvlink=False)
 
 
-def unknown_card(name: str) -> ConfigError:
+def unknown_gpu(name: str) -> ConfigError:
     return ConfigError(
-        f"{name!r} is not one of {', '.join(card.name for card in CARDS)}. Describe it with "
+        f"{name!r} is not one of {', '.join(gpu.name for gpu in KNOWN_GPUS)}. Describe it with "
         "--gpu-memory, --gpu-bandwidth and --gpu-tflops."
     )
 
 
 def local_cards() -> list[Card]:
-    """The visible ones as they are now. One that we do not know has 0 for its speeds."""
-    return list(map(card_of, nvml.visible_gpus()))
+    """Return the visible GPUs, with their current memory use. An unknown GPU's speeds are 0."""
+    return list(map(spec_of, nvml.visible_gpus()))
 
 
-def card_of(gpu: nvml.InstalledGpu) -> Card:
-    card = find_card(gpu.name) or _unknown(gpu)
-    return replace(card, memory_mib=gpu.total_mib, used_mib=gpu.used_mib)
+def spec_of(installed: nvml.InstalledGpu) -> Card:
+    gpu = find_gpu(installed.name) or _unknown(installed)
+    return replace(gpu, memory_mib=installed.total_mib, used_mib=installed.used_mib)
 
 
-def _unknown(gpu: nvml.InstalledGpu) -> Card:
+def _unknown(installed: nvml.InstalledGpu) -> Card:
     return Card(
-        gpu.name, 0, 0, 0, hopper=gpu.generation == 9, runs_our_kernels=gpu.generation in (8, 9)
+        installed.name,
+        0,
+        0,
+        0,
+        hopper=installed.generation == 9,
+        runs_our_kernels=installed.generation in (8, 9),
     )
 
 
-def tightest(cards: Sequence[Card]) -> Card:
-    """Every replica gets the same settings, so they must suit the least of the cards."""
+def tightest(gpus: Sequence[Card]) -> Card:
+    """Return the GPU with the least free memory, with only the features that all of them have.
+
+    Every replica gets the same settings, so these must suit every GPU.
+    """
     return replace(
-        min(cards, key=lambda card: card.free_bytes),
-        hopper=all(card.hopper for card in cards),
-        runs_our_kernels=all(card.runs_our_kernels for card in cards),
+        min(gpus, key=lambda gpu: gpu.free_bytes),
+        hopper=all(gpu.hopper for gpu in gpus),
+        runs_our_kernels=all(gpu.runs_our_kernels for gpu in gpus),
     )

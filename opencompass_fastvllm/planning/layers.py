@@ -1,4 +1,4 @@
-"""Each layer's attention, from a config.json: its weights, and what it keeps in the KV cache."""
+"""Reads each layer's attention from a config.json: its weights, and its use of the KV cache."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -22,7 +22,7 @@ INDEX_BYTES_EACH = 1 + 4 / 128  # always FP8, with a 32-bit scale for each 128
 
 
 class Unsized(ConfigError):
-    """We would only be guessing."""
+    """The planner cannot work out this model's size from its config."""
 
 
 @dataclass(frozen=True)
@@ -30,18 +30,18 @@ class Layer:
     kind: Literal["heads", "latent", "linear"]
     parameters: float
     kv_heads: int = 1
-    head_bytes: float = 0  # of one token, for each of those
+    head_bytes: float = 0  # of one token in one KV head
     window: int | None = None
     state_bytes: float = 0  # of one sequence
-    copied_parameters: float = 0  # among its parameters, those that each card holds whole
+    copied_parameters: float = 0  # of `parameters`, those that every GPU holds whole
 
-    def token_bytes(self, cards: int) -> float:
-        """On one card. Past one card for each KV head, the heads are copied."""
-        return max(1, self.kv_heads // cards) * self.head_bytes
+    def token_bytes(self, num_gpus: int) -> float:
+        """Return one token's KV bytes on one GPU. Heads are copied if GPUs outnumber them."""
+        return max(1, self.kv_heads // num_gpus) * self.head_bytes
 
-    def splits_over(self, cards: int) -> bool:
-        may_copy = self.kind != "linear" and cards % self.kv_heads == 0
-        return may_copy or self.kv_heads % cards == 0
+    def splits_over(self, num_gpus: int) -> bool:
+        may_copy = self.kind != "linear" and num_gpus % self.kv_heads == 0
+        return may_copy or self.kv_heads % num_gpus == 0
 
 
 def declares_a_window(text: Config) -> bool:
@@ -49,7 +49,7 @@ def declares_a_window(text: Config) -> bool:
 
 
 def read_layers(text: Config, engine: Config, value_bytes: int, kv_bytes: int) -> list[Layer]:
-    """`text` is the language model's config, and `engine` is model_kwargs."""
+    """Return the layers of the language model's config `text`, given model_kwargs `engine`."""
     types = _layer_types(text)
     if text.get("kv_lora_rank"):
         _require_only(types, FULL, *INDEXED)
@@ -93,7 +93,7 @@ def _require_only(types: list[str], *known: str) -> None:
 
 
 def _overrides(text: Config, index: int, kind: str) -> Config:
-    """Gemma 4's full layers have fewer and larger heads, which a config says in one of two ways."""
+    """Return a layer's own config values. Gemma 4's full layers have fewer, larger heads."""
     if per_layer := text.get("per_layer_config"):
         return next((own for key, own in per_layer.items() if int(key) == index), {})
     if kind != FULL or not text.get("global_head_dim"):
@@ -103,7 +103,7 @@ def _overrides(text: Config, index: int, kind: str) -> Config:
 
 
 def _heads(text: Config, kv_bytes: int, gated: bool) -> Layer:
-    """Where a checkpoint's K is also its V, vLLM still holds both, as weights and in the cache."""
+    """Size ordinary attention. vLLM holds both K and V even where a checkpoint ties them."""
     hidden, heads = text["hidden_size"], text["num_attention_heads"]
     kv_heads = text.get("num_key_value_heads") or heads
     size = text.get("head_dim") or hidden // heads
@@ -113,7 +113,7 @@ def _heads(text: Config, kv_bytes: int, gated: bool) -> Layer:
 
 
 def _latent(text: Config, kv_bytes: int) -> Layer:
-    """All heads read one latent, so every card holds the whole of it."""
+    """Size latent attention. All heads read one latent, so every GPU holds all of it."""
     hidden, heads, rank = text["hidden_size"], text["num_attention_heads"], text["kv_lora_rank"]
     rotary, plain, value = text["qk_rope_head_dim"], text["qk_nope_head_dim"], text["v_head_dim"]
     query_rank = text.get("q_lora_rank") or 0
@@ -128,7 +128,7 @@ def _latent(text: Config, kv_bytes: int) -> Layer:
 
 
 def _linear(text: Config, engine: Config, value_bytes: int) -> Layer:
-    """A gated delta net keeps a matrix for each head, and the last inputs of its convolution."""
+    """Size a gated delta net, whose state is a matrix a head and its convolution's last inputs."""
     key_heads, value_heads = text["linear_num_key_heads"], text["linear_num_value_heads"]
     keys = key_heads * text["linear_key_head_dim"]
     values = value_heads * text["linear_value_head_dim"]

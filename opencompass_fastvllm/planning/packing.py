@@ -1,4 +1,4 @@
-"""Packed weights: where they can be used, and what they cost. See docs/speed.md."""
+"""Where packed weights can be used, and what they save and cost. See docs/speed.md."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,11 +7,10 @@ from opencompass_fastvllm.planning.gpus import MIB, Card
 from opencompass_fastvllm.planning.shapes import Shape
 from opencompass_fastvllm.settings.extensions import PACK
 
-SAVED_SHARE = (
-    0.245  # of a matrix's bytes, after its scales, exceptions and the allocator's rounding
-)
+# Of a matrix's bytes, after its scales, exceptions and the allocator's rounding.
+SAVED_SHARE = 0.245
 SCRATCH_BYTES = 128 * MIB
-# Up to this many tokens a step, its time against cuBLAS's at 16, for QwQ's shape on an H100.
+# By tokens in a step, the time relative to cuBLAS's at 16 tokens, for QwQ's shape on an H100.
 TIMES = {16: 0.81, 32: 0.85, 64: 0.96, 128: 1.34}
 MOST_TOKENS = max(TIMES)
 UNPACKING_TIME = 2.75
@@ -19,16 +18,16 @@ CLASHING_KWARGS = ("worker_extension_cls", "quantization_config")
 FIXED_KV_KWARGS = ("kv_cache_memory_bytes", "num_gpu_blocks_override")
 
 
-def saved_bytes(shape: Shape, cards: int) -> float:
-    return shape.dense_parameters * shape.value_bytes * SAVED_SHARE / cards - SCRATCH_BYTES
+def saved_bytes(shape: Shape, num_gpus: int) -> float:
+    return shape.dense_parameters * shape.value_bytes * SAVED_SHARE / num_gpus - SCRATCH_BYTES
 
 
 def time_against_unpacked(tokens: float) -> float:
     return next((time for most, time in TIMES.items() if tokens <= most), UNPACKING_TIME)
 
 
-def obstacle(shape: Shape, card: Card, given: Mapping[str, Any]) -> str | None:
-    """Why we may not pack the weights, if anything forbids it."""
+def obstacle(shape: Shape, gpu: Card, given: Mapping[str, Any]) -> str | None:
+    """Return why the weights may not be packed, or None."""
     obstacles = {
         f"model_kwargs has {PACK}=False": given.get(PACK) is False,
         "the weights are quantised": shape.quantised,
@@ -37,8 +36,8 @@ def obstacle(shape: Shape, card: Card, given: Mapping[str, Any]) -> str | None:
         "the model has latent or linear attention": shape.latent_or_linear,
         "the model has a vision tower": shape.vision_parameters,
         "the model has an adapter": given.get("enable_lora"),
-        "the GPU is not Ampere, Ada or Hopper": not card.runs_our_kernels,
+        "the GPU is not Ampere, Ada or Hopper": not gpu.runs_our_kernels,
         **{f"model_kwargs sets {name}": given.get(name) for name in CLASHING_KWARGS},
         **{f"{name} fixes the KV cache's size": given.get(name) for name in FIXED_KV_KWARGS},
     }
-    return next((reason for reason, holds in obstacles.items() if holds), None)
+    return next((reason for reason, applies in obstacles.items() if applies), None)

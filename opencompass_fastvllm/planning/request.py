@@ -1,4 +1,4 @@
-"""What the planner is asked."""
+"""The planner's input: a model, its GPUs and a workload."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -9,19 +9,19 @@ from opencompass_fastvllm.planning.gpus import Card
 from opencompass_fastvllm.planning.shapes import Shape, shape_of
 from opencompass_fastvllm.planning.workloads import Workload
 
-SAMPLES_A_GPU = 512
+SAMPLES_PER_GPU = 512
 
 
 @dataclass(frozen=True)
 class PlanRequest:
     config: Mapping[str, Any]  # the model's config.json
-    card: Card
-    cards: int
+    gpu: Card
+    num_gpus: int
     workload: Workload
-    engine: Mapping[str, Any]  # what the user has set, which stays
-    # The longest prompt and its output limit, if the user has told us.
-    window_needed: int | None = None
-    # Whether vLLM is 0.35 or later, and so takes our drafter, attention and packed weights.
+    engine: Mapping[str, Any]  # the user's model_kwargs, which the planner never changes
+    # The longest prompt plus its output limit, if known.
+    context_needed: int | None = None
+    # Whether vLLM is 0.35 or later, and so can load our drafter, attention and packed weights.
     extensible: bool = True
     # Settings that we must not choose, because an engine has failed with them.
     avoid: frozenset[str] = frozenset()
@@ -32,14 +32,14 @@ class PlanRequest:
 
     @cached_property
     def full_workload(self) -> Workload:
-        """What settings are chosen for. It has no count of rows, so a trial gets its run's."""
-        return [replace(part, samples=SAMPLES_A_GPU * self.cards) for part in self.workload]
+        """The workload at a fixed number of samples, so a trial gets its full run's settings."""
+        return [replace(part, samples=SAMPLES_PER_GPU * self.num_gpus) for part in self.workload]
 
     @cached_property
     def workload_at_limit(self) -> Workload:
-        """Every output runs to its limit. Nothing tells us beforehand that a model's will not."""
-        window = self.shape.window
+        """The worst case, in which every output runs to its limit."""
+        context_length = self.shape.context_length
         return [
-            replace(part, lengths=[max(1, min(part.cap, window - part.prompt_tokens))])
+            replace(part, lengths=[max(1, min(part.cap, context_length - part.prompt_tokens))])
             for part in self.full_workload
         ]

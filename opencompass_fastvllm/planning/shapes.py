@@ -28,8 +28,8 @@ UNGATED = {
 SPARSE_LAYER_EVERY = ("decoder_sparse_step", "interleave_moe_layer_step")
 GROUP_SCALE_BYTES = 2.5 / 128  # a scale and a zero point for each 128 weights
 MXFP4_BYTES = (4 + 8 / 32) / 8  # a byte of scale for each 32 weights
-# What these families' files leave to the defaults of their classes in transformers.
-UNWRITTEN: dict[str, dict[str, Any]] = {
+# Values that these families' config.json leaves to the defaults in transformers.
+FAMILY_DEFAULTS: dict[str, dict[str, Any]] = {
     "gemma2": {"tie_word_embeddings": True},
     "gemma3_text": {
         "head_dim": 256, "max_position_embeddings": 131_072, "num_attention_heads": 8,
@@ -46,7 +46,7 @@ class Shape:
     heads: int
     head_size: int
     vocabulary: int
-    window: int
+    context_length: int
     active_width: int  # of the feed-forward block, for one token
     dense_parameters: float  # in the layers, used by every token
     expert_parameters: float
@@ -60,10 +60,10 @@ class Shape:
     expert_bytes_each: float
     kv_bytes_each: float
     fp8: bool
-    sliding: bool  # by its config, even if we cannot tell in which layers
+    sliding: bool  # the config declares a sliding window, even if its layers are unknown
     frees_windows: bool  # vLLM drops the tokens that have left a layer's window
     bfloat16: bool
-    predicts_ahead: bool  # it has a head for multi-token prediction
+    has_mtp_head: bool  # it has a head for multi-token prediction (MTP)
     _caches: dict[int, Cache] = field(default_factory=dict, init=False, compare=False)
 
     @property
@@ -93,35 +93,37 @@ class Shape:
         return self.dense_parameters + self.expert_parameters * self.expert_share
 
     def bytes_read(self, sequences: float) -> float:
-        """In one step. The more sequences, the more experts are called on."""
+        """Return the weight bytes that one step reads. More sequences activate more experts."""
         experts = self.expert_parameters * (1 - math.pow(1 - self.expert_share, max(1, sequences)))
         head = self.vocabulary * self.hidden * self.value_bytes
         return (
             self.dense_parameters * self.weight_bytes_each + experts * self.expert_bytes_each + head
         )
 
-    def extra_bytes(self, cards: int, hopper: bool) -> float:
-        """What one card holds beyond its part of the weights: copies, and MXFP4's padding."""
+    def extra_bytes(self, num_gpus: int, hopper: bool) -> float:
+        """Return what one GPU holds beyond its shard of the weights: copies and MXFP4 padding."""
         copied = sum(layer.copied_parameters for layer in self.attention) * self.weight_bytes_each
         padding = 0.0
         if self.expert_bytes_each == MXFP4_BYTES:
             # The tiles of Triton's kernel on Hopper, and of Marlin's elsewhere.
             tiles = (1, 64) if hopper else (256, 128)
-            sides = zip((self.hidden, self.expert_width / cards), tiles, strict=True)
+            sides = zip((self.hidden, self.expert_width / num_gpus), tiles, strict=True)
             padding = math.prod(math.ceil(side / tile) * tile / side for side, tile in sides) - 1
-        return (copied * (cards - 1) + padding * self.expert_parameters * MXFP4_BYTES) / cards
+        return (copied * (num_gpus - 1) + padding * self.expert_parameters * MXFP4_BYTES) / num_gpus
 
-    def cache(self, cards: int = 1) -> Cache:
-        if cards not in self._caches:
-            self._caches[cards] = lay_out(self.attention, cards, self.frees_windows)
-        return self._caches[cards]
+    def cache(self, num_gpus: int = 1) -> Cache:
+        if num_gpus not in self._caches:
+            self._caches[num_gpus] = lay_out(self.attention, num_gpus, self.frees_windows)
+        return self._caches[num_gpus]
 
     def kv_bytes(self) -> float:
-        """The most that one token takes, which is while every window holds it."""
+        """Return one token's KV bytes while it is still inside every sliding window."""
         return self.cache().token_bytes
 
-    def splits_over(self, cards: int) -> bool:
-        return self.heads % cards == 0 and all(it.splits_over(cards) for it in self.attention)
+    def splits_over(self, num_gpus: int) -> bool:
+        return self.heads % num_gpus == 0 and all(
+            layer.splits_over(num_gpus) for layer in self.attention
+        )
 
 
 def read_config(name: str, revision: str | None = None) -> dict[str, Any]:
@@ -138,11 +140,11 @@ def read_config(name: str, revision: str | None = None) -> dict[str, Any]:
 
 def language_model(config: Mapping[str, Any]) -> dict[str, Any]:
     text = {**config, **(config.get("text_config") or config.get("llm_config") or {})}
-    return UNWRITTEN.get(str(text.get("model_type")), {}) | text
+    return FAMILY_DEFAULTS.get(str(text.get("model_type")), {}) | text
 
 
 def shape_of(config: Mapping[str, Any], engine: Mapping[str, Any]) -> Shape:
-    """`engine` is model_kwargs, for the dtypes and quantisation that it asks for."""
+    """Size the model, with the dtypes and quantisation that model_kwargs `engine` asks for."""
     text = language_model(config)
     kind = config.get("model_type", "this architecture")
     reasons = [f"it has {what}" for key, what in UNSIZED.items() if text.get(key)]
@@ -217,9 +219,10 @@ def _measure(
         heads=heads,
         head_size=text.get("head_dim") or hidden // heads,
         vocabulary=vocabulary,
-        window=_first(text, "max_position_embeddings", "seq_length") or 2048,
+        context_length=_first(text, "max_position_embeddings", "seq_length") or 2048,
         active_width=max(dense_width, chosen * expert_width + shared_width),
-        dense_parameters=sum(it.parameters for it in attention) + matrices * hidden * always_used,
+        dense_parameters=sum(layer.parameters for layer in attention)
+        + matrices * hidden * always_used,
         expert_parameters=3 * hidden * sparse_layers * experts * expert_width,
         expert_width=expert_width,
         expert_share=chosen / max(1, experts),
@@ -234,7 +237,7 @@ def _measure(
         sliding=declares_a_window(text),
         frees_windows=not any(engine.get(name) for name in keeps_all),
         bfloat16=str(dtype).endswith("bfloat16"),
-        predicts_ahead=bool(_first(text, "num_nextn_predict_layers", "mtp_num_hidden_layers")),
+        has_mtp_head=bool(_first(text, "num_nextn_predict_layers", "mtp_num_hidden_layers")),
     )
 
 

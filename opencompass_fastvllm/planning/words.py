@@ -2,9 +2,9 @@
 
 BOTTLENECKS = {
     "kv": "the KV cache: too few sequences fit at once",
-    "bandwidth": "memory bandwidth: the cards are kept busy decoding",
+    "bandwidth": "memory bandwidth: the GPUs are kept busy decoding",
     "prefill": "prefill: reading the prompts is most of the work",
-    "longest_output": "the longest output: everything else ends sooner",
+    "longest_output": "the longest output: the run waits for it after the others end",
 }
 
 

@@ -17,14 +17,14 @@ ROOM_FOR_A_PROMPT = 4096
 
 @dataclass(frozen=True)
 class Part:
-    """One dataset."""
+    """One dataset's share of a workload."""
 
     name: str
     samples: int
     prompt_tokens: float
     lengths: Sequence[float]  # equally likely output lengths
-    image_tokens: float = 0  # of the prompt's
-    cap: int = USUAL_CAP  # the window must hold this, however short the outputs are thought to be
+    image_tokens: float = 0  # how many of prompt_tokens are for images
+    cap: int = USUAL_CAP  # the output limit, which the context length must allow for
 
     @property
     def output_tokens(self) -> float:
@@ -33,7 +33,7 @@ class Part:
     def shortened(self, most: int) -> "Part":
         return replace(self, lengths=[min(n, most) for n in self.lengths])
 
-    def capped(self, cap: int | None) -> "Part":
+    def limited_to(self, cap: int | None) -> "Part":
         return replace(self.shortened(cap), cap=cap) if cap else self
 
 
@@ -41,7 +41,7 @@ Workload = Sequence[Part]
 
 
 def spread(mean: float) -> list[float]:
-    """Long outputs vary as a log-normal does. Short ones are taken as a fixed job."""
+    """Return equally likely lengths with this mean: log-normal if long, all the same if short."""
     if mean < FIXED_BELOW:
         return [mean]
     places = (NormalDist().inv_cdf((k + 0.5) / SPREAD_POINTS) for k in range(SPREAD_POINTS))
@@ -58,16 +58,16 @@ PRESETS = {
 
 
 def guess(name: str, cap: int | None, samples: int | None = None, repeats: int = 1) -> Part:
-    """A dataset by its name, as a reasoning model would answer it."""
+    """Guess a dataset's size and a reasoning model's output lengths from the dataset's name."""
     entry = most_like(name)
     size = entry.questions // entry.datasets if entry else ASSUMED_SIZE
     lengths = entry.lengths if entry and entry.lengths else spread(hinted_length(name, None))
-    return Part(name, (samples or size) * repeats, ASSUMED_PROMPT, lengths).capped(cap)
+    return Part(name, (samples or size) * repeats, ASSUMED_PROMPT, lengths).limited_to(cap)
 
 
 def longest_sequence(workload: Workload) -> int:
     return math.ceil(max(part.prompt_tokens + part.cap for part in workload))
 
 
-def likely_window(workload: Workload) -> int:
+def likely_context_length(workload: Workload) -> int:
     return longest_sequence(workload) + ROOM_FOR_A_PROMPT

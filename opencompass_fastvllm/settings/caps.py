@@ -1,4 +1,4 @@
-"""Which setting caps the output."""
+"""Finds which of several settings gives a dataset its output limit."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,6 +9,8 @@ OVERRIDE = "max_out_len_override"
 
 @dataclass(frozen=True)
 class Cap:
+    """An output limit, with the setting that it came from and how to raise it."""
+
     tokens: int | None
     setting: str
     fix: str
@@ -18,9 +20,9 @@ class Cap:
 
 
 def winning_cap(
-    override: int | None, kwargs: Mapping[str, Any], asked: int | None, model_cap: int | None
+    override: int | None, kwargs: Mapping[str, Any], asked: int | None, model_limit: int | None
 ) -> Cap:
-    """Stock's order, with our override in front.
+    """Return the limit that applies: our override first, then OpenCompass's own order.
 
     `asked` is the dataset's max_out_len, into which OpenCompass has already put the model's
     if the dataset had none.
@@ -29,7 +31,7 @@ def winning_cap(
         return Cap(override, OVERRIDE, "Raise it")
     if "max_tokens" in kwargs:
         return Cap(kwargs["max_tokens"], "generation_kwargs max_tokens", "Raise or remove it")
-    if asked == model_cap:
+    if asked == model_limit:
         return Cap(asked, "the model's max_out_len", "Raise it")
-    wanted = model_cap if model_cap and asked and model_cap > asked else "N"
+    wanted = model_limit if model_limit and asked and model_limit > asked else "N"
     return Cap(asked, "the dataset's max_out_len", f"Set {OVERRIDE}={wanted} on the model")

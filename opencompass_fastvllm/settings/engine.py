@@ -35,7 +35,7 @@ class EngineSpec:
     path: str
     kwargs: Mapping[str, Any]
     lora_path: str | None = None
-    # Off for `fastvllm check`, which runs that test itself and goes on after a failure.
+    # False for `fastvllm check`, which runs the self-test itself and continues after a failure.
     needs_self_test: bool = True
 
     @property
@@ -60,7 +60,7 @@ def engine_spec(
             "tensor_parallel_size='auto' needs DataParallelPartitioner, which hands out the GPUs. "
             "Use it or `fastvllm run`, or give a number."
         )
-    if vision:  # its cache would confine preprocessing to one thread
+    if vision:  # the processor's cache would confine preprocessing to one thread
         kwargs.setdefault("mm_processor_cache_gb", 0)
     if lora_path:
         if not kwargs.setdefault("enable_lora", True):
@@ -71,6 +71,7 @@ def engine_spec(
 
 
 def fitted_to(layout: Layout, spec: EngineSpec) -> EngineSpec:
+    """Check the spec against the layout, and divide memory among replicas that share a GPU."""
     kwargs = dict(spec.kwargs)
     needed = spec.ranks
     if layout.gpus_each and needed > layout.gpus_each:

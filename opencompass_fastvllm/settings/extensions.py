@@ -1,4 +1,4 @@
-"""The names under which vLLM knows our own drafter, attention and weight format."""
+"""The names under which vLLM knows our drafter, attention backend and weight format."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,7 +13,7 @@ OUR_DRAFTS = {
     "method": DRAFTER, "num_speculative_tokens": DRAFTS, "enable_adaptive_verification": True,
 }  # fmt: skip
 SPLIT_ATTENTION = "fastvllm"
-HEAD_SIZES, FP8_CACHES = (64, 128), ("fp8", "fp8_e4m3")  # that it takes
+HEAD_SIZES, FP8_CACHES = (64, 128), ("fp8", "fp8_e4m3")  # what our attention backend supports
 PACK = "pack_weights"  # ours, among model_kwargs
 PACKED = "fastvllm_packed"
 
@@ -24,7 +24,7 @@ def draft_method(kwargs: Mapping[str, Any]) -> str | None:
 
 
 def ours_among(kwargs: Mapping[str, Any]) -> set[str]:
-    """The engine arguments that only our engines understand."""
+    """Return the engine arguments that unmodified vLLM would not understand."""
     is_ours = {
         SPECULATION: draft_method(kwargs) == DRAFTER,
         ATTENTION: kwargs.get(ATTENTION) == SPLIT_ATTENTION,

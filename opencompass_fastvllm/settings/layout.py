@@ -17,11 +17,11 @@ class Layout:
     gpus_each: int | None = None  # None leaves the devices as the process found them
     per_gpu: int = 1
     ray_address: str | None = None
-    beside_others: bool = False  # whose engines must not get the same caches and ports
+    beside_others: bool = False  # other tasks run here, and need their own caches and ports
 
     @property
     def gpus(self) -> int:
-        """On this machine."""
+        """The number of GPUs needed on this machine."""
         if self.ray_address:
             return 0
         return math.ceil((self.replicas or 1) / self.per_gpu) * (self.gpus_each or 0)

@@ -22,7 +22,7 @@ Servers = str | Annotated[list[str], msgspec.Meta(min_length=1)] | None
 
 @dataclass(frozen=True)
 class ModelSettings:
-    """docs/options.md describes each argument. What needs vLLM to check is checked later."""
+    """A model's arguments, as docs/options.md describes them. Checks that need vLLM come later."""
 
     path: str
     lora_path: str | None
@@ -38,7 +38,7 @@ class ModelSettings:
     template_kwargs: dict[str, Any]
     truncate_prompts: bool
     cap_override: int | None
-    max_out_len: int | None  # OpenCompass keeps it from the constructor
+    max_out_len: int | None  # from the config, since OpenCompass does not pass it to the model
     layout: Layout | None  # from DataParallelPartitioner
 
     @classmethod
@@ -70,7 +70,7 @@ class ModelSettings:
         if settings.cap_override and max_tokens not in (None, settings.cap_override):
             raise ConfigError(
                 f"{OVERRIDE}={settings.cap_override} and generation_kwargs "
-                f"max_tokens={max_tokens} both cap every dataset. Keep one."
+                f"max_tokens={max_tokens} both set every dataset's output limit. Keep one."
             )
         return settings
 
@@ -91,7 +91,7 @@ class ModelSettings:
         return winning_cap(self.cap_override, self.sampling, asked, self.max_out_len)
 
     def locate(self) -> "Located":
-        """Fetches what has to be here before an engine starts."""
+        """Fetch the files that an engine needs before it starts, and return where they are."""
         needs_weights = not (self.servers or self.tokenizer_only)
         path = hubs.resolve(self.path, self.revision, weights=needs_weights)
         vision = sees_images(hubs.locate(path, self.revision))

@@ -18,7 +18,7 @@ Marker = Annotated[str, msgspec.Meta(pattern=r"\S")]
 
 
 class Reasoning(msgspec.Struct, frozen=True):
-    """docs/reasoning.md describes each field."""
+    """One dataset's reasoning options, as docs/reasoning.md describes them."""
 
     budget: Annotated[int, msgspec.Meta(ge=0)] | Literal["auto"] | None = None
     answer_tokens: Positive | None = None
@@ -38,7 +38,7 @@ class Reasoning(msgspec.Struct, frozen=True):
         return formats.with_markers(start, end) if start or end else None
 
     def settings(self) -> dict[str, Any]:
-        """Only what differs from the defaults, so that a new option spoils no old journal."""
+        """Return the non-default options, so that adding an option invalidates no stored run."""
         ours, defaults = msgspec.structs.asdict(self), msgspec.structs.asdict(Reasoning())
         defaults |= {"start_marker": formats.THINK.start, "end_marker": formats.THINK.end}
         return {
@@ -61,7 +61,9 @@ class ReasoningOption:
         self._checked = False
 
     def for_dataset(self, name: str | None) -> Reasoning:
-        matching = (it for key, it in self._patterns.items() if name and fnmatchcase(name, key))
+        matching = (
+            options for key, options in self._patterns.items() if name and fnmatchcase(name, key)
+        )
         return self._patterns.get(name or "") or next(matching, self._common)
 
     def warn_of_unused_patterns(self, names: Callable[[], Iterable[str]]) -> None:

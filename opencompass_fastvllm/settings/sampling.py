@@ -24,7 +24,7 @@ VALUES: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class Sampling:
-    """`for_engine` goes to the engine. The rest is applied by us, across continuations."""
+    """Sampling settings. vLLM gets `for_engine`; we apply the rest across a sample's requests."""
 
     for_engine: dict[str, Any]
     max_tokens: int | None
@@ -37,7 +37,7 @@ class Sampling:
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> "Sampling":
-        """From vLLM's spelling."""
+        """Parse generation_kwargs that are in vLLM's spelling."""
         rest = {"temperature": 0, **given}
         for name, expected in VALUES.items():
             if name in rest:
@@ -58,8 +58,8 @@ class Sampling:
 
 
 def respelled(kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    """The same settings in vLLM's spelling, with `num_return_sequences` for OpenCompass."""
-    # max_tokens=None means "up to the window". Any other None means "not set".
+    """Return the settings in vLLM's spelling, keeping `num_return_sequences` for OpenCompass."""
+    # max_tokens=None means "up to the context length". Any other None means "not set".
     given = {
         name: value
         for name, value in kwargs.items()
@@ -67,12 +67,12 @@ def respelled(kwargs: Mapping[str, Any]) -> dict[str, Any]:
     }
     if isinstance(given.get("eos_token_id"), int):
         given["eos_token_id"] = [given["eos_token_id"]]
-    for theirs, ours in HF_SPELLINGS.items():
-        if theirs in given:
-            value = given.pop(theirs)
-            if given.setdefault(ours, value) != value:
+    for hf_name, vllm_name in HF_SPELLINGS.items():
+        if hf_name in given:
+            value = given.pop(hf_name)
+            if given.setdefault(vllm_name, value) != value:
                 raise ConfigError(
-                    f"generation_kwargs has {theirs}={value!r} and {ours}={given[ours]!r}, "
-                    "which are one setting. Keep one."
+                    f"generation_kwargs has {hf_name}={value!r} and "
+                    f"{vllm_name}={given[vllm_name]!r}, which are one setting. Keep one."
                 )
     return given

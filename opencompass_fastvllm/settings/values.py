@@ -1,4 +1,4 @@
-"""Checking a value that the user gave, and making it plain data."""
+"""Checks values that the user gave, and converts them to plain data."""
 
 import json
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 def plain(value: Any) -> Any:
-    """A deep copy without mmengine's dict class, which the engine's process need not import."""
+    """Return a deep copy without mmengine's dict class, which an engine need not import."""
     if isinstance(value, Mapping):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -32,7 +32,7 @@ def require(name: str, value: T, expected: Any) -> T:
 
 
 def jsonable(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Settings as they read back from JSON, the same in every process."""
+    """Return the settings as they read back from JSON, which is the same in every process."""
 
     def describe(value: Any) -> Any:
         if isinstance(value, set | frozenset):

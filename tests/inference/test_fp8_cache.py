@@ -3,7 +3,7 @@ import pytest
 from opencompass_fastvllm import VLLMFastChat
 from opencompass_fastvllm.inference import warnings
 from opencompass_fastvllm.planning.fp8_cache import cautions
-from opencompass_fastvllm.planning.gpus import find_card
+from opencompass_fastvllm.planning.gpus import find_gpu
 from tests.planning.test_plan import plan
 from tests.support.model_configs import CONFIGS
 
@@ -12,7 +12,7 @@ HARM, BACKEND = "QwenLM/Qwen3#840", "changes the attention backend"
 
 
 @pytest.mark.parametrize(
-    ("name", "card", "engine", "expected"),
+    ("name", "gpu", "engine", "expected"),
     [
         ("7B", "L20", FP8, [HARM, BACKEND]),
         ("1.5B", "H100", dict(kv_cache_dtype="fp8_e5m2"), [HARM]),
@@ -22,8 +22,8 @@ HARM, BACKEND = "QwenLM/Qwen3#840", "changes the attention backend"
         ("7B", "L20", {}, []),
     ],
 )
-def test_who_is_cautioned(name, card, engine, expected):
-    text = " ".join(cautions(CONFIGS[name], find_card(card), engine))
+def test_who_is_cautioned(name, gpu, engine, expected):
+    text = " ".join(cautions(CONFIGS[name], find_gpu(gpu), engine))
     assert [phrase for phrase in (HARM, BACKEND) if phrase in text] == expected
 
 

@@ -76,7 +76,7 @@ def test_a_budget_without_thinking_warns(path, engine, logged, template):
 
 def test_a_budget_that_the_cap_cannot_hold_warns(path, engine, logged):
     VLLMFastChat(path, reasoning=dict(budget=16384, answer_tokens=2048)).generate(["Hi"], 512)
-    assert any("the output cap is 512" in line for line in logged)
+    assert any("the output limit is 512" in line for line in logged)
 
 
 def test_a_changed_budget_is_not_resumed(path, engine, logged):

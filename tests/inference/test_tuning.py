@@ -19,7 +19,7 @@ def test_each_choice_is_explained_and_reported(qwq, engine, logged):
     for name in kwargs.keys() - {"tensor_parallel_size", "trust_remote_code"}:
         assert any(it.startswith(f"Chose {name}={kwargs[name]}: ") for it in logged)
     assert any("Estimated time" in it for it in logged)
-    assert any("Biggest unused lever" in it and "can change the score" in it for it in logged)
+    assert any("Biggest unused speed-up" in it and "can change the score" in it for it in logged)
     [task] = report()["tasks"].values()
     assert kwargs.items() <= task["engine"].items()
 

@@ -32,9 +32,9 @@ def latent(size, dtype=BF16, **more):
     )
 
 
-def delta_net(cards, matrix_dtype="auto", **more):
+def delta_net(num_gpus, matrix_dtype="auto", **more):
     shapes = mamba_utils.MambaStateShapeCalculator.gated_delta_net_state_shape(
-        cards, 16, 32, 128, 128, 4
+        num_gpus, 16, 32, 128, 128, 4
     )
     dtypes = mamba_utils.MambaStateDtypeCalculator.gated_delta_net_state_dtype(
         BF16, "auto", matrix_dtype
@@ -58,7 +58,7 @@ def grouped(layers):
 
 
 @pytest.mark.parametrize(
-    ("name", "index", "cards", "cache", "parts"),
+    ("name", "index", "num_gpus", "cache", "parts"),
     [
         ("32B", 0, 2, "auto", [full(4, 128)]),
         ("32B", 0, 2, "fp8", [full(4, 128, FP8)]),
@@ -77,9 +77,9 @@ def grouped(layers):
         ("3.5-9B", 0, 1, "auto", [delta_net(1, "float32")]),
     ],
 )
-def test_a_layer_takes_the_page_that_vllm_gives_it(name, index, cards, cache, parts):
+def test_a_layer_takes_the_page_that_vllm_gives_it(name, index, num_gpus, cache, parts):
     layer = shape_of(CONFIGS[name], dict(kv_cache_dtype=cache)).attention[index]
-    page = 16 * layer.token_bytes(cards) + layer.state_bytes / cards
+    page = 16 * layer.token_bytes(num_gpus) + layer.state_bytes / num_gpus
     assert page == sum(part.page_size_bytes for part in parts)
     assert layer.window == (getattr(parts[0], "sliding_window", None) if parts else None)
 
@@ -94,9 +94,9 @@ def test_a_layer_takes_the_page_that_vllm_gives_it(name, index, cards, cache, pa
 def test_vllm_would_start_on_the_longest_window_and_on_no_longer_one(name, layers):
     setup, groups = on(CONFIGS[name], "L20", 2, pack_weights=False).setup, grouped(layers)
     group_size = max(len(group.layer_names) for group in groups)
-    config = engine_config(setup.longest_held(), setup.batched_tokens)
+    config = engine_config(setup.max_context_length(), setup.batched_tokens)
     needed = group_size * sum(it.kv_cache_spec.max_memory_usage_bytes(config) for it in groups)
-    assert needed == pytest.approx(setup.kv_room * setup.cache.token_bytes, rel=0.002)
+    assert needed == pytest.approx(setup.kv_capacity * setup.cache.token_bytes, rel=0.002)
 
 
 def capacity(groups, blocks=10_000, caches_prefixes=True):

@@ -1,6 +1,6 @@
 import pytest
 
-from opencompass_fastvllm.planning.gpus import CARDS, find_card, local_cards, split_count
+from opencompass_fastvllm.planning.gpus import KNOWN_GPUS, find_gpu, local_cards, split_count
 from tests.planning.test_plan import plan
 
 
@@ -25,8 +25,8 @@ from tests.planning.test_plan import plan
     ],
 )
 def test_a_cards_form_decides_its_speeds(name, bandwidth, teraflops, nvlink):
-    card = find_card(name)
-    assert (card.gigabytes_per_second, card.teraflops, card.nvlink) == (
+    gpu = find_gpu(name)
+    assert (gpu.gigabytes_per_second, gpu.teraflops, gpu.nvlink) == (
         bandwidth,
         teraflops,
         nvlink,
@@ -34,13 +34,13 @@ def test_a_cards_form_decides_its_speeds(name, bandwidth, teraflops, nvlink):
 
 
 def test_each_card_is_found_by_the_name_that_we_print():
-    assert [find_card(card.name) for card in CARDS] == list(CARDS)
+    assert [find_gpu(gpu.name) for gpu in KNOWN_GPUS] == list(KNOWN_GPUS)
 
 
 @pytest.mark.parametrize("text", ["2xH100 PCIe", "H100 PCIe x2", "2 h100-pcie", "H100-PCIe:2"])
 def test_a_count_beside_a_form(text):
     count, name = split_count(text)
-    assert (count, find_card(name).name) == (2, "H100 PCIe 80GB")
+    assert (count, find_gpu(name).name) == (2, "H100 PCIe 80GB")
 
 
 def test_an_installed_pcie_card_is_planned_as_slower(install_gpus, monkeypatch):

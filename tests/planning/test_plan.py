@@ -12,7 +12,7 @@ from packaging.version import Version
 from benchmarks.planner_check import comparisons
 from benchmarks.results import recorded
 from opencompass_fastvllm.cli.main import main
-from opencompass_fastvllm.planning.gpus import CARDS, find_card
+from opencompass_fastvllm.planning.gpus import KNOWN_GPUS, find_gpu
 from opencompass_fastvllm.planning.plan import best_plan
 from opencompass_fastvllm.planning.request import PlanRequest
 from opencompass_fastvllm.planning.workloads import PRESETS
@@ -36,10 +36,10 @@ def plan(name, *flags):
 
 
 @pytest.mark.parametrize(
-    "cards", ["2xL20", "2×l20", "2 x NVIDIA L20", "L20*2", "l20x2", "2xL20-48GB", "2 L20", "L20:2"]
+    "gpus", ["2xL20", "2×l20", "2 x NVIDIA L20", "L20*2", "l20x2", "2xL20-48GB", "2 L20", "L20:2"]
 )
-def test_qwq_on_two_l20s(cards):
-    answer = plan("32B", "--gpus", cards)
+def test_qwq_on_two_l20s(gpus):
+    answer = plan("32B", "--gpus", gpus)
     assert (answer["tensor_parallel"], answer["data_parallel"]) == (2, 1)
     assert answer["bottleneck"] == "kv" and 130_000 <= answer["kv_tokens"] <= 145_000
     assert answer["model_kwargs"]["pack_weights"] and "fastvllm" not in answer["serve"]
@@ -52,9 +52,9 @@ def test_the_text_says_what_is_impossible_and_what_fp8_buys():
     assert "FP8 weights" in risky and "--tensor-parallel-size 2" in risky
 
 
-@pytest.mark.parametrize("cards", ["8xH20", "8xH20-141GB", "8 x NVIDIA H20-3e", "8xA800"])
-def test_an_8b_model_gets_a_replica_on_each_card(cards):
-    answer = plan("8B", "--gpus", cards)
+@pytest.mark.parametrize("gpus", ["8xH20", "8xH20-141GB", "8 x NVIDIA H20-3e", "8xA800"])
+def test_an_8b_model_gets_a_replica_on_each_card(gpus):
+    answer = plan("8B", "--gpus", gpus)
     assert (answer["tensor_parallel"], answer["data_parallel"]) == (1, 8)
 
 
@@ -71,7 +71,7 @@ def test_the_image_job_is_prefill_bound():
 
 def test_a_starved_kv_cache_is_relieved_though_prompts_take_most_of_the_time():
     flags = ["--workload", "images", "--image-tokens", "3040", "--output-tokens", "128"]
-    alone, pair = (plan("VL-32B", "--gpus", cards, *flags) for cards in ("H100", "2xH100"))
+    alone, pair = (plan("VL-32B", "--gpus", gpus, *flags) for gpus in ("H100", "2xH100"))
     assert alone["bottleneck"] == "prefill" and pair["tensor_parallel"] == 2
     assert pair["estimated_seconds"] < alone["estimated_seconds"] / 2
 
@@ -89,27 +89,27 @@ def test_predictions_match_what_was_measured_on_a_gpu():
 
 
 @pytest.mark.parametrize(
-    ("name", "cards", "message"),
+    ("name", "gpus", "message"),
     [
         ("32B", "RTX 4090", "It would fit with 4×4090"),
         ("32B", "L20", "2×L20; or 4-bit AWQ"),
         ("state space", "8xH200", "Cannot size qwen2: it has state-space layers"),
         ("latent and linear", "8xH200", "this mix of layers, which has linear_attention"),
         ("7B", "2xMI300", "--gpu-memory"),
-        ("7B", "2xL20+2xH20", "several cards"),
-        ("7B", "L20,L20", "several cards"),
+        ("7B", "2xL20+2xH20", "several GPUs"),
+        ("7B", "L20,L20", "several GPUs"),
         ("odd experts", "H200", "Cannot size experts given by moe_num_experts"),
         ("7B", "0xL20", "at least one"),
     ],
 )
-def test_what_cannot_be_planned_exits_non_zero_and_says_why(name, cards, message):
-    result = run(name, "--gpus", cards)
+def test_what_cannot_be_planned_exits_non_zero_and_says_why(name, gpus, message):
+    result = run(name, "--gpus", gpus)
     assert result.exit_code == 1 and message in result.stderr
 
 
 def test_a_card_described_by_flags_and_a_workload_from_a_report():
-    card = ["--gpu-memory", "32", "--gpu-bandwidth", "900", "--gpu-tflops", "125"]
-    answer = plan("7B", "--gpus", "2xV100", *card, "--report", str(FIXTURE))
+    gpu = ["--gpu-memory", "32", "--gpu-bandwidth", "900", "--gpu-tflops", "125"]
+    answer = plan("7B", "--gpus", "2xV100", *gpu, "--report", str(FIXTURE))
     assert answer["data_parallel"] == 2 and answer["estimated_seconds"] < 60
 
 
@@ -150,7 +150,7 @@ def test_sizes_after_a_dash_and_impossible_flags():
 
 
 @pytest.mark.parametrize(
-    ("name", "cards", "flags", "why_not"),
+    ("name", "gpus", "flags", "why_not"),
     [
         ("32B", "H100", [], None),
         ("7B", "8xH20", [], None),
@@ -158,16 +158,16 @@ def test_sizes_after_a_dash_and_impossible_flags():
         ("30B-A3B", "H100", [], "has experts"),
     ],
 )
-def test_speculation_is_planned_where_few_sequences_fit(name, cards, flags, why_not):
-    answer = plan(name, "--gpus", cards, *flags)
+def test_speculation_is_planned_where_few_sequences_fit(name, gpus, flags, why_not):
+    answer = plan(name, "--gpus", gpus, *flags)
     assert ("speculative_config" in answer["model_kwargs"]) == (not why_not)
     assert not why_not or any(" off: " in note and why_not in note for note in answer["notes"])
     assert "speculative_config" not in answer["config"]  # a run can give up only its own choices
 
 
-@pytest.mark.parametrize("cards", ["2xL20", "H100"])
-def test_before_vllm_0_35_there_is_no_speculation(older_vllm, cards):
-    answer = plan("32B", "--gpus", cards)
+@pytest.mark.parametrize("gpus", ["2xL20", "H100"])
+def test_before_vllm_0_35_there_is_no_speculation(older_vllm, gpus):
+    answer = plan("32B", "--gpus", gpus)
     assert not {"speculative_config", "pack_weights"} & answer["model_kwargs"].keys()
     assert any(lever["how"] == "install vLLM 0.36.0" for lever in answer["levers"])
 
@@ -205,8 +205,8 @@ def test_a_config_that_cannot_be_timed_as_it_stands_says_why():
     assert answer["seconds_as_it_stands"] is None and "size=1, it does not fit" in text
 
 
-def on(config, card, cards=1, **engine):
-    return best_plan(PlanRequest(config, find_card(card), cards, [PRESETS["aime"]], engine))
+def on(config, gpu, gpus=1, **engine):
+    return best_plan(PlanRequest(config, find_gpu(gpu), gpus, [PRESETS["aime"]], engine))
 
 
 def test_kv_tokens_on_vllm_0_35_are_what_the_engine_had():
@@ -231,13 +231,13 @@ def test_drafts_never_change_the_layout_or_leave_too_little_kv_for_the_window():
     for _ in range(400):
         window = draw.choice([None, 33_000, 40_000, 52_000])
         engine = dict(gpu_memory_utilization=draw.choice([None, 0.9, 0.92]), max_model_len=window)
-        card = draw.choice(CARDS)
+        gpu = draw.choice(KNOWN_GPUS)
         job = [PRESETS[draw.choice(["aime", "math"])]]
-        question = PlanRequest(CONFIGS["32B"], card, draw.choice([1, 1, 2, 4]), job, engine)
-        plain = best_plan(replace(question, avoid=frozenset({"speculative_config"})))
-        found = best_plan(question)
+        request = PlanRequest(CONFIGS["32B"], gpu, draw.choice([1, 1, 2, 4]), job, engine)
+        plain = best_plan(replace(request, avoid=frozenset({"speculative_config"})))
+        found = best_plan(request)
         assert bool(plain) == bool(found)
-        if found and found.setup.drafting:
+        if found and found.setup.speculative:
             drafted += 1
             assert found.setup.tensor_parallel == plain.setup.tensor_parallel
             assert found.setup.kv_tokens > 1.05 * (window or 32768 + 4096)
@@ -247,16 +247,16 @@ def test_drafts_never_change_the_layout_or_leave_too_little_kv_for_the_window():
 def test_no_choice_depends_on_the_number_of_samples():
     draw = random.Random(0)
     for _ in range(100):
-        part = PRESETS[draw.choice(["aime", "math", "gsm8k"])].capped(2 ** draw.randint(8, 15))
+        part = PRESETS[draw.choice(["aime", "math", "gsm8k"])].limited_to(2 ** draw.randint(8, 15))
         asked = (
             CONFIGS[draw.choice(["1.5B", "7B", "32B"])],
-            draw.choice(CARDS),
+            draw.choice(KNOWN_GPUS),
             draw.choice([1, 2, 8]),
         )
         plans = [
             best_plan(PlanRequest(*asked, [replace(part, samples=n)], {})) for n in (1, 4, 9000)
         ]
-        first, *rest = (it and (it.chosen, it.setup.tensor_parallel) for it in plans)
+        first, *rest = (p and (p.chosen, p.setup.tensor_parallel) for p in plans)
         assert rest == [first, first]
 
 
@@ -269,7 +269,7 @@ def test_the_sequence_limit_is_lowered_only_where_few_fit(older_vllm):
 @pytest.mark.parametrize("used_mib", [0, 20_000])
 def test_large_steps_leave_their_size_spare_outside_the_memory_share(used_mib):
     """On an H100, the 7B shape ran out of memory by 1.04 GiB with 1.86 GiB outside its share."""
-    card = replace(next(it for it in CARDS if "H100" in it.name), used_mib=used_mib)
-    setup = best_plan(PlanRequest(CONFIGS["7B"], card, 1, [PRESETS["aime"]], {}, None, False)).setup
+    gpu = replace(next(gpu for gpu in KNOWN_GPUS if "H100" in gpu.name), used_mib=used_mib)
+    setup = best_plan(PlanRequest(CONFIGS["7B"], gpu, 1, [PRESETS["aime"]], {}, None, False)).setup
     assert setup.batched_tokens == 16384
-    assert 3.2 < (card.free_bytes - setup.share * card.total_bytes) / 2**30 < 3.6
+    assert 3.2 < (gpu.free_bytes - setup.memory_utilization * gpu.total_bytes) / 2**30 < 3.6

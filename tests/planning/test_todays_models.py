@@ -44,13 +44,13 @@ def test_every_card_holds_the_whole_latent():
     shape = shape_of(CONFIGS["R1"], {})
     assert shape.cache(8).token_bytes == shape.cache(1).token_bytes == 61 * 576 * 2
     assert plan("R1", "--gpus", "8xH200")["tensor_parallel"] == 8
-    assert "It does not fit" in run("R1", "--gpus", "8xH100").stderr
+    assert "The model does not fit" in run("R1", "--gpus", "8xH100").stderr
 
 
 def test_gpt_oss_fits_one_h100_and_is_not_offered_fp8_weights():
     answer = plan("gpt-oss-120b", "--gpus", "H100")
     assert not any("FP8 weights" in lever["name"] for lever in answer["levers"])
-    assert "It does not fit" in run("gpt-oss-120b", "--gpus", "L20").stderr
+    assert "The model does not fit" in run("gpt-oss-120b", "--gpus", "L20").stderr
 
 
 def test_steps_shrink_where_vllm_would_not_start_on_its_own():
@@ -65,7 +65,7 @@ def test_windows_that_are_not_freed_count_in_full():
 
 def test_an_unknown_pattern_of_windows_is_counted_in_full_and_lowers_no_window():
     found = on(CONFIGS["32B"] | dict(sliding_window=4096), "L20", 2, pack_weights=False)
-    assert not found.setup.cache.slides and "max_model_len" not in found.chosen
+    assert not found.setup.cache.has_sliding_window and "max_model_len" not in found.chosen
 
 
 def test_gemma_4_as_transformers_saves_it():

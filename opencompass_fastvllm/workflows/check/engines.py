@@ -10,7 +10,7 @@ from opencompass_fastvllm.errors import ConfigError, EngineError
 from opencompass_fastvllm.inference.machines import plan_here, this_machine
 from opencompass_fastvllm.inference.pools import SCORING_KWARGS
 from opencompass_fastvllm.inference.tuner import Tuner
-from opencompass_fastvllm.planning import drafts, gpus
+from opencompass_fastvllm.planning import gpus, speculation
 from opencompass_fastvllm.planning.from_config import workload_of
 from opencompass_fastvllm.replicas.local import LocalReplica
 from opencompass_fastvllm.replicas.protocol import Died, Event, ProbeReply, Ready
@@ -26,7 +26,8 @@ DATASETS = [{"abbr": TASK}]
 TOP_TOKENS = 32
 LOSSY_KWARGS = ("quantization", "quantization_config", "kv_cache_dtype", "dtype")
 NOT_PLAIN_KWARGS = (
-    *LOSSY_KWARGS, *drafts.SPELLINGS, ATTENTION, PACK, "attention_config", "calculate_kv_scales",
+    *LOSSY_KWARGS, *speculation.SPECULATION_KWARGS, ATTENTION, PACK, "attention_config",
+    "calculate_kv_scales",
 )  # fmt: skip
 TENSOR_PARALLEL = "tensor_parallel_size"
 
