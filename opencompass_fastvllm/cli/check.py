@@ -1,4 +1,4 @@
-"""`fastvllm check`: does this install, on these GPUs, sample from the model?"""
+"""`fastvllm check`: tests that this install, on these GPUs, samples from the model."""
 
 import contextlib
 import json
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from opencompass_fastvllm.workflows.check.running import Check
 
 FAILED = 3
-# With fewer, a temperature that is off by 0.05 can pass.
+# With fewer tokens, a temperature that is off by 0.05 can pass.
 ENOUGH_TOKENS = 20_000
 
 
@@ -33,7 +33,7 @@ ENOUGH_TOKENS = 20_000
 @model_options
 @click.option(
     "--tokens", type=click.IntRange(64, 1_000_000), default=ENOUGH_TOKENS, show_default=True,
-    help="About how many each engine generates.",
+    help="About how many tokens each engine generates.",
 )  # fmt: skip
 @click.option(
     "--context", type=click.IntRange(min=128), default=8192, show_default=True, metavar="TOKENS",
@@ -62,7 +62,7 @@ def check(
 
     request = EvalRequest(names[0], [TASK], engine=engine, **options)
     typos.refuse_missing_folder(request.lora)
-    with _telling(json_wanted, debug) as say:
+    with _redirected_output(json_wanted, debug) as say:
         with hubs.signed_in(engine.get("hf_token")):
             model = model_for(request, say)
         result = run_check(model, tokens, context, say)
@@ -72,8 +72,8 @@ def check(
 
 
 @contextlib.contextmanager
-def _telling(json_wanted: bool, debug: bool) -> Iterator[Say]:
-    """Our own messages go to the terminal, and the engines' to a file."""
+def _redirected_output(json_wanted: bool, debug: bool) -> Iterator[Say]:
+    """Send our own messages to the terminal, and the engines' log to a file."""
     terminal = sys.stderr if json_wanted else sys.stdout
 
     def say(message: str) -> None:
@@ -109,7 +109,7 @@ def as_json(result: "Check") -> dict[str, Any]:
 
 
 def as_lines(result: "Check") -> str:
-    figures = [it.as_dict() for it in (result.ours, result.plain)]
+    figures = [engine.as_dict() for engine in (result.ours, result.plain)]
     rows = [
         ("tokens generated", "tokens", "{:,}", ""),
         ("draft tokens verified", "draft_tokens", "{:,}", ""),
@@ -121,11 +121,15 @@ def as_lines(result: "Check") -> str:
         ("z at the edge of top-p", "edge_z", "{:.1f}", f"±{MOST_Z}"),
         ("KV tokens", "kv_tokens", "{:,}", ""),
         (f"sequences timed, of {result.context:,} tokens", "sequences", "{:,}", ""),
-        ("tokens a step", "tokens_per_step", "{:.2f}", ""),
+        ("tokens per step", "tokens_per_step", "{:.2f}", ""),
         ("tokens per second", "tokens_per_second", "{:,.0f}", ""),
     ]
     cells = (
-        [title, *("NaN" if it[key] is None else form.format(it[key]) for it in figures), limit]
+        [
+            title,
+            *("NaN" if engine[key] is None else form.format(engine[key]) for engine in figures),
+            limit,
+        ]
         for title, key, form, limit in rows
     )
     table = as_text(("", "your settings", "plain vLLM", "limit"), cells, left=[""])
@@ -143,7 +147,7 @@ def _verdict(result: "Check") -> Iterator[str]:
         settings = " and ".join(f"{name}={value!r}" for name, value in result.lossy.items())
         yield (
             f"With {settings}, the model moves by a KL divergence of {ours.kl_divergence:.2g} and "
-            f"its likeliest token changes at {ours.top_token_changed:.1%} of places. Rounding "
+            f"its likeliest token changes at {ours.top_token_changed:.1%} of positions. Rounding "
             f"alone gives {plain.kl_divergence:.2g} and {plain.top_token_changed:.1%}."
         )
     if not result.problems:

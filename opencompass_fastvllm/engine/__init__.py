@@ -1,1 +1,1 @@
-"""All that runs in vLLM's processes. It is started by name, and never imported."""
+"""The code that runs in vLLM's processes. Other packages start it by name and never import it."""

@@ -1,29 +1,29 @@
-"""Lets vLLM's CPU build split a seeded request's prompt. Each of its workers imports this.
+"""Lets vLLM's CPU build chunk the prefill of a seeded request. Each vLLM worker imports this.
 
-After a step that read only part of a prompt, vLLM winds that request's random stream back, which
-only a CUDA generator can do. Leaving the stream where it is keeps the distribution.
+After a partial prefill, vLLM rewinds the request's random generator, which only a CUDA generator
+supports. Skipping the rewind does not change the distribution.
 """
 
 from typing import Any
 
 from opencompass_fastvllm.engine import internals, kv_groups
 
-_stock = getattr(internals.CPUModelRunner, "_bookkeeping_sync", None)
+_original = getattr(internals.CPUModelRunner, "_bookkeeping_sync", None)
 
 
 class Extension(kv_groups.Reader):
-    """vLLM imports a worker's extension by name, and a worker can have only one."""
+    """The worker extension that makes vLLM import this module. A worker can have only one."""
 
 
 def _without_generators(runner: Any, *args: Any, **kwargs: Any) -> Any:
-    assert _stock
+    assert _original
     batch = runner.input_batch
     generators, batch.generators = batch.generators, {}
     try:
-        return _stock(runner, *args, **kwargs)
+        return _original(runner, *args, **kwargs)
     finally:
         batch.generators = generators
 
 
-if _stock:
+if _original:
     internals.CPUModelRunner._bookkeeping_sync = _without_generators

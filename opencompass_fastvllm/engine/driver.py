@@ -47,37 +47,42 @@ class Engine:
         # A user's own extension takes the place of ours.
         extension = kwargs.setdefault("worker_extension_cls", f"{kv_groups.__name__}.Reader")
         self._reads_groups = str(extension).startswith(f"{__package__}.")
-        # Built through LLM, as stock does: LLMEngine alone picks far smaller batch limits.
+        # Built through LLM, as OpenCompass does: LLMEngine alone picks far smaller batch limits.
         self._llm = LLM(spec.path, **kwargs)
         if not hubs.is_local(spec.path):  # only now are its weights sure to be on the disk
             refuse_missing_tensors(spec.path, spec.kwargs)
         self.llm_engine = self._llm.llm_engine
         self._lora = LoRARequest("adapter", 1, spec.lora_path) if spec.lora_path else None
         self._scoring: dict[int, Sequence[int]] = {}
-        self._said = {"tokens": 0, "sequence_steps": 0}
+        self._generated = {"tokens": 0, "sequence_steps": 0}
 
     def describe(self) -> Ready:
         config = self.llm_engine.vllm_config
         cache = config.cache_config
-        window, sequences = config.model_config.max_model_len, config.scheduler_config.max_num_seqs
+        context_length, sequences = (
+            config.model_config.max_model_len,
+            config.scheduler_config.max_num_seqs,
+        )
         groups = self._llm.collective_rpc("fastvllm_kv_groups")[0] if self._reads_groups else []
         if mixed := kv_groups.capacity(groups, cache.num_gpu_blocks, cache.enable_prefix_caching):
-            return Ready(window, mixed.kv_tokens, sequences, mixed.footprint)
+            return Ready(context_length, mixed.kv_tokens, sequences, mixed.footprint)
         kv_tokens = getattr(cache, "kv_cache_size_tokens", None)
-        return Ready(window, kv_tokens or cache.num_gpu_blocks * cache.block_size, sequences)
+        return Ready(
+            context_length, kv_tokens or cache.num_gpu_blocks * cache.block_size, sequences
+        )
 
     def measure(self) -> Measured:
-        return Measured(**self._said, **self._llm.collective_rpc("fastvllm_figures")[0])
+        return Measured(**self._generated, **self._llm.collective_rpc("fastvllm_figures")[0])
 
     @contextlib.contextmanager
     def assuming_cheap_drafts(self) -> Iterator[None]:
-        """Meanwhile our drafter has many of its tokens verified, whether or not that pays."""
+        """Within this context, verify many draft tokens, even where that is slower."""
         self._tell_extensions("fastvllm_assume_cheap_drafts", True)
         yield
         self._tell_extensions("fastvllm_assume_cheap_drafts", False)
 
     def forget_requests(self) -> None:
-        """Clear what the drafter has learned, and the figures for its steps."""
+        """Clear what the drafter has learned, and its step statistics."""
         self._tell_extensions("fastvllm_forget_requests")
 
     def _tell_extensions(self, method: str, *args: object) -> None:
@@ -89,10 +94,12 @@ class Engine:
         return bool(self.llm_engine.has_unfinished_requests())
 
     def prepare(self, request: Request) -> Prepared:
-        """May be called from other threads."""
+        """Preprocess a request's prompt and images. This is safe to call from other threads."""
         prompt: dict[str, Any] = {"prompt_token_ids": list(request.tokens)}
         if request.media:
-            prompt["multi_modal_data"] = {"image": [it.decode() for it in request.media.images]}
+            prompt["multi_modal_data"] = {
+                "image": [image.decode() for image in request.media.images]
+            }
         renderer = getattr(self.llm_engine, "renderer", None)
         with self._processing if request.media else contextlib.nullcontext():
             if renderer and hasattr(renderer, "render_cmpl"):
@@ -101,7 +108,7 @@ class Engine:
                 seen = self.llm_engine.input_processor.input_preprocessor.preprocess(prompt)
                 return Prepared(prompt, len(seen["prompt_token_ids"]))
         if request.media and self._parallel:
-            # The first image builds the processor, for seconds. Each thread would build its own.
+            # Only now drop the lock: the first image builds the processor, which takes seconds.
             self._processing = contextlib.nullcontext()
         return Prepared(prompt, len(prompt["prompt_token_ids"]))
 
@@ -129,8 +136,8 @@ class Engine:
         scores = []
         for result in self.llm_engine.step():
             if tokens := self._scoring.pop(int(result.request_id), None):
-                places = zip(tokens, list(result.prompt_logprobs)[-len(tokens) :], strict=True)
-                total = sum(place[token].logprob for token, place in places)
+                positions = zip(tokens, list(result.prompt_logprobs)[-len(tokens) :], strict=True)
+                total = sum(position[token].logprob for token, position in positions)
                 scores.append(Scored(int(result.request_id), total))
                 continue
             output = result.outputs[0]
@@ -138,6 +145,6 @@ class Engine:
             if reason and reason not in ENDINGS:
                 raise RuntimeError(f"vLLM ended a request with finish_reason={reason!r}")
             chunks.append((int(result.request_id), list(output.token_ids), ENDINGS.get(reason)))
-        self._said["tokens"] += sum(len(tokens) for _, tokens, _ in chunks)
-        self._said["sequence_steps"] += len(chunks)
+        self._generated["tokens"] += sum(len(tokens) for _, tokens, _ in chunks)
+        self._generated["sequence_steps"] += len(chunks)
         return chunks, scores

@@ -1,4 +1,4 @@
-"""Adds our drafter, attention and weight format to vLLM, in each of its processes."""
+"""Registers our drafter, attention backend and weight format in each of vLLM's processes."""
 
 import os
 import sys
@@ -22,7 +22,7 @@ figures: dict[str, float] = {}
 
 
 class Figures(kv_groups.Reader):
-    """vLLM mixes this into its workers, which lets the driver call it."""
+    """A vLLM worker extension, whose methods the driver calls through `collective_rpc`."""
 
     def fastvllm_figures(self) -> dict[str, float]:
         return figures
@@ -38,23 +38,26 @@ class Figures(kv_groups.Reader):
 
 
 def enabled(kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    """vLLM's arguments. The entry point is made here, so that no other vLLM ever loads it."""
+    """Return vLLM's arguments with our extensions enabled.
+
+    The plugin's entry point is written here, and not installed, so that no other vLLM loads it.
+    """
     home = tuning_cache.folder() / "plugin"
     package = home / "fastvllm_engine-0.dist-info"
     write_text(package / "METADATA", "Name: fastvllm-engine\nVersion: 0\n")
     entry_point = f"[vllm.general_plugins]\nfastvllm = {__name__}:register\n"
     write_text(package / "entry_points.txt", entry_point)
-    sys.path.append(str(home))  # which multiprocessing hands on
+    sys.path.append(str(home))  # multiprocessing passes sys.path on to its children
     os.environ["PYTHONPATH"] = os.pathsep.join(
         filter(None, [os.environ.get("PYTHONPATH"), str(home)])
     )
-    if "VLLM_PLUGINS" in os.environ:  # the only ones that it would load
+    if "VLLM_PLUGINS" in os.environ:  # vLLM then loads only the plugins listed there
         os.environ["VLLM_PLUGINS"] += ",fastvllm"
     arguments = {**kwargs, "worker_extension_cls": f"{__name__}.{Figures.__name__}"}
     if kwargs.get(PACK):
         arguments["quantization"] = PACKED
         if kwargs.get("load_format", "auto") in ("auto", "hf", "safetensors"):
-            # vLLM looks for missing weights only in a model that it takes for unquantised.
+            # vLLM checks for missing weights only in an unquantised model, unless asked.
             loader = kwargs.get("model_loader_extra_config") or {}
             arguments["model_loader_extra_config"] = {"enable_weights_track": True, **loader}
     if kwargs.get(ATTENTION) == SPLIT_ATTENTION:

@@ -37,7 +37,7 @@ USED = {
         "ModelConfig.hf_text_config",
         "VllmConfig.num_speculative_tokens",
     ],
-    # The groups of layers in the KV cache. Their managers are told apart by name.
+    # The groups of layers in the KV cache. We recognise their managers by class name.
     "vllm.v1.worker.gpu_worker": ["Worker.model_runner"],
     "vllm.v1.worker.gpu.model_runner": [
         "GPUModelRunner.kv_cache_config",
@@ -163,7 +163,7 @@ def __getattr__(name: str) -> Any:
 
 
 def find(name: str) -> Any:
-    """The named object, or None if the installed vLLM is too old to have it."""
+    """Return the named object, or None if the installed vLLM is too old to have it."""
     try:
         return __getattr__(name)
     except (ImportError, AttributeError):

@@ -1,7 +1,7 @@
-"""What a sequence costs in an engine whose layers do not all keep every token.
+"""Works out a sequence's KV cache use in a model whose layers do not all keep every token.
 
-vLLM's own count of KV tokens is then true only of sequences as long as max_model_len. Its groups
-of layers draw on one pool of blocks, and only its workers can say what the groups are.
+For such a model, vLLM's count of KV tokens holds only for sequences of max_model_len. Its groups
+of layers share one pool of blocks, and only its workers know what the groups are.
 """
 
 import math
@@ -23,12 +23,12 @@ class Capacity(NamedTuple):
 
 
 class Reader:
-    """vLLM mixes this into its workers, which lets the driver call it."""
+    """A vLLM worker extension, whose methods the driver calls through `collective_rpc`."""
 
     model_runner: Any
 
     def fastvllm_kv_groups(self) -> list[list[int]]:
-        """As plain lists, which vLLM can send. None at all, if its layout is new to us."""
+        """Return the groups as lists, which vLLM can send, or none if the layout is unknown."""
         try:
             groups = map(read_group, self.model_runner.kv_cache_config.kv_cache_groups)
             return [list(group) for group in groups if group]
@@ -37,7 +37,7 @@ class Reader:
 
 
 def read_group(group: Any) -> CacheGroup | None:
-    if manager := getattr(group, "manager_config", None):  # later versions keep the policy apart
+    if manager := getattr(group, "manager_config", None):  # later versions have a separate config
         kind, policy, block = manager.manager_cls, manager.params, group.block_size
     else:
         spec = group.kv_cache_spec
@@ -59,17 +59,21 @@ def read_group(group: Any) -> CacheGroup | None:
 def capacity(
     groups: Sequence[Sequence[int]], blocks: int, caches_prefixes: bool
 ) -> Capacity | None:
-    """None where a sequence simply costs its length, or no layer keeps tokens."""
+    """Return the capacity, or None if every layer keeps every token, or if none keeps any."""
     read = [CacheGroup(*group) for group in groups]
     growing = [group for group in read if group.block_tokens]
     if not (growing and any(group.most_blocks for group in read)):
         return None
-    blocks_a_token = sum(1 / group.block_tokens for group in growing)
-    keepers = tuple(
-        KVLayerGroup(count / size / blocks_a_token, most * size or math.inf, size)
+    blocks_per_token = sum(1 / group.block_tokens for group in growing)
+    layer_groups = tuple(
+        KVLayerGroup(count / size / blocks_per_token, most * size or math.inf, size)
         for (size, most), count in Counter(growing).items()
     )
-    state = sum(group.most_blocks for group in read if not group.block_tokens) / blocks_a_token
+    state = sum(group.most_blocks for group in read if not group.block_tokens) / blocks_per_token
     # A window soon slides past a prefix, so only the full layers go on sharing it.
-    shared = sum(it.share for it in keepers if it.window == math.inf) if caches_prefixes else 0
-    return Capacity(round(blocks / blocks_a_token), Footprint(keepers, state, shared))
+    shared = (
+        sum(group.share for group in layer_groups if group.window == math.inf)
+        if caches_prefixes
+        else 0
+    )
+    return Capacity(round(blocks / blocks_per_token), Footprint(layer_groups, state, shared))

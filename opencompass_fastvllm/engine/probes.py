@@ -13,20 +13,20 @@ from opencompass_fastvllm.fidelity.outputs import CheckedOutput, DecodingSpeed
 from opencompass_fastvllm.replicas.protocol import Request
 
 REQUEST_PREFIX = "probe-"
-# Kernels compile in the first steps, so these run however late it is.
-LEAST_STEPS = 24
+# Kernels compile in the first steps, so this many run even after the deadline.
+MIN_STEPS = 24
 _numbers = itertools.count()
 
 
 def generate(
     engine: Engine, requests: Sequence[Request], top: int, at_once: int, deadline: float = math.inf
 ) -> list[CheckedOutput]:
-    """Decode with many draft tokens, and list the `top` likeliest tokens at each place."""
+    """Decode with many draft tokens, and return the `top` likeliest tokens at each position."""
     waiting, running, steps = list(requests), set[str](), 0
     asked: dict[str, Request] = {}
     latest: dict[str, Any] = {}
     with engine.assuming_cheap_drafts():
-        while (waiting or running) and (steps < LEAST_STEPS or time.monotonic() < deadline):
+        while (waiting or running) and (steps < MIN_STEPS or time.monotonic() < deadline):
             while waiting and len(running) < at_once:
                 request = waiting.pop(0)
                 name = _add(engine, request.tokens, {**request.sampling, "logprobs": top})
@@ -47,41 +47,41 @@ def generate(
 def read(
     engine: Engine, outputs: Sequence[CheckedOutput], deadline: float = math.inf
 ) -> list[CheckedOutput]:
-    """The log-probabilities of the same tokens, when the engine reads them as a prompt."""
+    """Return the log-probabilities of the same tokens, computed by prefill."""
     found = []
-    for output in outputs:  # in turn, since vLLM reserves no memory for a prompt's logits
+    for output in outputs:  # one at a time: vLLM reserves no memory for a prompt's logits
         tokens, top = output.tokens.tolist(), output.top_tokens.shape[1]
         _add(engine, output.prompt + tokens, {"max_tokens": 1, "prompt_logprobs": top})
         results = []
         while engine.busy:
             results += engine.llm_engine.step()
-        places = list(results[-1].prompt_logprobs)[-len(tokens) :]
-        found.append(_output(output.prompt, tokens, places, top))
+        positions = list(results[-1].prompt_logprobs)[-len(tokens) :]
+        found.append(_output(output.prompt, tokens, positions, top))
         if time.monotonic() > deadline:
             break
     return found
 
 
 def draft_tokens(engine: Engine) -> int:
-    """How many of our drafter's tokens have been verified."""
+    """Return how many of our drafter's tokens have been verified."""
     return engine.measure().draft_tokens if engine.extended else 0
 
 
 def decoding_speed(engine: Engine, requests: Sequence[Request]) -> DecodingSpeed:
-    """Timed from when every prompt has been read until the first output ends."""
+    """Time the decoding, from the end of the last prefill until the first output ends."""
     names = [_add(engine, request.tokens, request.sampling) for request in requests]
     lengths: dict[str, int] = {}
-    marks: list[tuple[float, int]] = []
+    progress: list[tuple[float, int]] = []
     has_ended = False
-    while not (has_ended and len(marks) > 1) and engine.busy:
+    while not (has_ended and len(progress) > 1) and engine.busy:
         results = engine.llm_engine.step()
         lengths |= {result.request_id: len(result.outputs[0].token_ids) for result in results}
         has_ended |= any(result.finished for result in results)
         if results and len(lengths) == len(names):
-            marks.append((time.perf_counter(), sum(lengths.values())))
+            progress.append((time.perf_counter(), sum(lengths.values())))
     engine.llm_engine.abort_request(names)
-    (began, before), (ended, after) = marks[0], marks[-1]
-    steps = (len(marks) - 1) * len(names)
+    (began, before), (ended, after) = progress[0], progress[-1]
+    steps = (len(progress) - 1) * len(names)
     return DecodingSpeed((after - before) / (ended - began), (after - before) / steps, len(names))
 
 
@@ -91,12 +91,12 @@ def _add(engine: Engine, tokens: Sequence[int], sampling: Mapping[str, Any]) -> 
     return name
 
 
-def _output(prompt: list[int], tokens: Sequence[int], places: Any, top: int) -> CheckedOutput:
-    """Each place has the token that stands there, and the `top` likeliest."""
+def _output(prompt: list[int], tokens: Sequence[int], positions: Any, top: int) -> CheckedOutput:
+    """Build an output from vLLM's log-probabilities of each token and of the `top` likeliest."""
     logprobs, likeliest = [], []
-    for token, place in zip(tokens, places, strict=True):
-        logprobs.append(place[token].logprob)
-        listed = sorted(((it.logprob, other) for other, it in place.items()), reverse=True)
+    for token, position in zip(tokens, positions, strict=True):
+        logprobs.append(position[token].logprob)
+        listed = sorted(((entry.logprob, other) for other, entry in position.items()), reverse=True)
         likeliest.append(listed[:top])
     table = np.array(likeliest)
     return CheckedOutput(

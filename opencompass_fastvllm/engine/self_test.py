@@ -1,7 +1,7 @@
 """A short test of our kernels in the whole engine, before it is given any sample.
 
-The engine decodes with real speculative steps, and then reads those tokens as a prompt. A prompt
-goes through vLLM's attention and cuBLAS, so the two agree only if our kernels are right.
+The engine decodes with real speculative steps, and then prefills the same tokens as a prompt.
+Prefill uses vLLM's attention and cuBLAS, so the two agree only if our kernels are right.
 """
 
 import contextlib
@@ -27,12 +27,12 @@ from opencompass_fastvllm.settings.extensions import DRAFTER, PACKED, draft_meth
 from opencompass_fastvllm.settings.values import jsonable
 
 DECODING_SECONDS, MOST_SECONDS = 10, 17
-# Prompt and output lengths. Our attention splits the longest, and as the outputs end one by one,
-# the steps pass through each size of packed tile.
+# Prompt and output lengths. The longest is split by our attention kernel. As the outputs end one
+# by one, the shrinking batch exercises each tile size of the packed weights.
 LENGTHS = ((600, 96), (300, 128), (40, 80), (40, 160), (40, 64), (40, 112), (40, 48), (40, 96))
 REPEATED_TOKENS = 6
 TOP_TOKENS = 8
-# A broken checkpoint fails too, and must not hold back others of its shape for long.
+# A failure expires, since a broken checkpoint must not block others of its shape for long.
 FAILURE_LASTS_SECONDS = tuning_cache.DAY_SECONDS
 # These differ between runs and checkpoints of one model, and no kernel depends on them.
 IRRELEVANT_KWARGS = {
@@ -43,7 +43,7 @@ IRRELEVANT_CONFIG = {"_name_or_path", "transformers_version", "use_cache"}
 
 
 def remembered(spec: EngineSpec) -> SelfTest | None:
-    """The result for this GPU, model shape and version. It needs no weights loaded."""
+    """Return the cached result for this GPU, model shape and version, without loading weights."""
     file = result_file(spec)
     known = tuning_cache.load(file)
     if known and known["problem"]:
@@ -55,7 +55,7 @@ def run(engine: Engine) -> SelfTest:
     started = time.monotonic()
     try:
         result = _compare(engine, started)
-    except Exception as error:  # not remembered, since a crash has many causes
+    except Exception as error:  # not cached, since a crash has many causes
         problem = f"the engine crashed in it ({type(error).__name__}: {error})"
         return SelfTest(problem, seconds=round(time.monotonic() - started, 1))
     tuning_cache.save(result_file(engine.spec), asdict(result))
@@ -75,8 +75,10 @@ def _compare(engine: Engine, started: float) -> SelfTest:
     is_quantised = model.quantization not in (None, PACKED)
     is_quantised |= config.cache_config.cache_dtype not in ("auto", "bfloat16", "float16")
     limit = MOST_QUANTISED_KL if is_quantised else MOST_KL
-    greedy = [list(it.tokens) for it in requests if not it.sampling["temperature"]]
-    fit = sampler_fit([it for it in decoded if it.prompt in greedy], {}, model.get_vocab_size())
+    greedy = [list(request.tokens) for request in requests if not request.sampling["temperature"]]
+    fit = sampler_fit(
+        [output for output in decoded if output.prompt in greedy], {}, model.get_vocab_size()
+    )
     problem = ""
     if not kl <= limit:
         problem = (
@@ -93,17 +95,17 @@ def _compare(engine: Engine, started: float) -> SelfTest:
 
 
 def _requests(engine: Engine) -> list[Request]:
-    """Each prompt ends as it began, so that the drafter has something to propose at once."""
+    """Return prompts that end as they began, so the drafter has something to propose at once."""
     text, tokenizer = "\n".join(QUESTIONS), engine.llm_engine.tokenizer
     tokens = tokenizer.encode(text) if tokenizer else list(text.encode())
-    window, requests = engine.describe().window, []
+    context_length, requests = engine.describe().window, []
     for number, (prompt_tokens, output_tokens) in enumerate(LENGTHS):
         start = number * len(tokens) // (2 * len(LENGTHS))
-        prompt = tokens[start : start + min(prompt_tokens, window // 3)]
+        prompt = tokens[start : start + min(prompt_tokens, context_length // 3)]
         sampling = {
             "temperature": number % 3 and 1.0,
             "seed": number,
-            "max_tokens": min(output_tokens, window // 3),
+            "max_tokens": min(output_tokens, context_length // 3),
             "ignore_eos": True,
         }
         requests.append(Request(number, prompt + prompt[:REPEATED_TOKENS], sampling))

@@ -12,9 +12,9 @@ ROUNDS = 2
 
 
 def time_each(candidates: Mapping[str, Callable[[], object]]) -> Timings:
-    """Milliseconds for each candidate that fits the GPU's shared memory.
+    """Return the milliseconds of each candidate that fits the GPU's shared memory.
 
-    They take turns, so that a burst of another process's work cannot spoil all of one's times.
+    Candidates take turns, so that another process's burst of work cannot spoil all runs of one.
     """
     least: Timings = {}
     for _ in range(ROUNDS):

@@ -1,4 +1,4 @@
-"""Timings and test results from this GPU, kept so that the next engine starts sooner."""
+"""Caches this GPU's timings and self-test results, so that the next engine starts sooner."""
 
 import functools
 import json
@@ -13,8 +13,8 @@ from opencompass_fastvllm.files import write_json
 from opencompass_fastvllm.replicas import caches
 
 DAY_SECONDS = 24 * 3600
-# Noise only ever adds time. So this many starts each time every candidate and the least time
-# counts, and after a week they begin again.
+# Noise only adds time. So this many engine starts each time every candidate, and the shortest
+# time counts. After a week the timing starts again.
 STARTS_THAT_TIME = 3
 TIMINGS_LAST_SECONDS = 7 * DAY_SECONDS
 
@@ -26,7 +26,7 @@ def folder() -> Path:
 
 
 def file_for(kind: str, gpu: str, *facts: object) -> Path:
-    """Another GPU, library or version of our engine's code gets another file."""
+    """Return the cache file for these facts, this GPU, and this version of the software."""
     return folder() / f"{kind}-{digest_json([gpu, _software(), facts])}.json"
 
 
@@ -39,7 +39,7 @@ def _software() -> str:
 
 
 def load(file: Path, seconds: float = float("inf")) -> Any:
-    """What was saved within that many seconds, or else None."""
+    """Return the file's value if it was saved within that many seconds, or else None."""
     try:
         is_fresh = time.time() - file.stat().st_mtime < seconds
         return json.loads(file.read_bytes()) if is_fresh else None
@@ -53,19 +53,19 @@ def save(file: Path, value: object) -> None:
 
 @functools.cache
 def _before_this_start(file: Path) -> tuple[int, Timings]:
-    """Read once, so that an engine that times twice counts as one start."""
+    """Read the file only once, so that an engine that times twice counts as one start."""
     starts, timings = load(file, TIMINGS_LAST_SECONDS) or (0, {})
     return starts, timings
 
 
 def settled_timings(file: Path) -> Timings | None:
-    """The least times, once enough starts have measured them."""
+    """Return the shortest times, or None until enough starts have measured them."""
     starts, timings = _before_this_start(file)
     return timings if starts >= STARTS_THAT_TIME else None
 
 
 def add_timings(file: Path, measured: Mapping[str, float]) -> Timings:
-    """Save this start's times, and give the least that any start has seen for each."""
+    """Save this start's times, and return the shortest that any start has seen for each."""
     starts, earlier = _before_this_start(file)
     least = {name: min(ms, earlier.get(name, ms)) for name, ms in measured.items()}
     save(file, [starts + 1, least])

@@ -37,7 +37,7 @@ class Worker:
     def __init__(self, engine: "Engine", connection: Connection) -> None:
         self._engine = engine
         self._connection = connection
-        self._window = engine.describe().window
+        self._context_length = engine.describe().window
         self._inbox: SimpleQueue[tuple[str, Any]] = SimpleQueue()
         self._bundler = Bundler(connection.send)
         # The pool bounds how many images wait here.
@@ -57,7 +57,7 @@ class Worker:
             chunks, scores = self._engine.step()
             for score in scores:
                 self._connection.send(score)
-            if self._engine.extended:  # first, since the last chunk may end the run
+            if self._engine.extended:  # before the chunks, as the last may end the run
                 self._measure()
             self._bundler.add(chunks)
 
@@ -76,11 +76,11 @@ class Worker:
     def _submit(self, requests: list[Request]) -> None:
         for request in requests:
             if request.media:
-                self._prepare_aside(request)
+                self._prepare_in_thread(request)
             else:
                 self._add(request, None)
 
-    def _prepare_aside(self, request: Request) -> None:
+    def _prepare_in_thread(self, request: Request) -> None:
         future = self._preparing[request.id] = self._preparers.submit(self._engine.prepare, request)
         future.add_done_callback(lambda _: self._inbox.put(("prepared", request)))
 
@@ -90,14 +90,14 @@ class Worker:
             return
         try:
             prepared = future.result()
-        except Exception as error:  # a processor also asserts
+        except Exception as error:  # an image processor may also raise AssertionError
             if classify(error) is Fault.TOO_MANY_IMAGES:
                 self._connection.send(Refused(request.id, str(error)))
             else:
                 self._connection.send(Rejected(request.id, "bad_input", str(error) or repr(error)))
             return
         self._connection.send(Sized(request.id, prepared.length - len(request.tokens)))
-        if prepared.length < self._window:  # otherwise the pool ends it
+        if prepared.length < self._context_length:  # otherwise the pool ends it
             self._add(request, prepared)
 
     def _add(self, request: Request, prepared: "Prepared | None") -> None:
@@ -121,14 +121,14 @@ class Worker:
 
 
 def start_engine(spec: EngineSpec, connection: Connection) -> "Engine":
-    """An engine with our kernels is used only once its self-test has passed."""
+    """Start an engine. One that uses our kernels must pass its self-test."""
     from opencompass_fastvllm.engine import self_test
     from opencompass_fastvllm.engine.driver import Engine
 
     if not (spec.needs_self_test and (ours := ours_among(spec.kwargs))):
         return Engine(spec)
     result = self_test.remembered(spec)
-    if not (result and result.problem):  # or loading the weights would be a waste
+    if not (result and result.problem):  # after a cached failure, do not load the weights
         engine = Engine(spec)
         result = result or self_test.run(engine)
     connection.send(result)

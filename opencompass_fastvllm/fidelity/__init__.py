@@ -1,1 +1,1 @@
-"""Whether an engine samples from its model: the statistics, which need no engine themselves."""
+"""Statistics that test whether an engine samples from its model. They need no engine."""

@@ -1,4 +1,4 @@
-"""How far apart two sets of log-probabilities for the same tokens are."""
+"""Measures the distance between two sets of log-probabilities for the same tokens."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,28 +9,30 @@ from opencompass_fastvllm.fidelity.outputs import CheckedOutput, Floats
 
 
 class Distance(NamedTuple):
-    """Each is a mean over the tokens."""
+    """Differences in log-probabilities, each as a mean over the tokens."""
 
     kl_divergence: float
     logprob_error: float  # of the generated token
-    top_token_changed: float  # the share of places at which the likeliest token is another
+    top_token_changed: float  # the share of positions whose likeliest token differs
 
 
 def distance(decoded: Sequence[CheckedOutput], reference: Sequence[CheckedOutput]) -> Distance:
-    """`reference` has the same tokens, as an engine gave them when it read them as a prompt."""
-    places = np.concatenate([_by_place(*pair) for pair in zip(decoded, reference, strict=True)])
-    return Distance(*map(float, places.mean(0)))
+    """Compare decoded outputs with the same tokens' log-probabilities from a prefill."""
+    positions = np.concatenate(
+        [_by_position(*pair) for pair in zip(decoded, reference, strict=True)]
+    )
+    return Distance(*map(float, positions.mean(0)))
 
 
-def _by_place(ours: CheckedOutput, theirs: CheckedOutput) -> Floats:
-    # Our likeliest tokens by the reference. One that it does not list is at most its last.
+def _by_position(ours: CheckedOutput, theirs: CheckedOutput) -> Floats:
+    # Look up our likeliest tokens in the reference. An unlisted one is at most its last listed.
     same = ours.top_tokens[:, :, None] == theirs.top_tokens[:, None, :]
     listed = np.where(same, theirs.top_logprobs[:, None, :], 0).sum(2)
     at_most = np.minimum(ours.top_logprobs, theirs.top_logprobs[:, -1:])
     their_logprobs = np.where(same.any(2), listed, at_most)
     is_generated = ours.top_tokens == ours.tokens[:, None]
     their_logprobs = np.where(is_generated, theirs.logprobs[:, None], their_logprobs)
-    # In this form no token's term is negative, so leaving out the unlikely ones only lowers it.
+    # In this form of KL no term is negative, so leaving out unlikely tokens only lowers it.
     p, q = np.exp(ours.top_logprobs), np.exp(their_logprobs)
     with np.errstate(invalid="ignore"):
         terms = np.where(p == 0, q, p * (ours.top_logprobs - their_logprobs) - p + q)

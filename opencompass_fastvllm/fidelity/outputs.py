@@ -10,12 +10,12 @@ Ints = NDArray[np.int64]
 
 
 class CheckedOutput(NamedTuple):
-    """Log-probabilities are the model's own, before temperature and penalties."""
+    """An output with the model's raw log-probabilities, before temperature and penalties."""
 
     prompt: list[int]
     tokens: Ints
     logprobs: Floats  # of those tokens
-    # At each place, the likeliest tokens, in falling order.
+    # At each position, the likeliest tokens, in descending order.
     top_tokens: Ints
     top_logprobs: Floats
 

@@ -38,7 +38,7 @@ QUESTIONS = (
     "Describe a walk through a night market, using all five senses.",
     "Show by induction that the sum of the first n cubes is a perfect square.",
 )
-# These time an engine. Its drafter must not have seen their answers, or it would seem too good.
+# For timing an engine. A drafter that had seen their answers would seem too fast.
 UNSEEN_QUESTIONS = (
     "How many trailing zeros has 2026 factorial in base 12?",
     "Find the least positive n for which n^2 + n + 41 is composite, and prove that it is least.",

@@ -1,4 +1,4 @@
-"""Whether generated tokens were drawn from their log-probabilities as the sampling settings ask.
+"""Tests whether tokens were drawn from their log-probabilities as the sampling settings ask.
 
 An engine lists only its likeliest tokens, so the edge of top-p is known only within bounds. The
 statistics count the draws that are surely inside it, and test them against each other, which is
@@ -33,7 +33,7 @@ class SamplerFit(NamedTuple):
     outside: float  # the share of tokens that the settings should never have let through
 
 
-class Places(NamedTuple):
+class Positions(NamedTuple):
     """Logits after penalties and biases. `unlisted_*` bound those of the rest of the vocabulary."""
 
     logits: Floats
@@ -50,33 +50,35 @@ def sampler_fit(
     temperature = sampling.get("temperature") or 0
     sums, outside, tokens = np.zeros((2, 2)), 0, 0
     for output in outputs:
-        places = _adjusted(output, sampling)
-        surely, possibly, any_unlisted = _kept(places, sampling, temperature, vocabulary)
-        is_listed = places.is_drawn.any(1)
-        was_possible = np.where(is_listed, (possibly & places.is_drawn).any(1), any_unlisted)
+        positions = _adjusted(output, sampling)
+        surely, possibly, any_unlisted = _kept(positions, sampling, temperature, vocabulary)
+        is_listed = positions.is_drawn.any(1)
+        was_possible = np.where(is_listed, (possibly & positions.is_drawn).any(1), any_unlisted)
         outside, tokens = outside + int((~was_possible).sum()), tokens + len(output.tokens)
         if temperature:
-            colder = _kept(places, sampling, COLDER * temperature, vocabulary)[1]
-            features = places.logits, (~colder).astype(float)
-            sums += [_surplus(places, surely, temperature, feature) for feature in features]
+            colder = _kept(positions, sampling, COLDER * temperature, vocabulary)[1]
+            features = positions.logits, (~colder).astype(float)
+            sums += [_surplus(positions, surely, temperature, feature) for feature in features]
     # One is added so that a few rare events, whose count is far from normal, cannot decide.
     z, edge_z = sums[:, 0] / np.sqrt(sums[:, 1] + 1)
     return SamplerFit(float(z), float(edge_z), outside / tokens)
 
 
-def _adjusted(output: CheckedOutput, sampling: Sampling) -> Places:
-    presence, frequency = (sampling.get(f"{it}_penalty") or 0 for it in ("presence", "frequency"))
+def _adjusted(output: CheckedOutput, sampling: Sampling) -> Positions:
+    presence, frequency = (
+        sampling.get(f"{kind}_penalty") or 0 for kind in ("presence", "frequency")
+    )
     biases = {int(token): bias for token, bias in (sampling.get("logit_bias") or {}).items()}
     logits, seen = output.top_logprobs.copy(), Counter[int]()
     for token, bias in biases.items():
         logits += bias * (output.top_tokens == token)
     if presence or frequency:
-        for place, token in enumerate(output.tokens.tolist()):
-            counts = np.array([seen[listed] for listed in output.top_tokens[place].tolist()])
-            logits[place] -= presence * (counts > 0) + frequency * counts
+        for position, token in enumerate(output.tokens.tolist()):
+            counts = np.array([seen[listed] for listed in output.top_tokens[position].tolist()])
+            logits[position] -= presence * (counts > 0) + frequency * counts
             seen[token] += 1
     most_added = max([0, *biases.values()]) + max(0, -presence)
-    return Places(
+    return Positions(
         logits,
         output.top_tokens == output.tokens[:, None],
         np.maximum(1 - np.exp(output.top_logprobs).sum(1, keepdims=True), 1e-6),
@@ -87,13 +89,13 @@ def _adjusted(output: CheckedOutput, sampling: Sampling) -> Places:
 
 
 def _kept(
-    places: Places, sampling: Sampling, temperature: float, vocabulary: int
+    positions: Positions, sampling: Sampling, temperature: float, vocabulary: int
 ) -> tuple[Mask, Mask, Mask]:
-    """The listed tokens that are surely kept, those that may be, and where an unlisted one may."""
-    top = places.logits.max(1, keepdims=True)
-    ceiling = places.unlisted_most + places.raises_unlisted
+    """Return which listed tokens are surely kept, which may be, and where an unlisted one may."""
+    top = positions.logits.max(1, keepdims=True)
+    ceiling = positions.unlisted_most + positions.raises_unlisted
     # The likeliest unlisted token that there could be is judged as one more column.
-    logits = np.concatenate([places.logits, ceiling], axis=1) - top
+    logits = np.concatenate([positions.logits, ceiling], axis=1) - top
     if not temperature:
         best = logits >= -ROUNDING
         return best[:, :-1], best[:, :-1], best[:, -1]
@@ -110,8 +112,8 @@ def _kept(
         surely &= (not_below.sum(2) <= top_k) & beats_unlisted
         possibly &= above.sum(2) < top_k
     if (top_p := sampling.get("top_p") or 1) < 1:
-        least, most = _unlisted_weight(places, top, temperature, vocabulary)
-        least *= not (min_p or top_k < vocabulary or places.lowers_unlisted)
+        least, most = _unlisted_weight(positions, top, temperature, vocabulary)
+        least *= not (min_p or top_k < vocabulary or positions.lowers_unlisted)
         most *= possibly[:, -1:]
         sure, possible = (weights * surely)[:, :-1], (weights * possibly)[:, :-1]
         most_ahead = (not_below * possible[:, None, :]).sum(2) - weights + most * ~beats_unlisted
@@ -122,20 +124,20 @@ def _kept(
 
 
 def _unlisted_weight(
-    places: Places, top: Floats, temperature: float, vocabulary: int
+    positions: Positions, top: Floats, temperature: float, vocabulary: int
 ) -> tuple[Floats, Floats]:
-    """Its mass lies between two extremes: in as few tokens as can hold it, or spread evenly."""
-    mass = places.unlisted_mass
-    each = np.minimum(places.unlisted_most, np.log(mass)), np.log(mass / vocabulary)
+    """Bound the unlisted tokens' weight by two extremes: in the fewest tokens, or spread evenly."""
+    mass = positions.unlisted_mass
+    each = np.minimum(positions.unlisted_most, np.log(mass)), np.log(mass / vocabulary)
     ends = [mass * np.exp((logprob - top) / temperature - logprob) for logprob in each]
-    raised = np.exp(np.minimum(places.raises_unlisted / temperature, 50))
+    raised = np.exp(np.minimum(positions.raises_unlisted / temperature, 50))
     return np.minimum(*ends), np.maximum(*ends) * raised
 
 
-def _surplus(places: Places, kept: Mask, temperature: float, feature: Floats) -> Floats:
-    """A feature's sum over the drawn tokens, less its expected sum; and that sum's variance."""
-    rows = (places.is_drawn & kept).any(1)
-    logits, kept, drawn = places.logits[rows], kept[rows], places.is_drawn[rows]
+def _surplus(positions: Positions, kept: Mask, temperature: float, feature: Floats) -> Floats:
+    """Return a feature's sum over the drawn tokens minus its expectation, and its variance."""
+    rows = (positions.is_drawn & kept).any(1)
+    logits, kept, drawn = positions.logits[rows], kept[rows], positions.is_drawn[rows]
     feature = np.where(kept, feature[rows], 0)
     chances = np.exp((logits - logits.max(1, keepdims=True)) / temperature) * kept
     chances /= chances.sum(1, keepdims=True)

@@ -1,4 +1,4 @@
-"""What `fastvllm check` measured of two engines, and whether the first samples from the model."""
+"""Decides from `fastvllm check`'s measurements whether an engine samples from the model."""
 
 import math
 from dataclasses import dataclass
@@ -11,9 +11,9 @@ from opencompass_fastvllm.fidelity.sampler import SamplerFit
 # docs/check.md has what clean and faulty engines measure.
 MOST_Z = 4.5
 MOST_OUTSIDE = 0.0005
-# Plain vLLM does not agree with itself exactly. Its own rounding sets the limit.
+# Plain vLLM does not agree with itself exactly, so its own rounding error sets the limit.
 TIMES_ROUNDING, LEAST_KL_LIMIT = 3, 0.001
-# How far any one engine's decoding may be from its own reading. FP8 rounds far more coarsely.
+# The largest KL between an engine's decoding and its own prefill. FP8 rounds far more coarsely.
 MOST_KL, MOST_QUANTISED_KL = 0.01, 0.05
 
 
@@ -23,7 +23,7 @@ class EngineFigures:
     tokens: int
     draft_tokens: int
     fit: SamplerFit
-    distance: Distance  # from plain vLLM, as it reads the same tokens as a prompt
+    distance: Distance  # from plain vLLM's prefill of the same tokens
     speed: DecodingSpeed
     kv_tokens: int
 
@@ -43,22 +43,26 @@ def kl_limit(plain: EngineFigures) -> float:
 
 
 def problems(ours: EngineFigures, plain: EngineFigures, is_quantised: bool = False) -> list[str]:
-    """`is_quantised` is of the checkpoint. Each comparison is written so that a NaN fails it."""
+    """Return a sentence for each failed test. A NaN fails every test.
+
+    `is_quantised` says whether the checkpoint itself is quantised.
+    """
     found = []
     if not plain.distance.kl_divergence <= (MOST_QUANTISED_KL if is_quantised else MOST_KL):
         found.append(
-            "Plain vLLM disagrees with itself on this install: between decoding tokens and reading "
-            f"them, the KL divergence is {plain.distance.kl_divergence:.2g}."
+            "Plain vLLM disagrees with itself on this install: between decoding and prefill of "
+            f"the same tokens, the KL divergence is {plain.distance.kl_divergence:.2g}."
         )
     if not ours.distance.kl_divergence <= kl_limit(plain):
         found.append(
-            f"Its probabilities are not plain vLLM's: the KL divergence is "
+            "The engine's probabilities are not plain vLLM's: the KL divergence is "
             f"{ours.distance.kl_divergence:.2g}, and the limit is {kl_limit(plain):.2g}."
         )
     if faults := _of_sampler(ours.fit):
         also = " Plain vLLM fails this too." if _of_sampler(plain.fit) else ""
         found.append(
-            f"Its tokens do not follow the sampling settings: {' and '.join(faults)}.{also}"
+            "The engine's tokens do not follow the sampling settings: "
+            f"{' and '.join(faults)}.{also}"
         )
     return found
 
@@ -74,5 +78,5 @@ def _of_sampler(fit: SamplerFit) -> list[str]:
 
 
 def _rounded(value: float) -> float | None:
-    """JSON has no NaN."""
+    """Round a figure, or return None for NaN and infinity, which JSON lacks."""
     return round(value, 6) if math.isfinite(value) else None

@@ -1,4 +1,4 @@
-"""Joins an amount that is partly or wholly in words, so that it is not read as its first number."""
+"""Reads amounts that are partly or wholly in words, such as "2 hours 30 minutes", as one value."""
 
 import re
 
@@ -26,6 +26,7 @@ PROPORTION = re.compile(r"(?i)\b(?:probability|chances?|fraction|proportion|rati
 
 
 def spelt_numbers(sentence: str) -> list[str]:
+    """Return the numbers that the sentence spells out, in digits."""
     numbers = []
     for found in SPELT.finditer(sentence):
         total = group = 0
@@ -43,6 +44,7 @@ def spelt_numbers(sentence: str) -> list[str]:
 
 
 def with_their_words(text: str, values: list[Value]) -> list[Value]:
+    """Extend each value by the words that belong to it, and join values that form one amount."""
     joined: list[Value] = []
     for value in values:
         if PLAIN.fullmatch(value.text):

@@ -1,4 +1,4 @@
-"""What extraction gives, and the words with which a model announces its answer."""
+"""The result of answer extraction, and the phrases with which a model announces its answer."""
 
 import re
 from typing import NamedTuple
@@ -45,10 +45,10 @@ class Found(NamedTuple):
 
 
 def asserted(text: str, lead: re.Match[str]) -> bool:
-    """False for "if the answer is" and "a wrong answer:"."""
+    """Return whether the answer is asserted, unlike in "if the answer is" or "wrong answer:"."""
     return not SUPPOSING.search(text, max(0, lead.start() - 40), lead.start())
 
 
 def tidy(text: str) -> str:
-    """Each run of white space becomes one character, so no pattern can backtrack over it."""
+    """Collapse each run of white space to one character, so no pattern can backtrack over it."""
     return re.sub(r"\s+", lambda run: "\n" if "\n" in run[0] else " ", text).strip()

@@ -1,11 +1,11 @@
-"""Finds what a model put in boxes, in one pass over the text."""
+"""Finds a model's boxed answers, in one pass over the text."""
 
 import re
 from typing import NamedTuple
 
 from opencompass_fastvllm.grading.errors import Ungradable
 
-MOST_NESTED = 20
+MAX_NESTING = 20
 LONGEST_GAP = 120
 TOKEN = re.compile(
     r"(?P<box>\\(?:boxed|fbox|framebox)\s*\{|<\|begin_of_box\|>)|\\boxed\s+(?P<bare>[-\w.]*\w)"
@@ -34,7 +34,7 @@ class Box(NamedTuple):
 
 
 def find_boxes(text: str) -> list[Box]:
-    """The innermost ones that are closed and not empty."""
+    """Return the innermost boxes that are closed and not empty."""
     boxes = []
     opened: list[re.Match[str]] = []
     newest = None
@@ -50,7 +50,7 @@ def find_boxes(text: str) -> list[Box]:
             depth += 1
         elif token.lastgroup == "close" and opened and (opening := opened.pop())["box"]:
             if opening is newest and (content := text[opening.end() : token.start()].strip()):
-                if depth > MOST_NESTED:
+                if depth > MAX_NESTING:
                     raise Ungradable("its boxes are nested too deeply")
                 boxes.append(Box(opening.start(), token.end(), content))
             depth -= 1
@@ -58,7 +58,7 @@ def find_boxes(text: str) -> list[Box]:
 
 
 def boxed_answer(text: str) -> str | None:
-    """The last box, with the boxes that are listed beside it or that it rounds."""
+    """Return the last box's content, with that of any boxes listed beside it or rounded by it."""
     boxes = find_boxes(text)
     if not boxes:
         return None

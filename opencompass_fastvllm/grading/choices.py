@@ -51,16 +51,18 @@ SENTENCE_END = re.compile(r"(?<![\s(][A-Z])[.!?] |。|(?<![:：])(?<!\bis)\n")
 
 
 def chosen_letter(text: str, letters: str, strict: bool, finished: bool) -> Found | None:
+    """Return the model's choice. A `strict` or unfinished output needs a box or a label."""
     text = _plain(text)
-    one = f"[{re.escape(letters)}]"
-    another = (
+    any_letter = f"[{re.escape(letters)}]"
+    second_letter = (
         rf"\)? ?(?:[,/&、和或]|[,(]? ?(?:or|and|(?:or|but|though),? {GUESS})) ?"
-        rf"(?:{OPTION} )?\(?{one}(?![\w-]| [a-z]{{3}}| is )"
+        rf"(?:{OPTION} )?\(?{any_letter}(?![\w-]| [a-z]{{3}}| is )"
     )
     choice = (
         rf"\s?(?:- |(?:[a-z]{{1,12}}ly|therefore|thus) )?(?:{OPTION}:? ?)?{OPENING}? ?"
         rf"(?!{ARTICLE}|{DISMISSED})"
-        rf"(?:(?P<several>{one}{another})|({one})(?={AFTER_CHOICE})|((?i:{one}))(?=\)|\.? ?$))"
+        rf"(?:(?P<several>{any_letter}{second_letter})|({any_letter})(?={AFTER_CHOICE})"
+        rf"|((?i:{any_letter}))(?=\)|\.? ?$))"
     )
     # A label outranks a phrase, which may be part of an explanation.
     prose = finished and not strict
@@ -70,14 +72,18 @@ def chosen_letter(text: str, letters: str, strict: bool, finished: bool) -> Foun
                 rest = text[turn.end() :]
                 if revised := _last(PHRASE + choice, rest):
                     return _letter(revised)
-                concluded = _concluded(rest[-ENDING_CHARACTERS:], one, another)
+                concluded = _concluded(rest[-ENDING_CHARACTERS:], any_letter, second_letter)
                 if concluded and Found(concluded) != _letter(found):
                     return Found(concluded, unboxed=True)
             return _letter(found)
     if not prose:
         return None
     ending = text[-ENDING_CHARACTERS:]
-    concluded = _concluded(ending, one, another) or _ticked(ending, one) or _set_apart(text, one)
+    concluded = (
+        _concluded(ending, any_letter, second_letter)
+        or _labelled_correct(ending, any_letter)
+        or _on_its_own_line(text, any_letter)
+    )
     return Found(concluded, unboxed=True) if concluded else None
 
 
@@ -101,13 +107,13 @@ def _plain(text: str) -> str:
     return re.sub(r"(?<=: [A-Z])\n(or|and|,)\nAnswer:", r" \1", text)  # boxes side by side
 
 
-def _concluded(text: str, one: str, another: str) -> str | None:
-    """The letter in the last sentence that settles on one."""
+def _concluded(text: str, any_letter: str, second_letter: str) -> str | None:
+    """Return the letter of the last sentence that settles on one option."""
     mention = re.compile(
-        rf"{OPTION}s? ?{OPENING}?({one})(?![A-Za-z\d-])|(?<![\w)])[(（]({one})[)）]"
+        rf"{OPTION}s? ?{OPENING}?({any_letter})(?![A-Za-z\d-])|(?<![\w)])[(（]({any_letter})[)）]"
         rf"|(?:\b(?:is|be|choose|select|pick|with|to|so):?\s|[:：]\s|[选是为]择?)(?:- )?"
-        rf"({one})(?= ?[.)。]|:? ?$|[,:] | [(-])"
-        rf"|(?<![\w-])({one})(?=\) | ?选?项| (?:{VERDICT}))",
+        rf"({any_letter})(?= ?[.)。]|:? ?$|[,:] | [(-])"
+        rf"|(?<![\w-])({any_letter})(?=\) | ?选?项| (?:{VERDICT}))",
         re.MULTILINE,
     )
     approval = re.compile(rf"\)?(?: ?[(,:][^\n]{{1,80}}?[),])? ?(?:{VERDICT})")
@@ -121,12 +127,14 @@ def _concluded(text: str, one: str, another: str) -> str | None:
         letter = first[first.lastindex or 0]
         before, after = sentence[: first.start(first.lastindex or 0)], sentence[first.end() :]
         following = sentences[len(sentences) - distance] if distance else ""
-        several = re.match(another, after) or re.search(rf"\b{one}\)?,? (?:or|and) \S*$", before)
+        several = re.match(second_letter, after) or re.search(
+            rf"\b{any_letter}\)?,? (?:or|and) \S*$", before
+        )
         if several or DOUBT.search(sentence):
             if not approved and (not distance or CONCLUDING.search(sentence)):
                 return None
             continue
-        if "\n" in before and _option_line(following, one):
+        if "\n" in before and _option_line(following, any_letter):
             continue  # the head of a list of the options
         alone = len({found[found.lastindex or 0] for found in mentions}) == 1
         if approval.match(after) and not REJECTION.search(before):
@@ -139,7 +147,7 @@ def _concluded(text: str, one: str, another: str) -> str | None:
 
 
 def _settles(before: str, after: str, distance: int) -> bool:
-    """Whether a sentence picks the option that it names between these two halves."""
+    """Return whether a sentence picks the option that stands between `before` and `after`."""
     lead = re.sub(rf"(?:{OPTION} ?)?{OPENING}?$", "", before).rstrip(" -")
     concluding = bool(CONCLUDING.search(before))
     if not re.search(r"\w\w", lead) or re.search(r"\b(?:[Ii]f|[Uu]nless)\b", lead):
@@ -155,28 +163,32 @@ def _settles(before: str, after: str, distance: int) -> bool:
     return distance < 4 if concluding or picking else not distance and not after.strip(").。 ")
 
 
-def _ticked(text: str, one: str) -> str | None:
-    """The only option that a list marks as correct."""
-    ticked = {
+def _labelled_correct(text: str, any_letter: str) -> str | None:
+    """Return the option that a list labels as correct, if there is exactly one."""
+    labelled = {
         letter
         for line in text.split("\n")
-        if (letter := _option_line(line, one))
+        if (letter := _option_line(line, any_letter))
         and re.search(r"(?i)[-.:)(–—] ?(?:this is )?correct(?:[.!:,)]| [-–—]|$)", line)
     }
-    return ticked.pop() if len(ticked) == 1 else None
+    return labelled.pop() if len(labelled) == 1 else None
 
 
-def _set_apart(text: str, one: str) -> str | None:
-    """The only line that opens with an option, if it is the first or the last."""
+def _on_its_own_line(text: str, any_letter: str) -> str | None:
+    """Return the only option that opens a line, if that line is the first or the last."""
     lines = text.split("\n")
-    named = [_option_line(line, one) for line in lines]
+    named = [_option_line(line, any_letter) for line in lines]
     if len(set(filter(None, named))) == 1:
         for end in (-1, 0):
             if named[end] and not REJECTION.search(lines[end][:30]):
                 return named[end]
-    return lines[-1][0] if re.fullmatch(rf"{one}\.?", lines[-1]) and not any(named[-2:-1]) else None
+    return (
+        lines[-1][0]
+        if re.fullmatch(rf"{any_letter}\.?", lines[-1]) and not any(named[-2:-1])
+        else None
+    )
 
 
-def _option_line(line: str, one: str) -> str | None:
-    found = re.match(rf"(?:- )?(?:{OPTION} )?\(?({one})(?:[.):、](?: |$)|$)", line)
+def _option_line(line: str, any_letter: str) -> str | None:
+    found = re.match(rf"(?:- )?(?:{OPTION} )?\(?({any_letter})(?:[.):、](?: |$)|$)", line)
     return found[1] if found else None

@@ -1,4 +1,4 @@
-"""Reads the answer from prose that has no box. It never sees the reference."""
+"""Extracts the answer from prose that has no box, without seeing the reference."""
 
 import re
 from collections.abc import Callable
@@ -18,7 +18,7 @@ from opencompass_fastvllm.grading.answers import (
 )
 from opencompass_fastvllm.grading.values import Value, find_values
 
-# Only so much is read closely, which bounds the time whatever the length of the output.
+# Only this much is parsed, which bounds the time however long the output is.
 WINDOW_CHARACTERS = 3000
 LAST_SENTENCES = 6
 MASK = "\0"
@@ -54,7 +54,7 @@ LISTING = re.compile(r"\**(?:,| ?[、，和或] ?|,? ?(?:and|or(?: \w+ly)?)|\n-)
 ROUNDING = re.compile(r"\**,? \(?(?:which is |or )?(?:approximately|about|roughly) \**")
 NEXT_BULLET = re.compile(r"- \**\0+\**\.?(?:\n|$)")
 LISTING_WITH_UNITS = re.compile(r"\**((?: [a-z]+){1,3}?)\**(,|,? and|,? or) \**")
-# Each is worth its points to a value that it comes just before.
+# A value gains these points when the pattern comes just before it.
 LEADS = [
     (re.compile(rf"(?:{pattern})[\s*:：]*{HEDGE}[*(]*$", re.IGNORECASE), points)
     for pattern, points in (
@@ -79,7 +79,7 @@ REJECTED = re.compile(
     r"\**,? (?:which )?(?:(?:does not|doesn't) (?:satisfy|work)"
     r"|is (?:an )?(?:extraneous|rejected|invalid|not (?:a )?(?:valid|solution)))"
 )
-# What takes a value back when it comes later. "For k = 3 there is no solution" does not.
+# Phrases that withdraw an earlier value. "For k = 3 there is no solution" does not.
 DENIAL = re.compile(
     r"\b(?:but|however),? (?:this|that|it)(?: value| root| solution)? "
     r"(?:is (?:extraneous|invalid|impossible|not (?:valid|possible))|(?:does not|doesn't) satisfy)"
@@ -103,12 +103,12 @@ REMARK = re.compile(
 
 class Sentence(NamedTuple):
     start: int
-    masked: str  # each value's characters are masks, so that they cannot be taken for prose
+    masked: str  # with each value replaced by MASK characters, so that it is not read as prose
     values: list[Value]
 
 
 def prose_answer(text: str, finished: bool, fallback: Callable[[str], str | None]) -> Found | None:
-    """What follows the last label, or else the conclusion, or else what `fallback` finds."""
+    """Return what follows the last label, or else the conclusion, or else `fallback`'s answer."""
     text = tidy(NOISE.sub("", DRAWING.sub("", text)))
     text = re.sub(r"(?i)\*\*((?:final )?answer:?)\*\*", r"\1", text)
     leads = [
@@ -145,7 +145,7 @@ def prose_answer(text: str, finished: bool, fallback: Callable[[str], str | None
 
 
 def _withdrawn(sentences: list[Sentence]) -> bool:
-    """Whether the first one's value is hedged, or is denied with no other put in its place."""
+    """Return whether the first sentence's value is hedged, or denied and not replaced."""
     masked = "".join(sentence.masked for sentence in sentences)
     if MASK not in sentences[0].masked:
         return False
@@ -153,6 +153,7 @@ def _withdrawn(sentences: list[Sentence]) -> bool:
 
 
 def _stated(following: str, labelled: bool, working: str) -> str | None:
+    """Return the answer in the text that follows a label or "the answer is"."""
     sentences = _sentences(following)
     if not sentences:
         return None
@@ -209,7 +210,7 @@ def _sentences(text: str) -> list[Sentence]:
 
 
 def _conclusion(sentences: list[Sentence]) -> Sentence | None:
-    """The last one with a value, unless it only remarks on a conclusion before it."""
+    """Return the last sentence with a value, skipping remarks on an earlier conclusion."""
     chosen = None
     concluded = aside = False
     for sentence in sentences:
@@ -233,14 +234,14 @@ def _calculates(sentence: Sentence) -> bool:
 
 
 def _emphasised(sentence: Sentence) -> list[Value]:
-    """The values in bold, except in a heading."""
+    """Return the values in bold, except those in a heading."""
     bold = re.finditer(r"\*\*[^*]*\*\*:?", sentence.masked)
     spans = [range(*found.span()) for found in bold if ":" not in found[0][-3:]]
     return [value for value in sentence.values if any(value.start in span for span in spans)]
 
 
 def _pick(sentence: Sentence, working: str, favour_first: bool = False) -> str | None:
-    """The value that the sentence asserts, as against those that it repeats from the question."""
+    """Return the value that the sentence asserts, and not one that it repeats from the question."""
     masked = sentence.masked
     emphasised = _emphasised(sentence)
     results = RESULT.findall(working[-WINDOW_CHARACTERS:])
@@ -278,7 +279,7 @@ def _pick(sentence: Sentence, working: str, favour_first: bool = False) -> str |
     ]
     if not groups:
         return None
-    # Working and Chinese end in the result, while English prose tends to lead with it.
+    # Calculations and Chinese end in the result, while English prose tends to lead with it.
     ends_in_result = _calculates(sentence) or re.search("[一-鿿]", masked)
     best = max(reversed(groups) if ends_in_result else groups, key=points)
     scale = SCALE.match(masked, best[-1].end)
@@ -291,7 +292,7 @@ def _last_start(sentence: Sentence) -> int:
 
 
 def _groups(sentence: Sentence) -> list[list[Value]]:
-    """Values that are listed together are one answer, so that "1 or 2" is neither 1 nor 2."""
+    """Group the values that are listed together, so that "1 or 2" is neither 1 nor 2."""
     masked = sentence.masked
     groups: list[list[Value]] = []
     for value in sentence.values:
@@ -322,7 +323,7 @@ def _groups(sentence: Sentence) -> list[list[Value]]:
 
 
 def _words(sentence: str) -> str | None:
-    """An answer in words: in bold, or all that follows the last "is", or a number spelt out."""
+    """Return an answer in words: bold text, the word after a final "is", or a spelt-out number."""
     sentence = sentence.strip()[-300:]
     found = re.search(r"\*\*([A-Za-z][A-Za-z .-]{0,40})\*\*(?!:)", sentence[1:]) or re.search(
         r"\b(?:is|are) (?:an? )?([A-Za-z]+)\.?$", sentence

@@ -1,4 +1,4 @@
-"""Dates and codes, which arithmetic would misread: 1969-07-20 is not 1942."""
+"""Compares dates and codes, which arithmetic would misread: 1969-07-20 is not 1942."""
 
 import calendar
 import re
@@ -14,13 +14,15 @@ CODE = re.compile(r"\d+(?:-\d+)+|\d+(?:/\d+){2,}|\d+(?:\.\d+){2,}")
 
 
 def same_date(answer: str, reference: str) -> bool | None:
-    """None unless both are dates."""
-    ours, theirs = (_date(re.sub(r"\\text|[{}]", " ", it).strip()) for it in (answer, reference))
+    """Return whether the two are the same date, or None unless both are dates."""
+    ours, theirs = (
+        _date(re.sub(r"\\text|[{}]", " ", side).strip()) for side in (answer, reference)
+    )
     return ours == theirs if ours and theirs else None
 
 
 def same_code(answer: str, reference: str) -> bool | None:
-    """None unless the reference is digits in groups, such as a phone number or a score."""
+    """Compare digits in groups, such as a phone number. Return None for any other reference."""
     if not CODE.fullmatch(reference):
         return None
     ours, theirs = _groups(answer), _groups(reference)
@@ -29,7 +31,7 @@ def same_code(answer: str, reference: str) -> bool | None:
 
 
 def _date(text: str) -> tuple[int, list[int]] | None:
-    """Its month, and its day and year in either order."""
+    """Return the month and the sorted day and year, or None if the text is not a date."""
     if found := ISO_DATE.fullmatch(text):
         return int(found[2]), sorted([int(found[1]), int(found[3])])
     words = [word for word in re.findall(r"[^\d\s,.]+", text.lower()) if word not in ("the", "of")]

@@ -1,4 +1,4 @@
-"""Decides whether two answers are the same. It can be slow, so it runs in `worker`'s process."""
+"""Decides whether two answers are equivalent. This can be slow, so `worker` runs it."""
 
 import re
 from collections.abc import Callable
@@ -11,7 +11,7 @@ import sympy  # type: ignore[import-untyped]
 from opencompass_fastvllm.grading import notation
 from opencompass_fastvllm.grading.dates import same_code, same_date
 
-# Its own list of units would read "3t" as 3 and "2ab" as 2.
+# math_verify's own list of units would read "3t" as 3 and "2ab" as 2.
 _LATEX = math_verify.LatexExtractionConfig(
     boxed_match_priority=0,
     normalization_config=math_verify.parser.NormalizationConfig(
@@ -41,7 +41,7 @@ def equivalent(answer: str, reference: str) -> bool:
 
 
 def _in_one_unit(text: str) -> list[str]:
-    """Both readings of "2 hours 30 minutes", since the question may ask for either unit."""
+    """Return "2 hours 30 minutes" in both units, since the question may ask for either."""
     found = TWO_UNITS.fullmatch(re.sub(r"\\text|[{} ]", "", text))
     if not found or not (size := notation.SUBUNITS.get((found[2], found[4]))):
         return [text]
@@ -50,7 +50,7 @@ def _in_one_unit(text: str) -> list[str]:
 
 
 def last_expression(text: str) -> str | None:
-    """What math_verify itself takes for the answer."""
+    """Return the answer that math_verify's own extraction finds."""
     parsed = math_verify.parse(text, parsing_timeout=None)
     return str(parsed[-1]) if len(parsed) > 1 else None
 
@@ -138,7 +138,7 @@ def _paired(ours: list[str], theirs: list[str], same: Callable[[str, str], bool]
 
 
 def _same_chain(answer: str, reference: str) -> bool | None:
-    """Where a side has "=" or "≈". None if neither has, outside brackets."""
+    """Compare answers with "=" or "≈" outside brackets. Return None if neither has one."""
     ours, theirs = notation.split(answer, EQUALS), notation.split(reference, EQUALS)
     if not ours or not theirs:
         return False
@@ -164,7 +164,7 @@ def _same_chain(answer: str, reference: str) -> bool | None:
 
 
 def _forms(chain: list[str]) -> list[str]:
-    """The end of a chain, and before it the exact value if the end only rounds that."""
+    """Return a chain's last term, and the term before it if the last only rounds that."""
     rounded = DECIMAL.fullmatch(notation.quantity(chain[-1]).value)
     if rounded and len(chain) > 1:
         exact = _number(notation.quantity(chain[-2]).value)
@@ -181,8 +181,8 @@ def _same_quantity(answer: str, reference: str) -> bool:
     ]
     if all(units) and units[0] != units[1]:
         return False
-    said = {*ours.words.split(), *theirs.words.split()}
-    if ours.words != theirs.words and any(said.issuperset(pair) for pair in notation.OPPOSITES):
+    words = {*ours.words.split(), *theirs.words.split()}
+    if ours.words != theirs.words and any(words.issuperset(pair) for pair in notation.OPPOSITES):
         return False
     scales = [notation.SCALES.get(side.words.partition(" ")[0], 1) for side in (ours, theirs)]
     if scales[0] != scales[1]:
@@ -221,7 +221,7 @@ def _same_value(answer: str, reference: str) -> bool:
 
 
 def _region(text: str) -> Any:
-    """The real numbers that inequalities or intervals describe, if that is what they are."""
+    """Return the set of reals that inequalities or intervals describe, or None for other text."""
     regions = []
     for part in notation.split(text, rf"{notation.SEPARATOR}|\\cup|(?<=[])]) ?U"):
         part = re.sub(r"^[a-z] ?(?:\\in(?![a-z])|=(?= ?[(\[]))", "", part)
@@ -248,7 +248,7 @@ def _variables(text: str) -> set[str]:
 
 
 def _number(text: str) -> Any:
-    """Its value, if it is a finite real number."""
+    """Return the text's value if it is a finite real number, or else None."""
     parsed = _parse(text)
     if not isinstance(parsed, sympy.Expr) or parsed.is_Matrix or parsed.free_symbols:
         return None

@@ -1,5 +1,5 @@
-"""What stops one row from being graded."""
+"""The error that stops one row from being graded."""
 
 
 class Ungradable(Exception):
-    """The message says why. The row is wrong, and the others go on."""
+    """A row cannot be graded, for the reason in the message. It counts as wrong."""

@@ -1,4 +1,4 @@
-"""Marks answers against references, with no judge."""
+"""Grades an answer against its reference by rules, without a judge model."""
 
 import re
 from functools import partial
@@ -32,7 +32,11 @@ class Grade(NamedTuple):
 def grade_answer(
     answer: Answer, reference: object, choices: str | None, strict: bool = False
 ) -> Grade:
-    """`choices` are the letters of a multiple-choice dataset. `strict` is boxed-only."""
+    """Extract the answer and compare it with the reference.
+
+    `choices` are the letters of a multiple-choice dataset. With `strict`, an answer is never read
+    from unlabelled prose.
+    """
     wanted = str(reference)
     found = None
     try:

@@ -1,4 +1,4 @@
-"""Rewrites the many ways to write an answer as one, and takes it apart."""
+"""Normalises the notation of an answer, and splits the answer into its parts."""
 
 import re
 from typing import NamedTuple
@@ -21,7 +21,7 @@ SUBUNITS = {
     ("pound", "ounce"): 16,
     ("dollar", "cent"): 100,
 }
-# Units that are told apart. Any other word after a value is taken to agree.
+# Units that must match. Any other word after a value is assumed to agree.
 _UNITS = (
     "mm millimeter|cm centimeter|m meter metre|km kilometer|in inch inches|ft foot feet|yd yard"
     "|mi mile|mg milligram|g gram|kg kilogram|lb pound|oz ounce|ml milliliter|l liter litre"
@@ -137,7 +137,7 @@ def normalise(text: str) -> str:
 
 
 def split(text: str, separator: str) -> list[str]:
-    """At the separators that are outside all brackets."""
+    """Split the text at the separators that are outside all brackets."""
     parts, start, depth = [], 0, 0
     for found in re.finditer(rf"([(\[{{]|\\begin)|([])}}]|\\end)|{separator}", text):
         depth += bool(found[1]) - bool(found[2])
@@ -148,7 +148,7 @@ def split(text: str, separator: str) -> list[str]:
 
 
 def listed(text: str) -> list[str]:
-    """The parts of a list, with both signs for each that has a plus or minus."""
+    """Return the items of a list, expanding each ± into both signs."""
     parts: list[str] = []
     for part in split(text, SEPARATOR):
         plus = re.sub(r"\\mp\b", "-", re.sub(r"\\pm(?![a-z])", "+", part))
@@ -158,7 +158,7 @@ def listed(text: str) -> list[str]:
 
 
 def enclosed(text: str) -> tuple[str, str]:
-    """The brackets around a whole set, tuple or interval, and what they hold."""
+    """Return the brackets around a whole set, tuple or interval, and their content."""
     found = re.fullmatch(r"(\\?\{|[(\[])(.*?)(\\?\}|[])])", text)
     if not found:
         return "", text
@@ -173,6 +173,7 @@ def enclosed(text: str) -> tuple[str, str]:
 
 
 def quantity(text: str) -> Quantity:
+    """Split the text into a value and the unit or other words that follow it."""
     start = len(text)
     for found in reversed(list(TRAILING_WORDS.finditer(text))):
         if found.end() < start or not found.start():
@@ -186,7 +187,7 @@ def quantity(text: str) -> Quantity:
 
 
 def as_words(text: str) -> str | None:
-    """Its letters in lower case, if it is text and not a formula."""
+    """Return the text's letters in lower case, or None if it is a formula."""
     plain = re.sub(r"\\text(?![a-z])|[{}]", "", text).strip()
     if not re.fullmatch(r"(?:[^\W\d_]|[ .,'\"!?()]|(?<=[a-zA-Z]{2})-(?=[a-zA-Z]{2}))+", plain):
         return None

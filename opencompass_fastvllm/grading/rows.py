@@ -1,4 +1,4 @@
-"""Marks a dataset's answers, and names the rows that could not be marked."""
+"""Grades a dataset's answers, and warns of the rows that could not be graded."""
 
 import logging
 from collections import defaultdict
@@ -20,13 +20,13 @@ def grade_rows(
     strict: bool,
 ) -> list[Grade]:
     grades = []
-    unmarked: dict[str, list[str]] = defaultdict(list)
+    ungraded: dict[str, list[str]] = defaultdict(list)
     for row, answer, reference, letters in zip(rows, answers, references, choices, strict=True):
         grades.append(
             grade := grade_answer(answer or Answer("", False), reference, letters, strict)
         )
         if grade.problem:
-            unmarked[grade.problem].append(row)
-    for problem, names in unmarked.items():
+            ungraded[grade.problem].append(row)
+    for problem, names in ungraded.items():
         log.warning("%s: row %s counts as wrong: %s.", source, some_of(names, ROWS_NAMED), problem)
     return grades

@@ -56,7 +56,7 @@ def _plain_values(text: str, start: int, end: int) -> Iterator[Value]:
         if kind == "space":
             spaced = True
             continue
-        apart = (
+        starts_new_value = (
             spaced
             and run
             and run[-1].lastgroup in OPERANDS
@@ -69,7 +69,7 @@ def _plain_values(text: str, start: int, end: int) -> Iterator[Value]:
             and not (run[-1][0] == "x" and _multiplies(text, run[-1]))
         )
         ends = kind in ("word", "other") or (kind in ("comma", "close") and not depth)
-        if ends or apart:
+        if ends or starts_new_value:
             yield from _trimmed(text, run)
             run, depth = [], 0
         if not ends:
@@ -80,7 +80,7 @@ def _plain_values(text: str, start: int, end: int) -> Iterator[Value]:
 
 
 def _trimmed(text: str, run: list[re.Match[str]]) -> Iterator[Value]:
-    """Without the bullet, bracket or operator that belongs to the prose around it."""
+    """Yield the run as a value, without any bullet, bracket or operator of the prose around it."""
     kinds = [piece.lastgroup for piece in run]
     first, last = 0, len(run) - 1
     unclosed = kinds.count("open") - kinds.count("close")

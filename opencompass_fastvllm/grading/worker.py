@@ -1,6 +1,6 @@
-"""Runs the symbolic work in a process that the kernel ends when one row takes too long.
+"""Runs symbolic comparisons in a subprocess, which the kernel ends if one takes too long.
 
-A signal handler would not do: it serves only the main thread, and libraries can swallow it.
+A signal handler would not work: it runs only in the main thread, and libraries can swallow it.
 """
 
 import atexit
@@ -18,7 +18,7 @@ from typing import Any
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.grading.errors import Ungradable
 
-# Of processor time, so that a busy machine gives the same marks.
+# This is CPU time, so that a busy machine gives the same grades.
 PATIENCE_SECONDS = 5.0
 
 
@@ -27,12 +27,12 @@ class GraderProcess:
         self.forget()
 
     def forget(self) -> None:
-        """After a fork, the process and the lock are the parent's."""
+        """Drop the subprocess and the lock, which after a fork belong to the parent."""
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
 
     def call(self, function: str, *arguments: str) -> Any:
-        """Calls the function of that name in `equivalence`."""
+        """Call the function of that name in `equivalence`, and return its result."""
         request = json.dumps([function, arguments, PATIENCE_SECONDS]).encode() + b"\n"
         with self._lock:
             reply = b""

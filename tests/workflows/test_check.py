@@ -119,7 +119,7 @@ def test_a_wrong_temperature_fails_with_a_plain_verdict(check, monkeypatch):
 def test_a_failed_self_test_fails_it(check, monkeypatch):
     monkeypatch.setattr(MadeUpEngine, "self_test", "it is off")
     result = check("--tokens", "100")
-    assert result.exit_code == 3 and "Its self-test failed: it is off." in result.stdout
+    assert result.exit_code == 3 and "The engine's self-test failed: it is off." in result.stdout
 
 
 def test_fp8_is_set_against_the_unquantised_model(check):

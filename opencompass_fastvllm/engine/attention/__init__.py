@@ -1,1 +1,1 @@
-"""Attention that checks drafts quickly on cards that lack FlashAttention 3."""
+"""An attention backend that verifies draft tokens quickly on GPUs without FlashAttention 3."""

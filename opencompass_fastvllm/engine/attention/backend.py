@@ -1,4 +1,4 @@
-"""vLLM's Triton backend, with our kernel for the steps that read no prompt."""
+"""vLLM's Triton backend, with our kernel for the steps that have no prefill."""
 
 from typing import Any
 

@@ -1,7 +1,7 @@
-"""Paged attention for a few new tokens a sequence.
+"""Paged attention for a few new tokens per sequence.
 
-A sequence's drafts and the query heads of one KV head are the rows of one product, so its context
-is read once. Contexts are cut into equal chunks, however many there are, to fill the GPU.
+A sequence's draft tokens and the query heads of one KV head are the rows of one matrix product,
+so its context is read once. Contexts are split into enough equal chunks to fill the GPU.
 """
 
 import math
@@ -139,12 +139,12 @@ def join_chunks(
 
 class Batch(NamedTuple):
     starts: torch.Tensor  # of each sequence's new tokens, and the end of the last
-    lengths: torch.Tensor  # with those tokens
+    lengths: torch.Tensor  # including the new tokens
     page_table: torch.Tensor
 
 
 class SplitAttention:
-    """Holds the space for the chunks' results, which layers of one shape share."""
+    """Launches the kernels, and holds the chunks' buffers, which layers of one shape share."""
 
     def __init__(
         self, heads: int, kv_heads: int, dim: int, most_new: int, most_sequences: int,
@@ -159,7 +159,7 @@ class SplitAttention:
             "NEW": most_new,
             "CHUNKS": self._chunks,
         }
-        # A sequence that is cut is longer than a chunk, so its parts are half full or more.
+        # A sequence that is split is longer than a chunk, so its parts are at least half full.
         rows = 2 * self._chunks * most_new * heads
         self._partials = torch.zeros(rows, dim, dtype=torch.float32, device=device)
         self._log_sums = torch.zeros(rows, dtype=torch.float32, device=device)
@@ -169,7 +169,7 @@ class SplitAttention:
         self, query: torch.Tensor, cache: torch.Tensor, batch: Batch, output: torch.Tensor,
         scale: float, key_scale: torch.Tensor, value_scale: torch.Tensor,
     ) -> None:  # fmt: skip
-        """`cache` is pages × KV heads × slots × (key, value). A token's heads lie side by side."""
+        """Attend into `output`. `cache` is pages × KV heads × slots × (key, value)."""
         (tokens, heads, _), (_, kv_heads, page, _) = query.shape, cache.shape
         sequences, scratch = len(batch.starts) - 1, (self._partials, self._log_sums, self._routes)
         attend_chunks[kv_heads, self._chunks + sequences](

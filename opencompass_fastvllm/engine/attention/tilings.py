@@ -10,10 +10,10 @@ from opencompass_fastvllm.engine import internals, tuning_cache
 from opencompass_fastvllm.engine.attention.kernel import Batch, SplitAttention, Tiling
 from opencompass_fastvllm.engine.timing import time_each
 
-# Two programs of the first fit an SM of an A100 or a Hopper, and only two of the second fit Ada's.
+# An A100's or a Hopper's SM fits two programs of the first tiling; Ada's fits two of the second.
 CANDIDATES = (Tiling(32, 5, 2), Tiling(32, 4, 2), Tiling(32, 5, 1), Tiling(64, 3, 1))
 PAGE = 16
-# A step of a run whose KV cache is the limit: a few long sequences, most with a few draft tokens.
+# A typical step when the KV cache is the bottleneck: a few long sequences, with draft tokens.
 TIMED_NEW_TOKENS, TIMED_LENGTH = (1, 2, 3, 3, 4, 5, 7, 9), 8192
 MOST_ERROR = 0.02  # of the norm; rounding gives a tenth of it
 
@@ -32,10 +32,10 @@ class AttentionShape(NamedTuple):
 
 @functools.cache
 def kernel_for(layer: AttentionShape) -> SplitAttention:
-    """If it disagrees with vLLM's, the engine fails, and is started again without it."""
+    """Return the fastest kernel for this layer. Raise if it disagrees with vLLM's."""
     file = tuning_cache.file_for("attention", torch.cuda.get_device_name(), str(layer))
     times = tuning_cache.least_times(file, functools.partial(_time_candidates, layer))
-    kernel = _build(layer, min(CANDIDATES, key=lambda it: times.get(str(it), float("inf"))))
+    kernel = _build(layer, min(CANDIDATES, key=lambda tiling: times.get(str(tiling), float("inf"))))
     _compare_with_vllm(kernel, layer)
     return kernel
 
@@ -55,7 +55,7 @@ def _build(layer: AttentionShape, tiling: Tiling) -> SplitAttention:
 def _random_step(
     layer: AttentionShape, new: list[int], lengths: list[int]
 ) -> tuple[torch.Tensor, torch.Tensor, Batch]:
-    """Queries, a cache and a batch, in which each sequence has pages of its own."""
+    """Return random queries, a cache and a batch in which each sequence has its own pages."""
     new, lengths = new[: layer.most_sequences], lengths[: layer.most_sequences]
     device = torch.device("cuda", torch.cuda.current_device())
     draw = {"generator": torch.Generator(device).manual_seed(0), "device": device}
@@ -75,7 +75,9 @@ def _time_candidates(layer: AttentionShape) -> tuning_cache.Timings:
     query, cache, batch = _random_step(layer, new, [TIMED_LENGTH] * len(new))
     one = unit_scale(query.device)
     step = query, cache, batch, torch.empty_like(query), layer.dim**-0.5, one, one
-    return time_each({str(it): functools.partial(_build(layer, it), *step) for it in CANDIDATES})
+    return time_each(
+        {str(tiling): functools.partial(_build(layer, tiling), *step) for tiling in CANDIDATES}
+    )
 
 
 def _compare_with_vllm(kernel: SplitAttention, layer: AttentionShape) -> None:

@@ -1,1 +1,1 @@
-"""Drafts by voting on what followed the same context, checked only as far as they pay."""
+"""Speculative decoding without a draft model: tokens that followed the same context vote."""

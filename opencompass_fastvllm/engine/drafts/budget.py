@@ -1,4 +1,4 @@
-"""How many draft tokens a step verifies. vLLM weighs their chances against step times."""
+"""Adapts vLLM's adaptive verification, which decides how many draft tokens a step verifies."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,13 +11,13 @@ import vllm
 from opencompass_fastvllm.engine import internals, tuning_cache
 from opencompass_fastvllm.engine.extensions import figures
 
-# vLLM would time each token with a long context of its own. Draft tokens share their sequence's.
+# vLLM would time each token with its own long context, but draft tokens share their sequence's.
 TIMED_CONTEXT = 64
 STEP_FIGURES = ("plain_ms", "drafting_ms", "draft_tokens")
 CURVES = ("draft", "verify")
 # On a large model, a step of this many tokens takes about twice as long as a step of one.
 TOKENS_THAT_DOUBLE_A_STEP = 128
-# A smaller step is made to cost more, so that it is filled even with hopeless draft tokens.
+# In a test, a smaller step is made to cost more, so that even unlikely draft tokens fill it.
 CHEAPEST_STEP = 12
 
 
@@ -35,7 +35,7 @@ class Budget(internals.AdaptiveVerificationManager):
         settled = tuning_cache.settled_timings(self._file)
         self._settled = internals.get_tp_group().broadcast_object(settled, src=0)
         for batch in super().batches_to_profile(capture_sizes):
-            # Longer steps are prompts, take seconds to time, and cost in proportion.
+            # Larger steps are prefills, which take seconds to time and cost in proportion.
             if not self._settled and batch["num_tokens"] <= 4 * capture_sizes[-1]:
                 yield batch | {"context_len": TIMED_CONTEXT}
 
@@ -53,17 +53,17 @@ class Budget(internals.AdaptiveVerificationManager):
         self._measured_costs = self.cost_tables
 
     def assume_cheap_drafts(self, assume: bool) -> None:
-        """A test needs many draft tokens verified, even where this GPU would verify none."""
+        """Switch to step costs that verify many draft tokens, as a test needs, or switch back."""
         drafting, verifying = self._measured_costs
         extra = np.abs(np.arange(len(verifying)) - CHEAPEST_STEP) / TOKENS_THAT_DOUBLE_A_STEP
         cheap = np.zeros_like(drafting), 1 + extra
         self.cost_tables = cheap if assume else self._measured_costs
 
     def get_num_tokens(self, *step: Any, **named: Any) -> int:
-        """Its parameters differ between versions, so we read only what it has decided."""
+        """Record vLLM's decision. The arguments differ between versions, so they are not read."""
         tokens: int = super().get_num_tokens(*step, **named)
         requests, _, drafts = self._batch_budget
-        if tokens - drafts == len(requests):  # a step that reads no prompt
+        if tokens - drafts == len(requests):  # a step without prefill
             costs = self.cost_tables[1]
             amounts = float(costs[tokens - drafts]), float(costs[tokens]), drafts
             for name, amount in zip(STEP_FIGURES, amounts, strict=True):

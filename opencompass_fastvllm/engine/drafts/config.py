@@ -1,4 +1,4 @@
-"""Tells vLLM's every process that our drafter has the needs of its `suffix` one."""
+"""Tells vLLM to configure our drafter as it does its own `suffix` method."""
 
 from opencompass_fastvllm.engine import internals
 

@@ -1,4 +1,4 @@
-"""The rule of traces/drafting.py on the GPU, which the host never waits for."""
+"""The algorithm of traces/drafting.py as a GPU kernel, which the host never waits for."""
 
 import torch
 import triton
@@ -15,7 +15,7 @@ AGE_FACTOR = tl.constexpr(drafting.AGE_FACTOR)
 MIX_FACTOR = tl.constexpr(drafting.MIX_FACTOR)
 TOKEN_MASK = tl.constexpr((1 << drafting.TOKEN_BITS) - 1)
 UNSEEN_VOTE = tl.constexpr(drafting.UNSEEN_VOTE)
-# Right guesses assumed at the start, so that a few wrong ones do not stop the drafts.
+# Right guesses assumed at the start, so that a few wrong ones do not stop the drafting.
 ADVANCE_TRUST = tl.constexpr(50.0)
 
 
@@ -117,7 +117,7 @@ def learn_and_draft(
 
 
 class Drafter:
-    """One memory for all requests, so that repeats of a prompt learn from each other."""
+    """Keeps one table for all requests, so that repeats of a prompt learn from each other."""
 
     def __init__(
         self, requests: int, drafts: int, device: torch.device, size: int = drafting.TABLE_SIZE
@@ -143,7 +143,7 @@ class Drafter:
         self._learned[request].fill_(0)
 
     def draft(self, texts: torch.Tensor, lengths: torch.Tensor, batch: torch.Tensor) -> None:
-        """Fills a row of `drafts` and `chances` for each request in `batch`."""
+        """Fill a row of `drafts` and `chances` for each request in `batch`."""
         drafts = self.drafts.shape[1]
         learn_and_draft[(len(batch),)](
             texts, texts.stride(0), lengths, batch, self._authors, self._learned, self._table,

@@ -22,17 +22,17 @@ class VotingSpeculator(internals.BaseSpeculator):
         budget.install(vllm_config)
 
     def init_cudagraph_manager(self, cudagraph_mode: object) -> None:
-        """One kernel needs no graph."""
+        """Do nothing: a single kernel needs no CUDA graph."""
 
     def capture(self) -> None:
-        """One kernel needs no graph."""
+        """Do nothing: a single kernel needs no CUDA graph."""
 
     def reset_state(self) -> None:
         self._drafter.forget()
         budget.forget_steps()
 
     def add_request(self, req_index: int, new_req_data: Any) -> None:
-        # By its id, so that a request is the same author after a preemption.
+        # Hash the request's id, so that it still finds its own entries after a preemption.
         self._drafter.begin(req_index, zlib.crc32(new_req_data.req_id.encode()) >> 1 | 1)
 
     def propose(
@@ -42,6 +42,6 @@ class VotingSpeculator(internals.BaseSpeculator):
         if not dummy_run:
             texts, lengths = self._requests.all_token_ids.gpu, self._requests.total_len.gpu
             self._drafter.draft(texts, lengths, input_batch.idx_mapping)
-            # Requests race to write the memory, and every rank must check the same drafts.
+            # Requests race to write the table, and every rank must verify the same draft tokens.
             internals.get_tp_group().broadcast(drafts, src=0)
         return drafts

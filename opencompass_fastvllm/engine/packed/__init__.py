@@ -1,1 +1,1 @@
-"""Linear layers whose bfloat16 weights are kept exactly, in 12 bits each."""
+"""Linear layers whose bfloat16 weights are stored losslessly in 12 bits each."""

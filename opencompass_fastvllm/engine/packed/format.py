@@ -1,14 +1,14 @@
-"""A bfloat16 matrix in 12 bits a weight. docs/speed.md describes the format."""
+"""Packs a bfloat16 matrix into 12 bits per weight."""
 
 from typing import NamedTuple
 
 import torch
 
-EXPONENTS = 16  # that four bits can tell apart
+EXPONENTS = 16  # what four bits can encode
 # An outlier must not push the rest of its row out of range.
 MOST_ABOVE_MEAN = 6
 COLUMN_MULTIPLE = 128
-MOST_EXCEPTIONS = 0.002  # of the weights; beyond it, they slow the product
+MOST_EXCEPTIONS = 0.002  # as a share of the weights; more would slow the product
 WEIGHTS_AT_ONCE = 1 << 24
 
 
@@ -25,7 +25,7 @@ class Packed(NamedTuple):
 
 
 class Unpackable(Exception):
-    """The message completes "it stays as it is, since"."""
+    """A matrix cannot be packed. The message completes "it is not packed, since"."""
 
 
 def pack(matrix: torch.Tensor) -> Packed:

@@ -1,4 +1,4 @@
-"""Multiplying by a packed matrix, and unpacking one."""
+"""Triton kernels that multiply by a packed matrix, and that unpack one."""
 
 import functools
 from typing import NamedTuple
@@ -130,7 +130,7 @@ def unpack_row(
 
 @functools.cache
 def scratch(device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
-    """Every layer's, since they run one at a time."""
+    """Return the scratch buffers, which all layers share since they run one at a time."""
     space = torch.empty(SCRATCH_BYTES // 4, dtype=torch.float32, device=device)
     return space, torch.zeros(MOST_TILES, dtype=torch.int32, device=device)
 
@@ -158,7 +158,7 @@ def multiply(
 
 
 def row_slices(matrix: Packed) -> list[slice]:
-    """Even parts that each fit the scratch space, in multiples that cuBLAS likes."""
+    """Split the rows into even slices that fit the scratch space, aligned for cuBLAS."""
     height, width = matrix.shape
     parts = triton.cdiv(height, SCRATCH_BYTES // (2 * width) // 128 * 128)
     step = triton.cdiv(height, parts * 128) * 128
@@ -166,7 +166,7 @@ def row_slices(matrix: Packed) -> list[slice]:
 
 
 def unpack(matrix: Packed, rows: slice) -> torch.Tensor:
-    """Into the scratch space, so it holds only until the next call."""
+    """Unpack rows into the scratch space. The result is valid only until the next call."""
     (height, width), count = matrix.shape, rows.stop - rows.start
     result = scratch(matrix.words.device)[0].view(torch.bfloat16)[: count * width]
     unpack_row[(count,)](result, *matrix, rows.start, height, width // 4, COLUMNS=1024)
@@ -176,7 +176,7 @@ def unpack(matrix: Packed, rows: slice) -> torch.Tensor:
 def multiply_unpacked(
     source: torch.Tensor, matrix: Packed, bias: torch.Tensor | None
 ) -> torch.Tensor:
-    """For prompts, where arithmetic is the limit and cuBLAS is best at it."""
+    """Unpack the matrix and multiply with cuBLAS, which is faster for a compute-bound prefill."""
     result = source.new_empty(len(source), matrix.shape[0])
     for rows in row_slices(matrix):
         if bias is None:

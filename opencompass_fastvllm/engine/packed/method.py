@@ -1,4 +1,4 @@
-"""Packs a checkpoint's linear layers as vLLM loads them, as one of its quantisation methods."""
+"""A vLLM quantisation method that packs a checkpoint's linear layers as they are loaded."""
 
 import time
 from collections.abc import Callable
@@ -17,10 +17,10 @@ from opencompass_fastvllm.settings.extensions import PACKED
 
 # Only vLLM's own loggers reach the engine's log.
 log = internals.init_logger(f"vllm.{PACKED}")
-# These fill a layer through its weight loader, which counts what it is given.
+# These formats load a layer through its weight loader, which counts the elements loaded.
 CHECKPOINT_FORMATS = ("auto", "hf", "safetensors", "pt")
-# By the address of the few bytes left as a layer's weight. A compiled graph is then the same
-# whichever matrices were packed, and code that reads the weight itself fails at once.
+# Keyed by the address of the placeholder that replaces a layer's weight. A compiled graph is then
+# the same whichever matrices were packed, and code that reads the weight itself fails at once.
 _products: dict[int, Callable[..., torch.Tensor]] = {}
 
 
@@ -53,7 +53,7 @@ class PackedLinear(internals.OnlineLinearBase):
         if self._reads_a_checkpoint and loaded < layer.weight.numel():
             raise ValueError(lacks_weights([layer.prefix]))  # vLLM has filled the gap with zeros
         plain, started = layer.weight.data, time.perf_counter()
-        # Or the packed form would take part of a freed block, and keep all of it from the KV cache.
+        # Otherwise the packed matrix would pin a freed block, and keep it from the KV cache.
         torch.cuda.empty_cache()
         product: Callable[..., torch.Tensor]
         try:

@@ -1,4 +1,4 @@
-"""A linear layer's product from packed weights, once they are shown to be right and quick."""
+"""Builds a linear layer's product from packed weights, and checks that it is right and fast."""
 
 from dataclasses import dataclass
 
@@ -8,9 +8,9 @@ from opencompass_fastvllm.engine.packed import kernels
 from opencompass_fastvllm.engine.packed.format import Packed, Unpackable, pack
 from opencompass_fastvllm.engine.packed.tiles import tuning_for
 
-# Of the norm. Two orders of summing differ by one rounding in a few of the results.
+# Relative to the norm. Two orders of summing differ by one rounding in a few of the results.
 MOST_ERROR = 2.0**-8
-# Packing is chosen where it adds far more traces at once than this takes away.
+# Packing is chosen only where the larger batch gains far more than this slowdown costs.
 MOST_TIME_AGAINST_CUBLAS = 1.3
 
 
@@ -33,7 +33,7 @@ def checked_product(plain: torch.Tensor) -> Product:
             raise Unpackable("unpacking did not give back its bits")
     tuning = tuning_for(matrix, plain)
     if tuning.time_against_cublas > MOST_TIME_AGAINST_CUBLAS:
-        raise Unpackable(f"it takes {tuning.time_against_cublas:.1f} times as long on this card")
+        raise Unpackable(f"it takes {tuning.time_against_cublas:.1f} times as long on this GPU")
     product = Product(matrix, tuning.tiles)
     generator = torch.Generator(plain.device).manual_seed(0)
     for tokens in tuning.tiles:

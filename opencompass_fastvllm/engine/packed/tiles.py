@@ -1,4 +1,4 @@
-"""Finds the quickest tiles for a matrix's shape on this GPU, and remembers them."""
+"""Finds the fastest tiles for a matrix's shape on this GPU, and caches them."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,7 +11,7 @@ from opencompass_fastvllm.engine.packed.format import Packed
 from opencompass_fastvllm.engine.packed.kernels import Tile, fits_scratch, multiply
 from opencompass_fastvllm.engine.timing import time_each
 
-# By the most tokens that they multiply. Several of each size fit Ada's shared memory.
+# Keyed by the largest batch that they multiply. Several of each size fit Ada's shared memory.
 CANDIDATES = {
     16: (Tile(64, 64, 3, 4), Tile(64, 64, 4, 4), Tile(64, 128, 3, 4), Tile(64, 32, 5, 4)),
     32: (Tile(64, 64, 3, 4), Tile(64, 64, 4, 4), Tile(64, 32, 4, 4)),
@@ -44,7 +44,7 @@ def _tune(matrix: Packed, plain: torch.Tensor) -> Tuning:
     tiles = {
         f"{tokens} {tile}": (tokens, tile)
         for tokens, candidates in CANDIDATES.items()
-        for tile in (it._replace(splits=splits) for it in candidates for splits in SPLITS)
+        for tile in (base._replace(splits=splits) for base in candidates for splits in SPLITS)
         if width % (4 * tile.inputs) == 0 and fits_scratch(tile, tokens, height)
     }
     sources = {tokens: plain.new_ones(tokens, width) for tokens in CANDIDATES}

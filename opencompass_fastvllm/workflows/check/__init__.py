@@ -1,1 +1,1 @@
-"""`fastvllm check`: a run's engine, set against plain vLLM on the user's own GPUs."""
+"""`fastvllm check`: compares a run's engine with plain vLLM on the user's own GPUs."""

@@ -1,4 +1,4 @@
-"""The two engines that a check compares, and the way to ask them questions."""
+"""Configures and starts the two engines that a check compares."""
 
 import contextlib
 from collections.abc import Iterator, Mapping
@@ -39,13 +39,13 @@ def with_a_layout(model: Mapping[str, Any], say: Say) -> dict[str, Any]:
     return laid_out
 
 
-def plain_model(model: Mapping[str, Any], ranks: int, window: int) -> dict[str, Any]:
-    """The same checkpoint without our kernels or any quantisation, on as many GPUs if it fits."""
+def plain_model(model: Mapping[str, Any], ranks: int, context_length: int) -> dict[str, Any]:
+    """Return the model without our kernels or quantisation, on as many GPUs if it fits."""
     given = model["model_kwargs"]
     kwargs = {name: value for name, value in given.items() if name not in NOT_PLAIN_KWARGS}
     kwargs |= {SPECULATION: None, PACK: False, TENSOR_PARALLEL: ranks}
-    kwargs |= {**SCORING_KWARGS, "max_model_len": window}
-    plain = {**model, "model_kwargs": kwargs, "max_out_len_override": window // 2}
+    kwargs |= {**SCORING_KWARGS, "max_model_len": context_length}
+    plain = {**model, "model_kwargs": kwargs, "max_out_len_override": context_length // 2}
     if given.get("quantization") and gpus.local_cards():
         settings = ModelSettings.parse(plain)
         try:
@@ -59,7 +59,7 @@ def plain_model(model: Mapping[str, Any], ranks: int, window: int) -> dict[str, 
 
 
 def spec_of(model: Mapping[str, Any], tuned: bool) -> EngineSpec:
-    """If `tuned`, it has the settings that a run would choose, and otherwise vLLM's defaults."""
+    """Return the spec with the settings that a run would choose if `tuned`, or vLLM's defaults."""
     settings = ModelSettings.parse(model)
     spec = settings.locate().spec
     if tuned:
@@ -77,7 +77,7 @@ class RunningEngine:
         self.capacity: Ready = self._wait_for(Ready)
 
     def call(self, function: str, *arguments: object) -> Any:
-        """`function` is in the package `engine`, as in "probes:read"."""
+        """Call a function of the package `engine`, such as "probes:read", in the worker."""
         self._replica.call(f"opencompass_fastvllm.engine.{function}", *arguments)
         return self._wait_for(ProbeReply).value
 

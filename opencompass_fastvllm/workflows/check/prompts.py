@@ -1,4 +1,4 @@
-"""What a check asks of its engines."""
+"""The requests that a check sends to its engines."""
 
 import itertools
 import math
@@ -18,7 +18,7 @@ KV_SHARE = 0.95
 
 
 class Prompts:
-    """Long prompts are filled with the model's own earlier outputs, as a long trace is."""
+    """Builds the requests. Long prompts are padded with the model's own earlier outputs."""
 
     def __init__(
         self,
@@ -26,33 +26,39 @@ class Prompts:
         sampling: Mapping[str, Any],
         tokens: int,
         context: int,
-        window: int | None,
+        context_length: int | None,
     ) -> None:
         self._encode, self._sampling = encode, sampling
-        self._longest = math.ceil(min(LONGEST_OUTPUT, tokens / 8, (window or math.inf) / 4))
+        self._longest = math.ceil(min(LONGEST_OUTPUT, tokens / 8, (context_length or math.inf) / 4))
         self._count = math.ceil(tokens / self._longest / sum(LENGTH_SHARES)) * len(LENGTH_SHARES)
-        self.context = min(context, window - self._longest - 1) if window else context
+        self.context = (
+            min(context, context_length - self._longest - 1) if context_length else context
+        )
         self._filler: list[int] = []
 
     @property
-    def window(self) -> int:
+    def length_needed(self) -> int:
         """The context length that the longest request needs."""
-        longest_question = max(len(self._encode(it)) for it in (*QUESTIONS, *UNSEEN_QUESTIONS))
+        longest_question = max(
+            len(self._encode(question)) for question in (*QUESTIONS, *UNSEEN_QUESTIONS)
+        )
         return max(self.context, longest_question) + self._longest + 1
 
     def short(self) -> list[Request]:
         return [self._checked(number, 0) for number in range(LONG_PROMPTS, self._count)]
 
     def fill_with(self, outputs: Sequence[CheckedOutput]) -> None:
-        self._filler = [token for it in outputs for token in it.prompt + it.tokens.tolist()]
+        self._filler = [
+            token for output in outputs for token in output.prompt + output.tokens.tolist()
+        ]
 
     def long(self) -> list[Request]:
         contexts = (self.context >> number for number in range(LONG_PROMPTS))
         return list(itertools.starmap(self._checked, enumerate(contexts)))
 
     def timed(self, capacity: Ready) -> list[Request]:
-        """As many sequences as the engine's KV cache holds."""
-        fit = int(KV_SHARE * capacity.kv_tokens / capacity.footprint.at(self.window))
+        """Return as many requests as the engine's KV cache holds at once."""
+        fit = int(KV_SHARE * capacity.kv_tokens / capacity.footprint.at(self.length_needed))
         count = max(1, min(fit, capacity.max_sequences, MOST_TIMED_SEQUENCES))
         return [
             self._request(number, UNSEEN_QUESTIONS, self.context, self._longest)
@@ -65,7 +71,7 @@ class Prompts:
 
     def _request(self, number: int, questions: Sequence[str], context: int, length: int) -> Request:
         question = list(self._encode(questions[number % len(questions)]))
-        # Each begins at another place, or they would share their KV cache.
+        # Each starts at a different offset, or prefix caching would share their KV cache.
         start = number * len(self._filler) // MOST_TIMED_SEQUENCES
         filler = itertools.cycle(self._filler[start:] + self._filler[:start])
         prompt = [*itertools.islice(filler, max(0, context - len(question))), *question]

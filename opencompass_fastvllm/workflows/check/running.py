@@ -26,7 +26,7 @@ from opencompass_fastvllm.workflows.check.engines import LOSSY_KWARGS, TOP_TOKEN
 from opencompass_fastvllm.workflows.check.prompts import Prompts
 from opencompass_fastvllm.workflows.evaluation.model import Say, window_of
 
-# About as many as run at once when the KV cache is the limit.
+# About as many as run at once when the KV cache is the bottleneck.
 SEQUENCES_AT_ONCE = 16
 LOSSLESS = (None, "auto", "bfloat16")
 ONE_QUESTION = Dialect(lambda text: [{"role": "user", "content": text}], lambda *_: "")
@@ -36,16 +36,16 @@ ONE_QUESTION = Dialect(lambda text: [{"role": "user", "content": text}], lambda 
 class Check:
     ours: EngineFigures
     plain: EngineFigures
-    context: int  # at which they were timed
+    context: int  # the sequence length at which they were timed
     self_test: SelfTest | None
-    lossy: dict[str, Any]  # the user's settings that are meant to move the model
-    is_quantised: bool  # the checkpoint itself, which plain vLLM then runs as it is
+    lossy: dict[str, Any]  # the user's settings that are expected to change the outputs
+    is_quantised: bool  # the checkpoint itself is, so plain vLLM runs it quantised too
 
     @property
     def problems(self) -> list[str]:
         found = verdict.problems(self.ours, self.plain, self.is_quantised)
         if self.self_test and self.self_test.problem:
-            found.append(f"Its self-test failed: {self.self_test.problem}.")
+            found.append(f"The engine's self-test failed: {self.self_test.problem}.")
         return found
 
 
@@ -58,11 +58,11 @@ class _Generated:
 
 
 def run_check(model: Mapping[str, Any], tokens: int, context: int, say: Say) -> Check:
-    """`model` is a model's config, which need have no layout yet."""
+    """Check the model that the config entry `model` describes. Its layout may be left unset."""
     given = model["model_kwargs"]
     with hubs.signed_in(given.get("hf_token")):
         laid_out = engines.with_a_layout(model, say)
-        launch_ahead({})  # it imports vLLM while this process does
+        launch_ahead({})  # the worker imports vLLM while this process does
         settings = ModelSettings.parse(laid_out)
         installed.require_vllm()
         installed.check_engine_kwargs(settings.engine)
@@ -70,10 +70,10 @@ def run_check(model: Mapping[str, Any], tokens: int, context: int, say: Say) -> 
         tokenizer, encoder = load_encoder(settings, settings.locate(), ONE_QUESTION, None)
         spec = engines.spec_of(laid_out, tuned=True)
         config = read_config(settings.path, settings.revision)
-        window = window_of(config, dict(spec.kwargs))
-        prompts = Prompts(encoder.encode, sampling, tokens, context, window)
+        context_length = window_of(config, dict(spec.kwargs))
+        prompts = Prompts(encoder.encode, sampling, tokens, context, context_length)
         ranks = spec.kwargs.get(engines.TENSOR_PARALLEL, 1)
-        plain_model = engines.plain_model(model, ranks, prompts.window)
+        plain_model = engines.plain_model(model, ranks, prompts.length_needed)
         plain_spec = engines.spec_of(plain_model, tuned=False)
 
     say("1 of 2: starting the engine that a run would use")
@@ -84,8 +84,8 @@ def run_check(model: Mapping[str, Any], tokens: int, context: int, say: Say) -> 
     say("2 of 2: starting plain vLLM")
     with engines.running("Plain vLLM", plain_spec) as engine:
         plain = _generate(engine, prompts, say, is_first=False)
-        say("reading both engines' tokens as prompts")
-        read = [engine.call("probes:read", it.outputs) for it in (ours, plain)]
+        say("prefilling both engines' tokens in plain vLLM")
+        read = [engine.call("probes:read", generated.outputs) for generated in (ours, plain)]
 
     def figures(
         spec: EngineSpec, made: _Generated, reference: Sequence[CheckedOutput]
@@ -108,7 +108,7 @@ def run_check(model: Mapping[str, Any], tokens: int, context: int, say: Say) -> 
 def _sampling_to_check(settings: ModelSettings, say: Say) -> dict[str, Any]:
     sampling = checked(settings.sampling).for_engine
     if left_out := sorted(sampling.keys() - set(MODELLED)):
-        say(f"left out: {', '.join(left_out)}, whose effect log-probabilities cannot show")
+        say(f"not checked: {', '.join(left_out)}, whose effect log-probabilities cannot show")
     return {name: value for name, value in sampling.items() if name in MODELLED}
 
 
