@@ -1,4 +1,4 @@
-"""`fastvllm run`: a stock config, the fast way."""
+"""`fastvllm run`: runs an unedited OpenCompass config on VLLMFastChat."""
 
 from importlib.util import find_spec
 
@@ -47,8 +47,8 @@ def run(
 ) -> None:
     """Run an unedited OpenCompass config on VLLMFastChat, with one pool on all GPUs.
 
-    CONFIG is a file or a recipe's name. It takes every flag that `opencompass --help` lists, says
-    what it changed, and exits non-zero if any task failed.
+    CONFIG is a file or a recipe's name. It takes every flag that `opencompass --help` lists, prints
+    what it changed, and exits non-zero if a task failed or a dataset is left with no score.
 
     \b
       fastvllm run my_config.py --limit 4
@@ -65,7 +65,7 @@ def run(
 
     command = Command(arguments, limit, path, convert, not skip_preflight, not keep_thinking, say)
     for model, scores in command.run().items():
-        if any(it.repeats for it in scores):
+        if any(score.repeats for score in scores):
             click.echo(f"\n{model}\n{format_scores(scores)}")
             for gap in gaps_of(command.sheets(model, scores)):
                 click.echo(describe(gap))

@@ -1,5 +1,6 @@
-"""`fastvllm sweep`: many checkpoints, one table."""
+"""`fastvllm sweep`: scores many checkpoints into one table."""
 
+from contextlib import ExitStack
 from pathlib import Path
 
 import click
@@ -16,7 +17,6 @@ from opencompass_fastvllm.workflows.isolation import leaving_no_trace
 from opencompass_fastvllm.workflows.sweep.finding import (
     as_they_appear,
     find_checkpoints,
-    sweep_name,
 )
 from opencompass_fastvllm.workflows.sweep.output import format_sweep
 
@@ -53,7 +53,8 @@ def sweep(
 ) -> None:
     """Score each checkpoint in place of CONFIG's one model, into a CSV and a plot.
 
-    Run it again to add new checkpoints: those that are done are skipped.
+    Run it again to add new checkpoints: those that are done are skipped. Another glob or another
+    config gets a table of its own.
 
     \b
       fastvllm sweep my_config.py --checkpoints 'out/checkpoint-*'
@@ -65,10 +66,9 @@ def sweep(
     with without_collecting():
         from opencompass_fastvllm.workflows.sweep.sweep import Sweep
 
-    trial = f"-limit-{limit}" if limit else ""
-    folder = work_dir or Path("outputs/sweeps", sweep_name(pattern) + trial)
-    with leaving_no_trace():
-        job = Sweep(config, folder, limit, not keep_thinking, say)
+    with leaving_no_trace(), ExitStack() as stack:
+        job = Sweep(config, limit, not keep_thinking, say)
+        folder = stack.enter_context(job.in_folder(work_dir, pattern))
         if watch:
             if not skip_preflight:
                 job.check_datasets()
@@ -76,5 +76,7 @@ def sweep(
         for found in rounds:
             checkpoints = job.run(found, max_num_workers, not skip_preflight, debug)
             click.echo(f"\n{format_sweep(checkpoints)}\nWrote sweep.csv and sweep.png in {folder}")
-    if failed := [it.name for it in checkpoints if it.status == "failed"]:
+    if failed := [checkpoint.name for checkpoint in checkpoints if checkpoint.status == "failed"]:
         raise click.ClickException(f"These failed: {', '.join(failed)}. Run again to retry them.")
+    if not any(checkpoint.scores for checkpoint in checkpoints):
+        raise click.ClickException("No checkpoint has a score. Run again once one is complete.")

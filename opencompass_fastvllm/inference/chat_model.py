@@ -50,9 +50,9 @@ class Call:
 
 
 class Expected(NamedTuple):
-    """The work that a task is about to bring."""
+    """The model and the datasets that a task is about to run."""
 
-    model: ModelSettings  # from its config, which has the cap too
+    model: ModelSettings  # from its config, which has the output limit too
     datasets: Sequence[Any]
     scores_prompts: bool
 
@@ -111,11 +111,7 @@ class ChatModel:
         deciding = identity.of_samples(self.settings, sampling, reasoning, recipe.rules, cap.tokens)
         settings_id = run.declare(self.pool.identity | deciding, cap, recipe.rules.thinking)
 
-        # A seed has only the part of an abbr that follows its last slash.
-        seed_parts = (
-            identity.base_seed(self.settings, sampling),
-            placement.dataset.rpartition("/")[2],
-        )
+        seed_parts = identity.base_seed(self.settings, sampling), placement.dataset
         names = [f"Row {row} of {placement.dataset}" for row in rows]
         inputs, samples = self._read(prompts, names, reasoning, False), []
         for row, item in zip(rows, inputs, strict=True):
@@ -136,7 +132,7 @@ class ChatModel:
         return outcomes
 
     def direct(self, prompts: Sequence[Prompt], call: Call) -> list[Outcome]:
-        """With no dataset, a sample is known by its prompt and how often that was asked."""
+        """Generate outside any dataset. A seed comes from the prompt and how often it was asked."""
         sampling, reasoning = checked(call.kwargs), self.settings.reasoning.for_dataset(None)
         cap = winning_cap(self.settings.cap_override, call.kwargs, call.max_out_len, None)
         recipe = self.recipes.make(sampling, reasoning, cap.tokens, call.stops)
@@ -160,7 +156,7 @@ class ChatModel:
     def likelihoods(
         self, run: DatasetRun | None, rows: Sequence[str], passages: Sequence[Passage], call: Call
     ) -> list[Outcome]:
-        """Sampling settings, stop strings and the guard have no bearing on these."""
+        """Score passages. Sampling settings, stop strings and the loop detector do not apply."""
         recipe = self.recipes.make(Sampling.parse({}), Reasoning(on_loop="off"), 1, Stops())
         deciding = {**self.pool.identity, "truncate_prompts": self.settings.truncate_prompts}
         cap = Cap(1, OVERRIDE, "")
@@ -193,8 +189,10 @@ def _sample(item: Input, row: str, settings_id: str, recipe: GenerationSpec, see
 
 
 def _refuse_a_common_fault(outcomes: Sequence[Outcome]) -> None:
-    """It lies in the set-up, and not in the rows, so a score of 0 would mislead."""
-    problems = {it.problem if it.finish_reason == "bad_input" else "" for it in outcomes}
+    """Raise if every row was rejected for one reason, since a score of 0 would mislead."""
+    problems = {
+        outcome.problem if outcome.finish_reason == "bad_input" else "" for outcome in outcomes
+    }
     if len(outcomes) > 1 and len(problems) == 1 and (problem := problems.pop()):
         raise ConfigError(f"Every row was refused for one reason: {problem}")
 

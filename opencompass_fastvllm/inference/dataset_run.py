@@ -12,7 +12,7 @@ from opencompass_fastvllm.pool.sample import Sample
 from opencompass_fastvllm.pool.source import Source
 from opencompass_fastvllm.progress.monitor import Monitor
 from opencompass_fastvllm.progress.tally import Tally
-from opencompass_fastvllm.resume.growth import given_window
+from opencompass_fastvllm.resume.growth import given_context_length
 from opencompass_fastvllm.resume.inheritance import Inheritance
 from opencompass_fastvllm.settings.caps import Cap
 from opencompass_fastvllm.storage.journal import Journal
@@ -29,7 +29,7 @@ MARKERS_DROPPED = "decoding dropped the markers that tell the thinking from the 
 def warn_of_problem(dataset: str, sample: Sample, outcome: Outcome) -> None:
     fix = "Raise model_kwargs max_model_len, or set truncate_prompts=True on the model."
     if outcome.finish_reason == "bad_input":
-        fix = "To try it again, mend it, delete its predictions and results files, and use -r."
+        fix = "To try it again, fix it, delete its predictions and results files, and use -r."
     elif sample.media:
         fix = "Raise model_kwargs max_model_len, or shrink images with mm_processor_kwargs."
     log.warning(
@@ -51,7 +51,7 @@ class DatasetRun:
         self._watches: list[CapWatch | BudgetWatch | MarkerWatch] = []
         self._inheritances: dict[str, Inheritance] = {}
         self._problems = 0
-        self._counts_said = 0, 0
+        self._counts_logged = 0, 0
         self.on_thinking: Callable[[Outcome], None] = lambda outcome: None
         self._counting = threading.RLock()
 
@@ -64,7 +64,7 @@ class DatasetRun:
     ) -> None:
         self._journal.close()
         self._explain_refusals()
-        self._say_what_is_kept()
+        self._log_resumed()
         if error is None:
             for watch in self._watches:
                 watch.conclude()
@@ -74,7 +74,7 @@ class DatasetRun:
 
     @property
     def generated_any(self) -> bool:
-        """Rows that get no answer are tried on every resume, and do not count."""
+        """Whether any sample was generated. Rejected rows, which each resume retries, are not."""
         return self._tally.generated > self._problems
 
     def declare(self, settings: Mapping[str, Any], cap: Cap, thinking: Thinking) -> str:
@@ -97,7 +97,9 @@ class DatasetRun:
         """Give each sample what the journal has of it."""
         with self._counting:
             first = not self._tally.total
-            self._tally.prompts = digest_prompts(it.key.prompt for it in samples) if first else None
+            self._tally.prompts = (
+                digest_prompts(sample.key.prompt for sample in samples) if first else None
+            )
             self._tally.total += len(samples)
             if not samples:
                 return
@@ -112,32 +114,33 @@ class DatasetRun:
                     self._tally.continued += 1
                     self._tally.inherited_tokens += len(tokens)
                     sample.inherited = tokens
-            if len(samples) > 1:  # conversations come a turn at a time, and are told at the end
+            if len(samples) > 1:  # conversations come a turn at a time, and are logged at the end
                 self._explain_refusals()
-                self._say_what_is_kept()
+                self._log_resumed()
                 self._warn_of_stuck(samples)
 
-    def _say_what_is_kept(self) -> None:
+    def _log_resumed(self) -> None:
         counts = self._tally.resumed, self._tally.continued
-        if counts != self._counts_said:
-            self._counts_said = counts
+        if counts != self._counts_logged:
+            self._counts_logged = counts
+            continued = f" {counts[1]} more continue from their last token." if counts[1] else ""
             log.info(
-                "%s: %d of %d samples are kept, and %d more go on from their last token.",
-                *(self.source.name, counts[0], self._tally.total, counts[1]),
+                "%s: resumed %d of %d samples.%s",
+                *(self.source.name, counts[0], self._tally.total, continued),
                 extra={"relayed": True},
             )
 
     def _warn_of_stuck(self, samples: Sequence[Sample]) -> None:
         stuck = sum(sample.outcome.hit_window for sample in samples if sample.outcome)
-        if stuck and not given_window(self._tally.settings):
+        if stuck and not given_context_length(self._tally.settings):
             log.warning(
-                "%s: %d kept outputs were cut by an earlier automatic window, and cannot go on. "
-                "To generate the dataset again, set a larger max_model_len and use -r.",
+                "%s: %d resumed outputs were cut by an earlier automatic context length, and "
+                "cannot continue. To generate them again, set a larger max_model_len and use -r.",
                 *(self.source.name, stuck),
             )
 
     def adopt(self, sample: Sample, prompt: object, count_tokens: Callable[[str], int]) -> None:
-        """Settle a sample with a row that stock left for the same prompt, if there is one."""
+        """Finish a sample with any row that unmodified OpenCompass left for the same prompt."""
         with self._counting:
             text = None if sample.outcome else self._stock_rows.take(prompt)
             if text is None:

@@ -1,4 +1,4 @@
-"""Reading a config: its models, the datasets that each gets, and where their files go."""
+"""Reads a config: its models, the datasets that each gets, and where their files go."""
 
 import os
 from collections.abc import Mapping
@@ -28,6 +28,8 @@ class ScoresAnswers:
 
 
 class Work(NamedTuple):
+    """The configs of one model and of its datasets."""
+
     model: Any
     datasets: list[Any]
     answers_only: bool = False  # whether its scoring task leaves the thinking out
@@ -84,7 +86,7 @@ def data_file(dataset: Mapping[str, Any]) -> Path | None:
 
 
 def build_unsized(model: Any) -> Any:
-    """No engine starts until it is asked something."""
+    """Build the model without choosing its tensor parallel size. No engine starts yet."""
     trial = plain(model)
     if (trial.get("model_kwargs") or {}).get("tensor_parallel_size") == "auto":
         del trial["model_kwargs"]["tensor_parallel_size"]

@@ -1,7 +1,7 @@
 """Every patch that this package makes to OpenCompass, and every private part of it that we use.
 
 Methods are patched, and not the registry, because the judge builds its inferencer directly.
-The lasting patches go straight to the stock method for other models. For ours:
+The lasting patches go straight to the original method for other models. For ours:
 
 - An inferencer's `inference` runs with its whole dataset in flight, or is refused.
 - `ChatInferencer` leaves the model's template parser alone.
@@ -20,22 +20,21 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from types import SimpleNamespace
 from typing import Any
-from unittest.mock import patch
 
 import mmengine
-from opencompass.cli import main as stock_command
+from opencompass.cli import main as opencompass_cli
 from opencompass.models import VLLMwithChatTemplate
-from opencompass.models import huggingface_above_v4_33 as stock_chat
-from opencompass.openicl import icl_inferencer as stock_inferencers
-from opencompass.openicl.icl_inferencer import icl_base_inferencer as stock_handlers
+from opencompass.models import huggingface_above_v4_33 as hf_chat
+from opencompass.openicl import icl_inferencer
+from opencompass.openicl.icl_inferencer import icl_base_inferencer as output_handlers
 from opencompass.openicl.icl_inferencer.icl_ll_inferencer import LLInferencerOutputHandler
 from opencompass.registry import MODELS, TEXT_POSTPROCESSORS
 from opencompass.runners import LocalRunner
-from opencompass.runners import local as stock_local
+from opencompass.runners import local as local_runner
 from opencompass.runners.base import BaseRunner
 from opencompass.tasks import OpenICLEvalTask
 from opencompass.utils import get_logger
-from opencompass.utils import run as stock_run
+from opencompass.utils import run as run_utils
 from tqdm import tqdm
 
 from opencompass_fastvllm.inference.pools import LazyPool, release_idle
@@ -44,87 +43,87 @@ from opencompass_fastvllm.plugin.config import Hooked, is_a
 from opencompass_fastvllm.prompts.encoder import Message
 
 Stock = Callable[..., Any]
-Ours = Callable[..., Any]  # takes the stock function, and then its arguments
+Ours = Callable[..., Any]  # takes the original function, and then its arguments
 
 # Called here, or overridden by our subclasses. A test checks that each exists.
 PRIVATE_NAMES: dict[Any, tuple[str, ...]] = {
-    stock_chat: (
+    hf_chat: (
         "_convert_chat_messages",
         "_format_with_fast_chat_template",
         "_get_meta_template",
         "_get_possible_max_seq_len",
     ),
-    stock_inferencers.GenInferencer: ("_fill_single_chat_turns", "_generate_multiround"),
-    stock_inferencers.ChatInferencer: ("_set_meta_template",),
-    stock_inferencers.ChatMLInferencer: ("_get_prompt_list_and_gold_ans",),
+    icl_inferencer.GenInferencer: ("_fill_single_chat_turns", "_generate_multiround"),
+    icl_inferencer.ChatInferencer: ("_set_meta_template",),
+    icl_inferencer.ChatMLInferencer: ("_get_prompt_list_and_gold_ans",),
     VLLMwithChatTemplate: ("_get_potential_stop_words",),
     OpenICLEvalTask: ("_process_predictions", "_save_results", "_score"),
     LocalRunner: ("_launch",),
 }
 
-SAID_IN_EVERY_RUN = (
+LOGGED_IN_EVERY_RUN = (
     "SlurmRunner is not used",
     "Default to dump eval details",
     "Reusing experiements",
 )
 
-# While set, stock's output handlers are collected here and read no checkpoint.
+# While set, OpenCompass's output handlers are collected here and read no checkpoint.
 _handlers_wanted: ContextVar[list[Any] | None] = ContextVar("handlers_wanted", default=None)
 
 
 @functools.cache
 def install(generation: Ours, chats: Ours, likelihoods: Ours) -> None:
-    _divert(stock_inferencers.GenInferencer, "inference", generation)
-    _divert(stock_inferencers.ChatMLInferencer, "inference", generation)
-    _divert(stock_inferencers.ChatInferencer, "inference", chats)
-    _divert(stock_inferencers.ChatInferencer, "_set_meta_template", _keep_own_parser)
-    _divert(stock_inferencers.PPLInferencer, "inference", likelihoods)
-    _divert(stock_inferencers.LLInferencer, "inference", likelihoods)
+    _divert(icl_inferencer.GenInferencer, "inference", generation)
+    _divert(icl_inferencer.ChatMLInferencer, "inference", generation)
+    _divert(icl_inferencer.ChatInferencer, "inference", chats)
+    _divert(icl_inferencer.ChatInferencer, "_set_meta_template", _keep_own_parser)
+    _divert(icl_inferencer.PPLInferencer, "inference", likelihoods)
+    _divert(icl_inferencer.LLInferencer, "inference", likelihoods)
     for kind in support.NEEDS:
         _divert(kind, "inference", lambda *_, kind=kind, **__: support.refuse(kind))
-    for handler in (stock_handlers.GenInferencerOutputHandler, stock_handlers.ChatOutputHandler):
+    for handler in (output_handlers.GenInferencerOutputHandler, output_handlers.ChatOutputHandler):
         _collect(handler, "restore_from_jsonl", skip=True)
-    for handler in (stock_handlers.PPLInferencerOutputHandler, LLInferencerOutputHandler):
+    for handler in (output_handlers.PPLInferencerOutputHandler, LLInferencerOutputHandler):
         _collect(handler, "save_ice", skip=False)
     _release_engines_between_models()
 
 
 def _divert(owner: type, name: str, ours: Callable[..., Any]) -> None:
-    stock = getattr(owner, name)
+    original = getattr(owner, name)
 
-    @functools.wraps(stock)
+    @functools.wraps(original)
     def method(inferencer: Any, *args: Any, **kwargs: Any) -> Any:
         if isinstance(inferencer.model, Hooked):
-            return ours(stock, inferencer, *args, **kwargs)
-        return stock(inferencer, *args, **kwargs)
+            return ours(original, inferencer, *args, **kwargs)
+        return original(inferencer, *args, **kwargs)
 
     setattr(owner, name, method)
 
 
 def _collect(owner: type, first_method: str, skip: bool) -> None:
-    stock = getattr(owner, first_method)
+    original = getattr(owner, first_method)
 
-    @functools.wraps(stock)
+    @functools.wraps(original)
     def method(handler: Any, *args: Any, **kwargs: Any) -> Any:
         wanted = _handlers_wanted.get()
         if wanted is not None:
             wanted.append(handler)
-        return {} if skip and wanted is not None else stock(handler, *args, **kwargs)
+        return {} if skip and wanted is not None else original(handler, *args, **kwargs)
 
     setattr(owner, first_method, method)
 
 
 def _release_engines_between_models() -> None:
-    """Under --debug, OpenCompass keeps the last model alive while the next one loads."""
-    stock = MODELS.build
+    """Free idle engines before a model is built. Under --debug the last one is still alive."""
+    original = MODELS.build
     last_used: list[LazyPool] = []  # a judge is built anew for each repeat and each dataset
 
-    @functools.wraps(stock)
+    @functools.wraps(original)
     def build(cfg: Any, *args: Any, **kwargs: Any) -> Any:
         if not is_a(cfg, MODELS, Hooked):
             release_idle()
-            return stock(cfg, *args, **kwargs)
-        model = stock(cfg, *args, **kwargs)
+            return original(cfg, *args, **kwargs)
+        model = original(cfg, *args, **kwargs)
         last_used[:] = [model.chat_model.pool]
         release_idle(keep=last_used[0])
         return model
@@ -132,10 +131,10 @@ def _release_engines_between_models() -> None:
     MODELS.build = build
 
 
-def _keep_own_parser(stock: Stock, inferencer: Any, model: Any) -> None:
-    """ChatInferencer replaces its model's template parser, so it is given a copy of the model."""
+def _keep_own_parser(original: Stock, inferencer: Any, model: Any) -> None:
+    """Give ChatInferencer a copy of the model, since it replaces the template parser."""
     inferencer.model = copy.copy(model)
-    stock(inferencer, inferencer.model)
+    original(inferencer, inferencer.model)
 
 
 @contextmanager
@@ -149,29 +148,32 @@ def collecting_handlers() -> Iterator[list[Any]]:
 
 
 def divert_rounds(inferencer: Any, converse: Callable[..., Any]) -> None:
-    """`converse(chats, talk)` takes the place of stock's own threads."""
+    """Make the inferencer call `converse(chats, talk)` and start no threads of its own."""
     inferencer._generate_multiround = lambda chats, options: converse(
         chats, lambda own, chat, _: own._fill_single_chat_turns(chat, options)
     )
 
 
 def pass_chatml_blocks(inferencer: Any) -> None:
-    """Stock puts each message through a text template, which blocks cannot pass."""
-    if (stock := getattr(inferencer, "_get_prompt_list_and_gold_ans", None)) is None:
+    """Let content blocks skip the text template that OpenCompass puts each message through."""
+    if (original := getattr(inferencer, "_get_prompt_list_and_gold_ans", None)) is None:
         return
 
     def prompts_and_gold(retriever: Any, **templates: Any) -> Any:
         rows = retriever.test_ds
         chats = list(rows["chatml_question"])
         if all(isinstance(message["content"], str) for chat in chats for message in chat):
-            return stock(retriever, **templates)
+            return original(retriever, **templates)
         return chats, [answers[0] for answers in rows["chatml_answer"]]
 
     inferencer._get_prompt_list_and_gold_ans = prompts_and_gold
 
 
 def gather_chats(inferencer: Any) -> tuple[list[Any], Stock]:
-    """Its chats go into this list, and not to its model. The function holds one of them."""
+    """Capture the inferencer's conversations without running them.
+
+    Returns the list that they go into, and the method that runs one of them.
+    """
     method = f"infer_{inferencer.infer_mode}"
     chats: list[Any] = []
     setattr(inferencer, method, lambda chat, *_: chats.append(chat))
@@ -179,15 +181,15 @@ def gather_chats(inferencer: Any) -> tuple[list[Any], Stock]:
 
 
 def run_command(words: Sequence[str], load: Ours, after_stage: Ours) -> None:
-    """OpenCompass's own command, on the config that `load` gives."""
+    """Run OpenCompass's own command on the config that `load` returns."""
     with (
-        patch.object(sys, "argv", ["fastvllm run", *words]),
-        _around(stock_command, "get_config_from_arg", load),
+        _replaced(sys, "argv", ["fastvllm run", *words]),
+        _around(opencompass_cli, "get_config_from_arg", load),
         _around(BaseRunner, "summarize", after_stage),
-        patch.object(stock_local, "tqdm", _TaskBar),
-        patch.object(get_logger(), "filters", [*get_logger().filters, _is_news]),
+        _replaced(local_runner, "tqdm", _TaskBar),
+        _replaced(get_logger(), "filters", [*get_logger().filters, _is_news]),
     ):
-        stock_command.main()
+        opencompass_cli.main()
 
 
 class _TaskBar(tqdm):
@@ -196,16 +198,16 @@ class _TaskBar(tqdm):
 
 
 def _is_news(record: logging.LogRecord) -> bool:
-    return not str(record.msg).startswith(SAID_IN_EVERY_RUN)
+    return not str(record.msg).startswith(LOGGED_IN_EVERY_RUN)
 
 
 def default_flags() -> Any:
-    with patch.object(sys, "argv", ["opencompass"]):
-        return stock_command.parse_args()
+    with _replaced(sys, "argv", ["opencompass"]):
+        return opencompass_cli.parse_args()
 
 
 def accelerating(ours: Ours) -> AbstractContextManager[object]:
-    return _around(stock_run, "change_accelerator", ours)
+    return _around(run_utils, "change_accelerator", ours)
 
 
 def loading_files(ours: Ours) -> AbstractContextManager[object]:
@@ -219,39 +221,53 @@ def finding_postprocessors(ours: Ours) -> AbstractContextManager[object]:
 def loading_programs(load: Callable[[str, str, str], object]) -> AbstractContextManager[object]:
     from opencompass.datasets.livecodebench import testing_util
 
-    return patch.object(testing_util, "RuntimeModule", SimpleNamespace(from_string=load))
+    return _replaced(testing_util, "RuntimeModule", SimpleNamespace(from_string=load))
 
 
 def logging_only_to(handler: logging.Handler) -> AbstractContextManager[object]:
-    return patch.object(get_logger(), "handlers", [handler])
+    return _replaced(get_logger(), "handlers", [handler])
+
+
+@contextmanager
+def _replaced(owner: Any, name: str, value: Any) -> Iterator[Any]:
+    """Set an attribute for one `with` block."""
+    is_own, before = name in vars(owner), getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield value
+    finally:
+        if is_own:
+            setattr(owner, name, before)
+        else:  # it came from the owner's class
+            delattr(owner, name)
 
 
 def _around(owner: Any, name: str, ours: Ours) -> AbstractContextManager[object]:
-    stock = getattr(owner, name)
-    return patch.object(owner, name, lambda *args, **kwargs: ours(stock, *args, **kwargs))
+    original = getattr(owner, name)
+    return _replaced(owner, name, lambda *args, **kwargs: ours(original, *args, **kwargs))
 
 
-def chat_messages(stock_form: list[Any]) -> list[Message]:
-    return list(stock_chat._convert_chat_messages([stock_form])[0])
+def chat_messages(prompt: list[Any]) -> list[Message]:
+    return list(hf_chat._convert_chat_messages([prompt])[0])
 
 
 def render_with_fastchat(messages: list[Message], template: str) -> str:
-    return str(stock_chat._format_with_fast_chat_template([messages], template)[0])
+    return str(hf_chat._format_with_fast_chat_template([messages], template)[0])
 
 
 def template_parser(meta_template: Mapping[str, Any] | None) -> Any:
-    return stock_chat._get_meta_template(meta_template)
+    return hf_chat._get_meta_template(meta_template)
 
 
 def model_length(path: str) -> int | None:
     try:
-        return int(stock_chat._get_possible_max_seq_len(None, path))
-    except ValueError:  # vision models nest it; the engine finds the window itself
+        return int(hf_chat._get_possible_max_seq_len(None, path))
+    except ValueError:  # vision models nest it; the engine finds the context length itself
         return None
 
 
 def end_of_turn_words(model: Any) -> list[str]:
     try:
         return list(model._get_potential_stop_words(model.path))
-    except AssertionError:  # stock trips over a generation config without an end token
+    except AssertionError:  # OpenCompass fails on a generation config without an end token
         return [model.tokenizer.eos_token] if model.tokenizer.eos_token else []

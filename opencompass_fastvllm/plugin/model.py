@@ -38,13 +38,13 @@ class VLLMFastChat(VLLMwithChatTemplate, Hooked):
     """A chat model on vLLM that keeps whole datasets in flight and journals every sample.
 
     The engine starts with the first sample that needs it. The arguments up to
-    `chat_template_kwargs` are stock's; docs/options.md describes them all.
+    `chat_template_kwargs` are those of VLLMwithChatTemplate. docs/options.md describes them all.
 
     Args:
         reasoning: What to do about loops and long thinking; see docs/reasoning.md.
         servers: URLs of running `vllm serve` processes, in place of an engine of our own.
-        max_out_len_override: The output cap for every dataset, whatever the dataset says.
-        truncate_prompts: Cut the middle out of a prompt that does not fit the window,
+        max_out_len_override: The output limit for every dataset, in place of the dataset's own.
+        truncate_prompts: Cut the middle out of a prompt that exceeds the context length,
             where it would otherwise get `prompt_too_long`.
     """
 
@@ -77,7 +77,7 @@ class VLLMFastChat(VLLMwithChatTemplate, Hooked):
             self.chat_model = ChatModel(
                 settings, DIALECT, placement.expected_work(), placement.run_begun()
             )
-            self._take_stock_attributes(settings)
+            self._set_inherited_attributes(settings)
         self._scorer = Scorer(self.chat_model.encoder)
         self._announce: Callable[[], None] = lambda: None
         self._rows: tuple[DatasetRun, Iterator[str]] | None = None
@@ -85,8 +85,8 @@ class VLLMFastChat(VLLMwithChatTemplate, Hooked):
             inferencers.run_generation, inferencers.run_chats, inferencers.run_likelihoods
         )
 
-    def _take_stock_attributes(self, settings: ModelSettings) -> None:
-        """OpenCompass and users' subclasses read these."""
+    def _set_inherited_attributes(self, settings: ModelSettings) -> None:
+        """Set the attributes of VLLMwithChatTemplate that OpenCompass and subclasses read."""
         self.path, self.tokenizer = self.chat_model.path, self.chat_model.tokenizer
         self.tokenizer_only, self.lora_path = settings.tokenizer_only, settings.lora_path
         self.fastchat_template = settings.fastchat_template
@@ -117,12 +117,14 @@ class VLLMFastChat(VLLMwithChatTemplate, Hooked):
             return [outcome.text for outcome in self.chat_model.direct(inputs, call)]
         run, names = self._rows
         rows = list(itertools.islice(names, len(inputs)))
-        return [Prediction(it) for it in self.chat_model.for_dataset(run, rows, inputs, call)]
+        return [
+            Prediction(outcome) for outcome in self.chat_model.for_dataset(run, rows, inputs, call)
+        ]
 
     def get_ppl(
         self, inputs: Sequence[Prompt], mask_length: Sequence[int] | None = None
     ) -> NDArray[np.float64]:
-        """Each prompt's mean negative log-probability a token, past its first `mask_length`."""
+        """Return each prompt's mean negative log-probability per token, past `mask_length`."""
         self._check_can_run(inputs)
         masks = [0] * len(inputs) if mask_length is None else mask_length
         passages = [self._scorer.after(*pair) for pair in zip(inputs, masks, strict=True)]
@@ -131,13 +133,13 @@ class VLLMFastChat(VLLMwithChatTemplate, Hooked):
     def get_loglikelihood(
         self, inputs: Sequence[Prompt], conts: Sequence[str]
     ) -> NDArray[np.float64]:
-        """The log-probability of each continuation, with which its prompt ends."""
+        """Return the log-probability of each continuation. Its prompt must end with it."""
         self._check_can_run(inputs)
         passages = [self._scorer.ending(*pair) for pair in zip(inputs, conts, strict=True)]
         return np.array(likelihood.log_likelihoods(self._score(passages)))
 
     def get_token_len(self, prompt: Prompt) -> int:
-        """The length with the chat template around it, which is what stock counts."""
+        """Count the prompt's tokens with the chat template, as VLLMwithChatTemplate does."""
         if isinstance(self.template_parser, TextParser):
             return len(self._scorer.tokens(self._scorer.text(prompt)))
         if not isinstance(prompt, str) and prompt and "role" not in prompt[0]:
@@ -154,13 +156,13 @@ class VLLMFastChat(VLLMwithChatTemplate, Hooked):
         self.chat_model.pool.close()
 
     def for_rows(self, run: DatasetRun, rows: Iterator[str]) -> "VLLMFastChat":
-        """A view whose next prompts are these rows of a dataset."""
+        """Return a view of the model whose next prompts are these rows of a dataset."""
         view = copy.copy(self)
         view._rows = run, rows
         return view
 
     def announcing(self, announce: Callable[[], None]) -> "VLLMFastChat":
-        """A view that says when its prompts are made."""
+        """Return a view of the model that calls `announce` once its prompts are made."""
         view = copy.copy(self)
         view._announce = announce
         return view

@@ -1,4 +1,4 @@
-"""One task for each model, with all its datasets and all its replicas."""
+"""Makes one task for each model, with all its datasets and all its replicas."""
 
 import copy
 import sys
@@ -16,13 +16,13 @@ from opencompass.utils import get_infer_output_path, model_abbr_from_cfg
 
 from opencompass_fastvllm.errors import ConfigError, reject_unknown
 from opencompass_fastvllm.inference.machines import best_tensor_parallel
-from opencompass_fastvllm.plugin import staleness
 from opencompass_fastvllm.plugin.config import Work, is_a, is_ours, scores_answers_only
 from opencompass_fastvllm.plugin.preflight import check_before_running
-from opencompass_fastvllm.plugin.renewal import renew
+from opencompass_fastvllm.plugin.resuming import resume
 from opencompass_fastvllm.plugin.task import FastInferTask
 from opencompass_fastvllm.progress import terminal
 from opencompass_fastvllm.replicas import devices
+from opencompass_fastvllm.resume.plan import Stages
 from opencompass_fastvllm.settings.layout import Layout
 from opencompass_fastvllm.settings.model import ModelSettings
 from opencompass_fastvllm.settings.values import Positive, require
@@ -95,11 +95,9 @@ class DataParallelPartitioner(BasePartitioner):
         ]
         terminal.forward_logs_to(self.logger)
         run = RunFolder(Path(work_dir))
-        # We are not told of that flag, which argparse also takes cut short.
+        # OpenCompass does not pass --dry-run on, and argparse also accepts its prefixes.
         dry_run = any(word.startswith("--dr") and "--dry-run".startswith(word) for word in sys.argv)
-        if self._answers_only and not dry_run:
-            renew(work, run, will_infer=True, will_score=True)
-        staleness.refuse_stale((it for it in work if is_ours(it.model)), run, dry_run=dry_run)
+        resume(work, run, Stages(infer=True, score=self._answers_only), dry_run)
         if self.preflight:
             check_before_running(work, run)
 
@@ -119,9 +117,9 @@ class DataParallelPartitioner(BasePartitioner):
                 }
                 tasks.append(Config(task | extra))
             else:
-                stock = NumWorkerPartitioner(out_dir, num_worker=self._workers(model, per_gpu=1))
+                sharding = NumWorkerPartitioner(out_dir, num_worker=self._workers(model, per_gpu=1))
                 one = [{"models": [model], "datasets": left}]
-                tasks += stock.partition(one, work_dir, out_dir, extra)
+                tasks += sharding.partition(one, work_dir, out_dir, extra)
         return tasks
 
     def _workers(self, model: Any, per_gpu: int) -> int:
@@ -159,7 +157,7 @@ class DataParallelPartitioner(BasePartitioner):
 
 
 def with_a_layout(model: Any, datasets: Sequence[Any]) -> Any:
-    """A copy of its config, with a number for tensor_parallel_size='auto'."""
+    """Return a copy of the model's config, with a number for tensor_parallel_size='auto'."""
     model, settings = copy.deepcopy(model), ModelSettings.parse(model)
     run_cfg = model.get("run_cfg", {})
     if settings.chooses_its_layout and (settings.servers or run_cfg.get("num_gpus") == 0):

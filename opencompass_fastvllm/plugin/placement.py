@@ -1,4 +1,4 @@
-"""What the calling task knows, which OpenCompass does not tell a model or an inferencer."""
+"""Reads from the calling task what OpenCompass does not tell a model or an inferencer."""
 
 import inspect
 import re
@@ -61,7 +61,10 @@ def situation_of(predictions: Path) -> Situation:
 
 
 def unshard(name: str, test_range: object, run: RunFolder) -> tuple[str, int | None]:
-    """Shard k of `data` is named `data_k`, and its range ends in `[k * step:(k + 1) * step]`."""
+    """Return a shard's dataset and first row, or else the name and None.
+
+    Shard k of `data` is named `data_k`, and its range ends in `[k * step:(k + 1) * step]`.
+    """
     dataset, _, part = name.rpartition("_")
     bounds = LAST_RANGE.search(str(test_range))
     if not (bounds and part.isdecimal()):
@@ -74,14 +77,16 @@ def unshard(name: str, test_range: object, run: RunFolder) -> tuple[str, int | N
 
 
 def _has_shards_as_datasets(run: RunFolder, model: str, dataset: str) -> bool:
-    """The first release journalled SizePartitioner's shards in this way, and its runs go on so."""
+    """Return whether each shard is journalled as a dataset, as the first release did by size."""
     folder, shard = run.journals(model), re.compile(rf"{re.escape(dataset)}_\d+")
-    names = (it.relative_to(folder).with_suffix("").as_posix() for it in folder.rglob("*.jsonl"))
+    names = (
+        file.relative_to(folder).with_suffix("").as_posix() for file in folder.rglob("*.jsonl")
+    )
     return any(name not in run.configured_abbrs() for name in filter(shard.fullmatch, names))
 
 
 def _calling_task() -> Any:
-    """The task further up this thread's stack.
+    """Return the task further up this thread's stack.
 
     It cannot be hooked: it is running, often as `__main__`, before this package is imported.
     """

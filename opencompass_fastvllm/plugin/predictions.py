@@ -1,4 +1,4 @@
-"""Prediction files: stock's rows, with how each output ended."""
+"""Adds to OpenCompass's prediction rows how each output ended."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,7 +9,7 @@ Rows = Mapping[str, dict[str, Any]]
 
 
 class Prediction(str):
-    """Text that carries its outcome through a stock inferencer."""
+    """Text that carries its outcome through an unmodified inferencer."""
 
     outcome: Outcome
 
@@ -23,7 +23,7 @@ class Prediction(str):
 
 
 def _each(prediction: object, attribute: str) -> Any:
-    """The attribute, in the prediction's own shape. A turn that the dataset gave is all answer."""
+    """Return the attribute in the prediction's shape. A turn from the dataset is all answer."""
     if isinstance(prediction, list | tuple):
         return [_each(item, attribute) for item in prediction]
     if isinstance(prediction, dict):  # one round of a dialogue

@@ -1,22 +1,26 @@
-"""Which of OpenCompass's inferencers a vLLM chat model can serve."""
+"""Tells which of OpenCompass's inferencers a vLLM chat model can serve."""
 
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
-from opencompass.openicl import icl_inferencer as stock
+from opencompass.openicl import icl_inferencer
 from opencompass.openicl.icl_inferencer.icl_gen_inferencer import GLMChoiceInferencer
 from opencompass.registry import ICL_INFERENCERS
 
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.plugin.config import is_a
 
-SCORING = (stock.LLInferencer, stock.PPLInferencer, stock.PPLOnlyInferencer)
+SCORING = (
+    icl_inferencer.LLInferencer,
+    icl_inferencer.PPLInferencer,
+    icl_inferencer.PPLOnlyInferencer,
+)
 NEEDS = {
-    stock.AgentInferencer: "an agent",
-    stock.CLPInferencer: "raw logits",
-    stock.InferencePPLOnlyInferencer: "get_ppl_tokenwise",
-    stock.MinKPercentInferencer: "get_mink_percent",
-    stock.SWCELossInferencer: "a transformers model",
+    icl_inferencer.AgentInferencer: "an agent",
+    icl_inferencer.CLPInferencer: "raw logits",
+    icl_inferencer.InferencePPLOnlyInferencer: "get_ppl_tokenwise",
+    icl_inferencer.MinKPercentInferencer: "get_mink_percent",
+    icl_inferencer.SWCELossInferencer: "a transformers model",
     GLMChoiceInferencer: "choice",
 }
 
@@ -36,7 +40,7 @@ def check_datasets(datasets: Iterable[Any]) -> None:
 
 
 def any_scores(datasets: Iterable[Any]) -> bool:
-    """Whether any of them scores its prompts, and does not generate."""
+    """Return whether any dataset scores its prompts by likelihood, and does not generate."""
     return any(_is_run_by(dataset, SCORING) for dataset in datasets)
 
 

@@ -19,12 +19,14 @@ from opencompass.utils import (
 
 from opencompass_fastvllm.errors import FastVLLMError, StorageError
 from opencompass_fastvllm.files import allow_open_files, lock
-from opencompass_fastvllm.plugin import inferencers, staleness, support, watchdog
+from opencompass_fastvllm.plugin import inferencers, support, watchdog
 from opencompass_fastvllm.plugin.config import Work, files_of, is_ours
 from opencompass_fastvllm.plugin.model import VLLMFastChat
 from opencompass_fastvllm.plugin.placement import situation_of
+from opencompass_fastvllm.plugin.resuming import refuse_outdated_results, resume
 from opencompass_fastvllm.progress.monitor import Monitor
 from opencompass_fastvllm.progress.tally import finished_by_stock
+from opencompass_fastvllm.resume.plan import Stages
 from opencompass_fastvllm.settings.datasets import inferencer_of
 from opencompass_fastvllm.settings.layout import START_AT_ONCE, Layout
 from opencompass_fastvllm.storage import stock_rows
@@ -35,7 +37,7 @@ log = logging.getLogger(__name__)
 
 
 class FastInferTask(OpenICLInferTask):
-    """Runs stock's task on every dataset at once. Other models run exactly as under stock."""
+    """Runs OpenICLInferTask on every dataset at once. Other model classes run unchanged."""
 
     name_prefix = "FastInfer"
 
@@ -62,8 +64,11 @@ class FastInferTask(OpenICLInferTask):
         return exactly_ours and not support.any_scores(datasets) and self._starts_early(datasets)
 
     def _starts_early(self, datasets: list[Any]) -> bool:
-        """A single dataset is waited for, so that its first prompt can size the engine."""
-        left = [self._output(it) for it in datasets if not self._output(it).exists()]
+        """Return whether to start the engines before any prompt is made.
+
+        A single dataset is waited for, so that its first prompt can size the engine.
+        """
+        left = [self._output(dataset) for dataset in datasets if not self._output(dataset).exists()]
         if len(left) < 2 or self.dump_only_message_path:
             return False
         return stock_rows.nothing_to_resume(situation_of(left[0]).placement)
@@ -76,15 +81,15 @@ class FastInferTask(OpenICLInferTask):
         for model_cfg, datasets in zip(self.model_cfgs, self.dataset_cfgs, strict=True):
             self.model_cfg = model_cfg
             work = [Work(model_cfg, list(datasets))]
-            staleness.refuse_stale(work, self._run)
+            resume(work, self._run, Stages(infer=True, score=False))
             if not all(self._output(dataset).exists() for dataset in datasets):
                 self.model = build_model_from_cfg(self.model_cfg)
                 with self._turn_on_the_cluster():
                     self._run_pooled(self.model, datasets)
-                staleness.refuse_outdated_results(work, self._run)
+                refuse_outdated_results(work, self._run)
 
     def _turn_on_the_cluster(self) -> AbstractContextManager[object]:
-        """Tasks on Ray ask their runner for no GPUs, so it starts them all at once."""
+        """Make tasks on Ray take turns. They ask for no GPUs, so the runner starts them all."""
         if not self.model_cfg.get("_layout", {}).get("ray_address"):
             return nullcontext()
         watchdog.follow(self._run)
@@ -106,7 +111,7 @@ class FastInferTask(OpenICLInferTask):
         monitor = inferencers.watch(model.chat_model, placement)
         failures: dict[str, Exception] = {}
         threads = []
-        allow_open_files()  # each dataset holds two
+        allow_open_files()  # each dataset holds two open
         with watchdog.unwinding_on_sigterm(), monitor.held():
             for dataset in datasets:
                 if tally := finished_by_stock(
@@ -131,13 +136,16 @@ class FastInferTask(OpenICLInferTask):
             causes = "\n".join(f"{name}: {error}" for name, error in failures.items())
             raise FastVLLMError(
                 f"{len(failures)} of {len(left)} datasets failed. All finished work is saved; "
-                f"mend the cause and run again with -r.\n{causes}"
+                f"fix the cause and run again with -r.\n{causes}"
             ) from next(iter(failures.values()))
 
     def _begin(
         self, model: VLLMFastChat, dataset: Any, monitor: Monitor, failures: dict[str, Exception]
     ) -> threading.Thread:
-        """Returns once its prompts are made: loaders and retrievers share global random state."""
+        """Start the dataset's thread, and return once its prompts are made.
+
+        Loaders and retrievers share global random state, so only one may work at a time.
+        """
         name = dataset_abbr_from_cfg(dataset)
         one = Config(
             {**dict(self.cfg.items()), "models": [self.model_cfg], "datasets": [[dataset]]}
@@ -164,8 +172,8 @@ class FastInferTask(OpenICLInferTask):
 
 
 def _longest_first(dataset: Any) -> int:
-    cap = inferencer_of(dataset).get("max_out_len")
-    return -hinted_length(dataset_abbr_from_cfg(dataset), cap)
+    output_limit = inferencer_of(dataset).get("max_out_len")
+    return -hinted_length(dataset_abbr_from_cfg(dataset), output_limit)
 
 
 TASKS.register_module(module=FastInferTask)

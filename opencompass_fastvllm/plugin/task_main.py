@@ -17,9 +17,9 @@ from opencompass_fastvllm.storage.run_folder import RunFolder
 
 def main(path: str, *arguments: str) -> None:
     search_working_folder_last()
-    if layout := [it for it in arguments if it != START_AT_ONCE]:
+    if layout := [argument for argument in arguments if argument != START_AT_ONCE]:
         replicas, gpus_each, per_gpu, beside_others = map(int, layout)
-        with contextlib.suppress(ConfigError):  # the model will say so, with the rest
+        with contextlib.suppress(ConfigError):  # the model reports it, with any other error
             placed = Layout(replicas, gpus_each, per_gpu, beside_others=bool(beside_others))
             for env in environments(placed):
                 launch_ahead(env)
@@ -37,7 +37,7 @@ def main(path: str, *arguments: str) -> None:
 
 
 def start_engines(config: Mapping[str, Any]) -> object:
-    """The model finds them running, for as long as the caller holds the result."""
+    """Start the model's engines. They run for as long as the caller holds the result."""
     from opencompass.utils import get_logger  # this part of it is quick to import
 
     from opencompass_fastvllm.inference.pools import pool_for
@@ -56,7 +56,7 @@ def start_engines(config: Mapping[str, Any]) -> object:
             pool = pool_for(spec, settings.layout or Layout(), ())
         pool.tuner.expect(settings, datasets)
         pool.tuner.tuned(spec)  # on the pool's thread, its imports would race with ours
-    except Exception:  # the model will say what is wrong
+    except Exception:  # the model reports the error when it is built
         return None
     pool.opened.warm_up()
     return pool

@@ -25,7 +25,7 @@ def _pid(invocation: str) -> int | None:
 
 
 def own_invocation(run: RunFolder | None) -> str:
-    """The same for all tasks of one command. On Slurm, that is taken to be the newest."""
+    """Return the name of the command that launched this task. On Slurm, take the newest."""
     known = run.invocations() if run else []
     family = {os.getpid(), *(process.pid for process in psutil.Process().parents())}
     ours = [name for name in known if _pid(name) in family] or known
@@ -33,13 +33,13 @@ def own_invocation(run: RunFolder | None) -> str:
 
 
 def logs_to_run_folder(run: RunFolder) -> bool:
-    """True for a task of LocalRunner. Other runners' tasks write to a pipe."""
+    """Return whether stdout is in the run's logs, as for a task of LocalRunner alone."""
     return Path("/proc/self/fd/1").resolve().is_relative_to(run.logs.resolve())
 
 
 @contextlib.contextmanager
 def unwinding_on_sigterm() -> Iterator[None]:
-    """Python would die on the spot. This takes the way of Ctrl-C, which saves the traces."""
+    """Make SIGTERM unwind the stack as Ctrl-C does, so that unfinished outputs are saved."""
     is_main = threading.current_thread() is threading.main_thread()
     if not (is_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL):
         yield

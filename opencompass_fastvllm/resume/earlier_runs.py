@@ -1,14 +1,12 @@
-"""Which earlier run `-r` means."""
+"""Finds the earlier run that `-r` means."""
 
 import math
 import re
-from collections.abc import Collection, Iterable, Set
+from collections.abc import Collection, Set
 from difflib import get_close_matches
 from pathlib import Path
 
-from opencompass_fastvllm.errors import ConfigError
-from opencompass_fastvllm.storage.origins import read_origin
-from opencompass_fastvllm.storage.run_folder import DatasetFiles, RunFolder
+from opencompass_fastvllm.storage.run_folder import RunFolder
 
 LIMIT_KEY = "fastvllm_limit"
 
@@ -16,14 +14,14 @@ LIMIT_KEY = "fastvllm_limit"
 def newest_with_work(
     work_dir: Path, models: Collection[str], datasets: Set[str], limit: int | None
 ) -> str | None:
-    """Trials and other configs may share the folder.
+    """Return the name of the run that a bare `-r` resumes. Other configs may share the folder.
 
     A run of these models comes first, then one of these datasets, and then one with this limit
     before a smaller one that can grow.
     """
     folders = (RunFolder(path) for path in work_dir.glob("*") if path.is_dir())
     runs, size = sorted(folders, key=_begun, reverse=True), limit or math.inf
-    sizes = {run: max((it or math.inf for it in _limits(run)), default=size) for run in runs}
+    sizes = {run: max((old or math.inf for old in _limits(run)), default=size) for run in runs}
     same = [run for run in runs if sizes[run] == size]
     smaller = [run for run in runs if sizes[run] < size]
     alike_first = sorted(
@@ -41,18 +39,10 @@ def nearest(work_dir: Path, name: str) -> str | None:
     return next(iter(get_close_matches(name, names, n=1, cutoff=0)), None)
 
 
-def refuse_another_limit(run: RunFolder, limit: int | None, files: Iterable[DatasetFiles]) -> None:
-    """For predictions with no record of their rows: other models' and stock's."""
-    for dataset in files:
-        parts = dataset.prediction_parts()
-        origin = read_origin(parts[0]) if parts else None
-        if parts and not (origin and origin.files):
-            for before in _limits(run) - {limit}:
-                made = f"--limit {before}" if before else "no --limit"
-                raise ConfigError(
-                    f"{run.path} was made with {made}, and {parts[0]} cannot "
-                    "grow. Use the same limit, move that file away, or name another run."
-                )
+def other_limit(run: RunFolder, limit: int | None) -> str:
+    """Return a --limit other than this one that the run was made with, in words, or else ""."""
+    others = (f"--limit {old}" if old else "no --limit" for old in _limits(run) - {limit})
+    return next(others, "")
 
 
 def _limits(run: RunFolder) -> set[int | None]:
@@ -61,7 +51,7 @@ def _limits(run: RunFolder) -> set[int | None]:
 
 
 def _begun(run: RunFolder) -> str:
-    """A run may have any name, but its configs are named after their times."""
+    """Return when the run began. It may have any name, but its configs are named by time."""
     return min((file.name for file in run.configs()), default=run.path.name)
 
 

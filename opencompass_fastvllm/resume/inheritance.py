@@ -1,7 +1,8 @@
-"""Which of a journal's records each sample takes over, so that a run can resume and grow.
+"""Matches a journal's records to samples, so that a run can resume and be extended.
 
-The result must be distributed as a fresh run is. So with more room, a sample that ran out goes on
-from its last token, and if one cannot, none is kept: the rest are the short ones.
+The result must be distributed as a fresh run is. So under a higher output limit or context length,
+a sample that was cut continues from its last token. If one cannot, no sample is kept, since the
+others are the short ones.
 """
 
 from array import array
@@ -10,29 +11,29 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from opencompass_fastvllm.pool.sample import GenerationSpec, Sample
-from opencompass_fastvllm.resume.growth import given_window, only_gives_room
+from opencompass_fastvllm.resume.growth import given_context_length, only_raises_limits
 from opencompass_fastvllm.storage.journal import Journal, Record, RecordKey
 
 Found = dict[Sample, tuple[RecordKey, Record]]
 
 
 class Inheritance:
-    """Of one settings id. It reads the journal as it stood when the dataset began."""
+    """The records that samples of one settings id can reuse, as of the start of the dataset."""
 
     def __init__(self, journal: Journal, settings_id: str, settings: Mapping[str, Any]) -> None:
         self._journal = journal
-        self._window = given_window(settings)
+        self._context_length = given_context_length(settings)
         self._own = journal.records(settings_id)
         tighter = [
             other
             for other, before in journal.settings_with_work().items()
-            if other != settings_id and only_gives_room(before, settings)
+            if other != settings_id and only_raises_limits(before, settings)
         ]
         self._tighter = journal.records(tighter[-1]) if tighter else {}
         self._obstacle: str | None = None
 
     def records_for(self, samples: Sequence[Sample], rows_may_move: bool) -> dict[Sample, Record]:
-        """A record without an outcome is to be continued."""
+        """Return the record that each sample reuses. One with no outcome is to be continued."""
         if found := _match(samples, self._own, rows_may_move):
             for sample, (key, record) in found.items():
                 if not record.outcome or self._may_have_room(sample, record):
@@ -40,7 +41,7 @@ class Inheritance:
                     found[sample] = key, Record(None, record.tokens)
         elif found := _match(samples, self._tighter, rows_may_move):
             if obstacle := self._first_obstacle(next(iter(found))):
-                why = f"with more room {obstacle}, and the rest alone would favour short outputs"
+                why = f"with a higher limit {obstacle}, and the rest alone favour short outputs"
                 self._journal.refusals[why] += len(found)
                 return {}
             for sample, (key, record) in found.items():
@@ -52,9 +53,12 @@ class Inheritance:
         return {sample: record for sample, (_, record) in found.items()}
 
     def _may_have_room(self, sample: Sample, record: Record) -> bool:
-        """An automatic window is known only once an engine has started, and the pool applies it."""
+        """Return whether a sample that filled an automatic context length may continue.
+
+        That length is known only once an engine has started, so the pool applies it.
+        """
         assert record.outcome
-        if self._window or not record.outcome.hit_window:
+        if self._context_length or not record.outcome.hit_window:
             return False
         return not _obstacle(record, sample.recipe, sample.continuable, None)
 
@@ -62,7 +66,8 @@ class Inheritance:
         if self._obstacle is None:
             records = self._tighter.values()
             obstacles = (
-                _obstacle(it, like.recipe, like.continuable, self._window) for it in records
+                _obstacle(record, like.recipe, like.continuable, self._context_length)
+                for record in records
             )
             self._obstacle = next(filter(None, obstacles), "")
         return self._obstacle
@@ -78,7 +83,7 @@ class Inheritance:
 def _match(
     samples: Sequence[Sample], records: Mapping[RecordKey, Record], rows_may_move: bool
 ) -> Found:
-    """Each record goes to one sample: that of its own row, or else another with its prompt."""
+    """Give each record to one sample: that of its own row, or else another with its prompt."""
     found: Found = {}
     if not records:
         return found
@@ -97,8 +102,10 @@ def _match(
     return found
 
 
-def _obstacle(record: Record, recipe: GenerationSpec, continuable: bool, window: int | None) -> str:
-    """Why more room would have changed this sample in a way that going on cannot make up for."""
+def _obstacle(
+    record: Record, recipe: GenerationSpec, continuable: bool, context_length: int | None
+) -> str:
+    """Return how a higher limit would have changed the sample beyond its length, or else ""."""
     outcome, thinking = record.outcome, recipe.rules.thinking
     fixed_budget = thinking.budget if isinstance(thinking.budget, int) else None
     forced = "an answer would not have been forced where it was"
@@ -115,7 +122,8 @@ def _obstacle(record: Record, recipe: GenerationSpec, continuable: bool, window:
         # The first release did not record how a forced answer ended.
         "a forced answer may have gone on": outcome.forced_answer and not outcome.forced_ending,
         "a loop could have been given an answer": is_cut_loop and recipe.rules.on_loop == "answer",
-        "the window is in fact smaller": window is not None and length > window,
+        "the context length is in fact smaller": context_length is not None
+        and length > context_length,
     }
     if outcome.ending == "length":
         obstacles["an output that was cut cannot go on under these settings"] = not continuable

@@ -1,11 +1,11 @@
-"""Looking into a dataset's config."""
+"""Reads parts of a dataset's config."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 
 def parts_named(node: Any, key: str) -> Iterator[Any]:
-    """The dicts under this key, at any depth of a config."""
+    """Yield the dicts under this key, at any depth of a config."""
     if isinstance(node, Mapping):
         for name, value in node.items():
             if name == key and isinstance(value, Mapping):
@@ -14,7 +14,7 @@ def parts_named(node: Any, key: str) -> Iterator[Any]:
 
 
 def judges_of(dataset: Mapping[str, Any]) -> list[Any]:
-    """An empty one stands for the judge that the environment names."""
+    """Return the judges' configs. An empty one stands for the judge that the environment names."""
     return list(parts_named(dataset.get("eval_cfg"), "judge_cfg"))
 
 

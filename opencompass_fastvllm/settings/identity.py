@@ -1,4 +1,4 @@
-"""What can change an output, or its score.
+"""Lists the settings that can change an output or its score.
 
 A journal's settings id and an origin are two views of this. Stored keys never change.
 """
@@ -41,7 +41,7 @@ SPEED_ONLY_KWARGS = {
     "tensor_parallel_size", "trust_remote_code", "use_tqdm_on_load",
 }  # fmt: skip
 COVERED_BY_FILES = ("enable_lora", "max_lora_rank", "tokenizer")
-# These are covered by the cap or do not reach the text. A task adds most of them as it runs.
+# The output limit covers these, or they do not reach the text. A task adds most as it runs.
 INFERENCER_MECHANICS = {
     "batch_size", "dump_only_message_path", "dump_res_length", "dump_timer", "max_out_len",
     "max_seq_len", "min_out_len", "model", "save_every",
@@ -67,13 +67,13 @@ def of_samples(
     sampling: Sampling,
     reasoning: Reasoning,
     rules: TraceRules,
-    cap: int | None,
+    output_limit: int | None,
 ) -> Settings:
-    """The journal's view. With the engine's and the prompt, it decides a sample's text."""
+    """Return the journal's settings, which with the engine's and the prompt decide an output."""
     decoding = {
         **sampling.for_engine,
         "seed": base_seed(model, sampling),
-        "max_tokens": cap,
+        "max_tokens": output_limit,
         "min_tokens": rules.min_tokens,
         "stop": rules.stops.strings,
         "stop_in_answer": rules.answer_stops.strings,
@@ -89,7 +89,7 @@ def base_seed(model: ModelSettings, sampling: Sampling) -> int:
 
 
 def of_model(model: ModelSettings, dataset: Config, name: str) -> Settings:
-    """An origin's view, from the config alone. It has the templates in place of the prompts."""
+    """Return an origin's model settings, from the config alone: templates stand for prompts."""
     given = {
         "chat_template_kwargs": model.template_kwargs,
         "fastchat_template": model.fastchat_template or None,
@@ -105,7 +105,7 @@ def of_model(model: ModelSettings, dataset: Config, name: str) -> Settings:
 
 
 def comparable(stored: Settings) -> Settings:
-    """An origin's model settings in one spelling, without those that a journal would ignore."""
+    """Return an origin's model settings in one spelling, without those that a journal ignores."""
     rest = dict(stored)
 
     def section(prefix: str) -> Settings:
@@ -129,7 +129,7 @@ def comparable(stored: Settings) -> Settings:
 
 
 def of_files(model: ModelSettings) -> Settings:
-    """What the model reads, wherever that lies."""
+    """Return fingerprints of the weights, tokenizer and adapter, which survive a move."""
     path = hubs.resolve(model.path, model.revision, weights=not model.servers)
     tokenizer = hubs.resolve(model.engine.get("tokenizer") or path, weights=False)
     found = {
@@ -142,7 +142,7 @@ def of_files(model: ModelSettings) -> Settings:
 
 
 def _deciding(engine: Config) -> Settings:
-    """Its names may be flattened ones, such as `speculative_config.method`."""
+    """Drop the arguments that only change speed, dotted ones such as `a_config.key` too."""
     return {name: engine[name] for name in engine if name.split(".")[0] not in SPEED_ONLY_KWARGS}
 
 

@@ -50,17 +50,30 @@ class Line(msgspec.Struct, omit_defaults=True):
 
 class Record(NamedTuple):
     outcome: Outcome | None
-    tokens: Sequence[int]  # of an unfinished sample, or of one that ran out of room
+    tokens: Sequence[int]  # of an unfinished sample, or of one that was cut by a limit
 
 
 def saved_outcomes(folder: Path, dataset: str, settings_id: str) -> dict[str, tuple[str, Outcome]]:
-    """By row, the latest prompt digest and outcome. It takes no lock, so a run may be going on."""
+    """Return each row's latest prompt digest and outcome. It takes no lock, so a run may go on."""
     found = {}
     for path in _files(folder, dataset):
         for line in _lines(path):
             if line and line.key and line.outcome and line.key.settings == settings_id:
                 found[line.key.row] = line.key.prompt, line.outcome
     return found
+
+
+def latest_outcomes(folder: Path, dataset: str) -> tuple[dict[str, Any], dict[RecordKey, Outcome]]:
+    """Return the settings that the journal declared last, and every outcome made with them."""
+    latest, outcomes = Line(), {}
+    for path in _files(folder, dataset):
+        for line in filter(None, _lines(path)):
+            if line.settings is not None:
+                latest = line
+            elif line.key and line.outcome:
+                outcomes[line.key] = line.outcome
+    own = {key: outcome for key, outcome in outcomes.items() if key.settings == latest.settings_id}
+    return latest.settings or {}, own
 
 
 def _stem(dataset: str) -> str:
@@ -83,7 +96,7 @@ def _sealed(opening: bytes) -> bytes:
 
 
 def _lines(path: Path) -> Iterator[Line | None]:
-    """None stands for a torn or damaged one."""
+    """Yield the file's lines, and None for each that is torn or damaged."""
     decoder, is_past_format_1 = msgspec.json.Decoder(Line), False
     with path.open("rb") as file:
         for raw in filter(None, map(bytes.strip, file)):
@@ -142,7 +155,7 @@ class Journal:
             self._held.close()
 
     def declare(self, settings: Mapping[str, Any]) -> str:
-        """Record what the following samples are made with, and give its id."""
+        """Record what the following samples are made with, and return its id."""
         settings_id = digest_json(settings)
         if settings_id not in self._declared:
             self._append(Line(FORMAT_VERSION, settings_id, dict(settings)))
@@ -151,7 +164,7 @@ class Journal:
         return settings_id
 
     def records(self, settings_id: str) -> dict[RecordKey, Record]:
-        """All that was made with these settings, by row."""
+        """Return all that was made with these settings, by row."""
         keys = [key for key in {**self._outcomes, **self._traces} if key.settings == settings_id]
         return {
             key: Record(self._outcomes.get(key), self._traces.get(key, ()))
@@ -159,12 +172,12 @@ class Journal:
         }
 
     def settings_with_work(self) -> dict[str, Mapping[str, Any]]:
-        """By their ids, oldest first."""
+        """Return the settings that have any record, by id and oldest first."""
         used = {key.settings for key in (*self._outcomes, *self._traces)}
         return {name: settings for name, settings in self._settings.items() if name in used}
 
     def note_refusal(self, key: RecordKey, used: Container[RecordKey] = ()) -> None:
-        """Count why the row's earlier record is not this, unless another row has used it."""
+        """Count why the row's earlier record is not reused, unless another row has reused it."""
         if (other := self._latest.get(key.row)) and other != key and other not in used:
             self.refusals[self._difference(other, key)] += 1
 
@@ -179,7 +192,7 @@ class Journal:
         self._saved.pop(key, None)
 
     def sync(self) -> None:
-        """Reach the disk, against a crash of the whole machine."""
+        """Flush the journal to the disk, so that it survives a crash of the machine."""
         with self._writing:
             try:
                 if not self._file.closed:
@@ -230,10 +243,10 @@ class Journal:
         self._latest[line.key.row] = line.key
         if line.outcome:
             self._outcomes[line.key] = line.outcome
-            if line.outcome.ending != "length":  # which may yet be given more room
+            if line.outcome.ending != "length":  # which a higher limit may yet continue
                 traces.pop(line.key, None)
         elif line.tokens:
-            self._outcomes.pop(line.key, None)  # it was given more room
+            self._outcomes.pop(line.key, None)  # a higher limit let it continue
             tokens = traces.setdefault(line.key, array("i"))
             if line.at <= len(tokens):  # otherwise a lost line left a gap
                 tokens[line.at :] = array("i", line.tokens)

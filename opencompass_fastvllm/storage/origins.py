@@ -14,6 +14,7 @@ from opencompass_fastvllm.files import write_json
 FORMAT_VERSION = 1
 SUFFIX = ".origin"
 SHOWN_CHARACTERS = 160
+SHOWN_AS = {"the output cap": "the output limit"}  # a stored key cannot change
 OUTDATED = "made from earlier predictions"
 
 
@@ -25,7 +26,7 @@ class Markers(msgspec.Struct):
 
 class Origin(msgspec.Struct):
     format_version: int = FORMAT_VERSION
-    # Where the weights were. Empty, like the next three, for predictions that stock made.
+    # Where the weights were. Like the next three, empty for unmodified OpenCompass's predictions.
     paths: list[str] = []
     files: dict[str, Any] = {}
     model: dict[str, Any] = {}
@@ -66,15 +67,17 @@ def write_origin(predictions: Path, origin: Origin) -> None:
 
 
 def scoring_family(scoring: Mapping[str, Any]) -> str:
-    """The same for repeats, though a judge's config names the dataset that it judges."""
-    return digest_json({key: it for key, it in scoring.items() if not key.endswith(".abbr")})
+    """Return a digest of the scoring that repeats share, though a judge's config names each."""
+    return digest_json({key: value for key, value in scoring.items() if not key.endswith(".abbr")})
 
 
 def changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
+    """Describe each setting that differs."""
     found = []
     for name in sorted({*before, *after}):
         old, new = before.get(name), after.get(name)
         if old != new:
+            name = SHOWN_AS.get(name, name)
             brief = max(len(repr(old)), len(repr(new))) <= SHOWN_CHARACTERS
             found.append(f"{name} changed from {old!r} to {new!r}" if brief else f"{name} changed")
     return found

@@ -1,4 +1,4 @@
-"""Where everything lies in a run's folder. Nothing else spells these paths."""
+"""Names every path in a run's folder. Nothing else spells these paths."""
 
 import re
 import time
@@ -27,13 +27,13 @@ class DatasetFiles(NamedTuple):
         return self.predictions.with_stem(f"{self.predictions.stem}_0")
 
     def results_and_verdicts(self) -> list[Path]:
-        """A judge would take its earlier verdicts as done."""
+        """Return the results file and the judge's verdict files, which it would take as done."""
         name = rf"(tmp_)?{re.escape(self.results.stem)}(_llm_judge)?_replica\d+\.jsonl?"
         beside = self.results.parent.glob("*")
         return [self.results, *(file for file in beside if re.fullmatch(name, file.name))]
 
     def prediction_parts(self) -> list[Path]:
-        """The whole file, or else its shards in order."""
+        """Return the whole predictions file, or else its shards in order."""
         if self.predictions.exists():
             return [self.predictions]
         shards = (self.predictions.with_stem(f"{self.predictions.stem}_{n}") for n in count())
@@ -45,14 +45,28 @@ class RunFolder:
     path: Path
 
     @classmethod
+    def create(cls, work_dir: Path) -> "RunFolder":
+        """Make a folder that is named after the time and that no other command has."""
+        stamp = time.strftime("%Y%m%d_%H%M%S")
+        for number in count(1):
+            path = work_dir / (f"{stamp}_{number}" if number > 1 else stamp)
+            try:
+                path.mkdir(parents=True)
+                break
+            except OSError as error:
+                if not path.exists():
+                    raise write_failure(path, error) from error
+        return cls(path)
+
+    @classmethod
     def of_report(cls, report: Path, model: str) -> "RunFolder | None":
-        """None for a judge's report, or one that was copied out of its run."""
+        """Return the report's run, or None for a judge's report or one that was copied out."""
         runs = map(cls, report.absolute().parents)
         return next((run for run in runs if run.report(model) == report.absolute()), None)
 
     @classmethod
     def around_results(cls, file: Path) -> "Iterator[RunFolder]":
-        """The folders that may be this results file's run, nearest first."""
+        """Yield the folders that may be this results file's run, nearest first."""
         return (run for run in map(cls, file.parents) if file.is_relative_to(run.results))
 
     @property
@@ -76,21 +90,25 @@ class RunFolder:
         return DatasetFiles(self.predictions / name, self.results / name)
 
     def predicted_models(self) -> list[str]:
-        """An abbr with a slash is two folders deep."""
+        """Return the models that have predictions. An abbr with a slash is two folders deep."""
         named = {
-            it for it in self.configured_abbrs() if "/" in it and (self.predictions / it).is_dir()
+            abbr
+            for abbr in self.configured_abbrs()
+            if "/" in abbr and (self.predictions / abbr).is_dir()
         }
         folders = {path.name for path in self.predictions.glob("*") if path.is_dir()}
         return sorted(named | folders - {abbr.partition("/")[0] for abbr in named})
 
     def predicted_datasets(self, model: str) -> list[str]:
-        """With a shard under its dataset's name."""
+        """Return the datasets that have predictions, with a shard under its dataset's name."""
         folder, configured = self.predictions / model, set(self.configured_abbrs())
         files = (
             file.relative_to(folder).with_suffix("") for file in sorted(folder.rglob("*.json"))
         )
         names = (
-            it.as_posix() for it in files if it.as_posix() in configured or not it.match("tmp_*")
+            file.as_posix()
+            for file in files
+            if file.as_posix() in configured or not file.match("tmp_*")
         )
         wholes = {name: re.sub(r"_\d+$", "", name) for name in names}
         return list(
@@ -108,21 +126,26 @@ class RunFolder:
 
     @property
     def users_config(self) -> Path:
-        """The one that `fastvllm eval` made."""
+        """The config that `fastvllm eval` made."""
         return self.path / "config.py"
+
+    @property
+    def sweep_glob(self) -> Path:
+        """The file that holds a sweep's --checkpoints, from its first wildcard on."""
+        return self.path / "checkpoints.txt"
 
     def config(self, invocation: str) -> Path:
         return self.path / "configs" / f"{invocation}.py"
 
     def configs(self) -> list[Path]:
-        """Each command that worked here left one, named `DATE_TIME_PID`. Oldest first."""
+        """Return the config that each command saved as `DATE_TIME_PID.py`, oldest first."""
         return sorted(self.config("").parent.glob("*.py"))
 
     def invocations(self) -> list[str]:
         return [config.stem for config in self.configs() if config.match("*_*_*.py")]
 
     def begun(self) -> datetime | None:
-        """When its first command started."""
+        """Return when the run's first command started."""
         stamps = (STAMP.match(name) for name in (*self.invocations(), self.path.name))
         first = next(filter(None, stamps), None)
         return datetime.strptime(first[0], "%Y%m%d_%H%M%S") if first else None
@@ -131,11 +154,11 @@ class RunFolder:
         return (config.read_text(errors="replace") for config in self.configs())
 
     def configured_abbrs(self) -> list[str]:
-        """A task is given only its own datasets, but the saved configs name them all."""
+        """Return every abbr in the saved configs. A task is given only its own datasets."""
         return [abbr for text in self.config_texts() for abbr in ABBR.findall(text)]
 
     def set_aside(self, files: Iterable[Path]) -> Path:
-        """Moves those that exist out of OpenCompass's sight, and says where to."""
+        """Move those files that exist out of OpenCompass's sight, and return their new folder."""
         moving, stamp = list(filter(Path.exists, files)), time.strftime("%Y%m%d_%H%M%S")
         folders = (self.path / "set_aside" / (f"{stamp}_{n}" if n else stamp) for n in count())
         aside = next(
@@ -160,7 +183,7 @@ class Placement:
     predictions: Path
     run: RunFolder | None  # None if the caller has a folder of its own
     model_abbr: str
-    # Stock partitioners rename a shard and renumber its rows. These two undo that.
+    # OpenCompass's partitioners rename a shard and renumber its rows. These two undo that.
     dataset: str
     first_row: int | None = None
     model_cap: int | None = None
@@ -172,7 +195,7 @@ class Placement:
 
     @property
     def folder(self) -> Path:
-        """For the journal and the report."""
+        """The folder of the journal and the report."""
         if self.run is None:
             return self.predictions.parent / OURS
         return self.run.journals(self.model_abbr) / ("judge" if self.is_judge else "")
@@ -182,7 +205,7 @@ class Placement:
 
 
 def find_reports(path: Path) -> list[Path]:
-    """Those of a run folder, or of the newest run in a folder of runs."""
+    """Return the reports of a run folder, or of the newest run in a folder of runs."""
     if path.is_file():
         return [path]
     homes = [path / OURS, *sorted(path.glob(f"*/{OURS}"), reverse=True)]
@@ -191,7 +214,7 @@ def find_reports(path: Path) -> list[Path]:
             return found
     raise StorageError(
         f"{path} holds no {OURS}/MODEL/{REPORT}. Give the folder of a run that used "
-        "VLLMFastChat. For a stock run's predictions, use `fastvllm audit`."
+        "VLLMFastChat. For another model class's predictions, use `fastvllm audit`."
     )
 
 

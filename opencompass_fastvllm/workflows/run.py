@@ -1,16 +1,21 @@
-"""Runs OpenCompass's own command in this process, on a config that we have rewritten."""
+"""The stages of a run: prepare its folder, infer, score and read the scores.
+
+`fastvllm run` and `fastvllm eval` let OpenCompass's own command drive inference and scoring, on a
+config that we have rewritten. `fastvllm sweep` calls the stages for each checkpoint.
+"""
 
 import copy
 import json
-import time
 from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
+from opencompass.partitioners import NaivePartitioner
 from opencompass.registry import PARTITIONERS, RUNNERS, TASKS
 from opencompass.runners import LocalRunner
 from opencompass.tasks import OpenICLEvalTask
@@ -18,28 +23,90 @@ from opencompass.utils import get_logger, model_abbr_from_cfg
 from opencompass.utils.run import fill_eval_cfg, fill_infer_cfg
 
 from opencompass_fastvllm.errors import ConfigError, FastVLLMError
-from opencompass_fastvllm.plugin import hooks, staleness
+from opencompass_fastvllm.plugin import hooks
 from opencompass_fastvllm.plugin.config import Work, all_work, files_of, is_a, our_work
 from opencompass_fastvllm.plugin.eval_task import AnswerEvalTask
 from opencompass_fastvllm.plugin.hooks import Stock
 from opencompass_fastvllm.plugin.partitioner import DataParallelPartitioner
 from opencompass_fastvllm.plugin.preflight import check_before_running
-from opencompass_fastvllm.plugin.renewal import renew
+from opencompass_fastvllm.plugin.resuming import Split, read_facts, refuse_outdated_results
 from opencompass_fastvllm.plugin.score_runner import ScoreHereRunner
 from opencompass_fastvllm.progress import relay, terminal
 from opencompass_fastvllm.results.run_scores import finished_scores, sheets_of
 from opencompass_fastvllm.results.samples import DatasetResult
 from opencompass_fastvllm.results.scores import Score
 from opencompass_fastvllm.resume import earlier_runs
+from opencompass_fastvllm.resume.apply import apply, raise_refusals
 from opencompass_fastvllm.resume.earlier_runs import LIMIT_KEY
+from opencompass_fastvllm.resume.plan import Stages, plan_resume
 from opencompass_fastvllm.storage.run_folder import RunFolder
 from opencompass_fastvllm.workflows.config import flags, limits, rewriting
 from opencompass_fastvllm.workflows.isolation import leaving_no_trace
-from opencompass_fastvllm.workflows.shards import prepare_shards
+from opencompass_fastvllm.workflows.shards import SHARDING, shards_of, with_true_sizes
+
+INFER_TASK = {"type": "opencompass_fastvllm.FastInferTask"}
+Preflight = Callable[[list[Work], RunFolder, bool], None]  # the flag is whether to infer too
+
+
+def prepare_folder(
+    work: list[Work],
+    run: RunFolder,
+    stages: Stages,
+    preflight: Preflight | None = None,
+    split: Split | None = None,
+    dry_run: bool = False,
+) -> None:
+    """Plan the resume, check the work that it leaves, and only then move any file."""
+    plan = plan_resume(read_facts(work, run, split), stages)
+    raise_refusals(plan)
+    if preflight:
+        actions = {(step.facts.model, step.facts.dataset): step.action for step in plan}
+        # Preflight skips what has files, so it sees those that will be moved in an empty folder.
+        for wanted, infers in ((("extend", "regenerate"), True), (("rescore",), False)):
+            if again := _work_with(work, {key for key in actions if actions[key] in wanted}):
+                preflight(again, RunFolder(run.path / "new"), infers)
+        preflight(work, run, True)
+    if not dry_run:
+        apply(plan, run)
+
+
+def inference_tasks(work: Work, run: RunFolder, replicas: int, debug: bool) -> list[Any]:
+    """Return the task that generates what the model has left, on this machine."""
+    infer = {"runner": {"type": "LocalRunner", "task": INFER_TASK, "debug": debug}}
+    partitioner = DataParallelPartitioner(str(run.predictions), replicas)
+    return partitioner(_config_of(work, run, infer=infer))
+
+
+def score_predictions(work: Work, run: RunFolder, task: dict[str, Any]) -> None:
+    """Run the scoring task on each of the datasets that has no results yet."""
+    config = _config_of(work, run, eval={"runner": {"task": task}})
+    ScoreHereRunner(task, max_num_workers=1).launch(NaivePartitioner(str(run.results))(config))
+
+
+def read_scores(work: Sequence[Work], run: RunFolder) -> dict[str, list[Score]]:
+    """Return the scores of each model, by its abbr."""
+    datasets: dict[str, dict[str, Any]] = defaultdict(dict)
+    for model_work in work:
+        datasets[model_abbr_from_cfg(model_work.model)] |= model_work.by_name
+    return {abbr: finished_scores(run, abbr, by_name) for abbr, by_name in datasets.items()}
+
+
+def unscored(work: Work, run: RunFolder, scores: Sequence[Score] | None) -> list[str]:
+    """Return the datasets that have no score. Other model classes have only results files."""
+    scored = {name for score in scores or () if score.repeats for name in score.datasets}
+    missing = []
+    for name, dataset in work.by_name.items():
+        results = files_of(run, work.model, dataset).results
+        has_results = results.exists() or results.with_stem(f"{results.stem}_0").exists()
+        if not has_results or (scores is not None and name not in scored):
+            missing.append(name)
+    return missing
 
 
 @dataclass
 class Command:
+    """One `fastvllm run` or `fastvllm eval`."""
+
     arguments: Sequence[str]
     limit: int | None
     path: str | None
@@ -49,20 +116,19 @@ class Command:
     say: Callable[[str], None]
     # Called once the run is sure to start.
     on_start: Callable[[RunFolder], None] | None = None
-    # OpenCompass's exit code says nothing of these.
+    # The tasks that failed or left no score. OpenCompass's exit code says nothing of these.
     failed: list[str] = field(default_factory=list, init=False)
 
     def run(self) -> dict[str, list[Score]]:
-        """Gives the scores of each of our models."""
+        """Run every stage, and return the scores of each VLLMFastChat model."""
         with leaving_no_trace(), relay.listening(self.say):
             hooks.run_command(self.arguments, self._load, self._after_stage)
-        if self._is_dry_run:  # whatever lies in the folder is not this config's
+        if self._args.dry_run:  # whatever lies in the folder is not this config's
             return {}
         self.failed += self._evaluators_errors()
-        datasets: dict[str, dict[str, Any]] = defaultdict(dict)
-        for work in our_work(self._config):
-            datasets[model_abbr_from_cfg(work.model)] |= work.by_name
-        return {abbr: finished_scores(self.folder, abbr, it) for abbr, it in datasets.items()}
+        scores = read_scores(our_work(self._config), self.folder)
+        self.failed = self.failed or list(self._missing_scores(scores))
+        return scores
 
     def sheets(self, model: str, scores: Sequence[Score]) -> list[DatasetResult]:
         return sheets_of(self.folder, model, [name for score in scores for name in score.datasets])
@@ -70,7 +136,7 @@ class Command:
     def _after_stage(self, summarize: Stock, runner: Any, statuses: list[tuple[str, int]]) -> None:
         self.failed.extend(name for name, code in statuses if code)
         summarize(runner, statuses)
-        staleness.refuse_outdated_results(our_work(self._config), self.folder)
+        refuse_outdated_results(our_work(self._config), self.folder)
 
     @property
     def folder(self) -> RunFolder:
@@ -95,15 +161,17 @@ class Command:
             changes += limits.limit_rows(config, self.limit)
         for change in dict.fromkeys(changes):
             self.say(change)
-        self._check(config, args)
-        self._is_dry_run = args.dry_run
+        self._args = args
+        self._find_earlier_run(config, args)
+        self._prepare(config, args)
+        if not args.reuse:  # OpenCompass would give two commands in one second the same folder
+            args.reuse = RunFolder.create(_work_dir(config, args)).path.name
         if self.on_start and not args.dry_run:
-            args.reuse = args.reuse or time.strftime("%Y%m%d_%H%M%S")  # as OpenCompass would
             self.on_start(RunFolder(_work_dir(config, args) / args.reuse))
         self._config = Config(config, format_python_code=False)
         return self._config
 
-    def _check(self, config: dict[str, Any], args: Namespace) -> None:
+    def _find_earlier_run(self, config: dict[str, Any], args: Namespace) -> None:
         work_dir, limit = _work_dir(config, args), config.get(LIMIT_KEY)
         if args.reuse == "latest":
             models = list(map(model_abbr_from_cfg, config["models"]))
@@ -116,45 +184,73 @@ class Command:
             self.say(f"{work_dir} holds no run {args.reuse}, so a new one starts there.{hint}")
         if args.mode in ("eval", "viz") and not (args.reuse or args.read_from_station):
             raise ConfigError(f"-m {args.mode} needs an earlier run. Give -r, and the same -w.")
-        run = RunFolder(work_dir / (args.reuse or "new"))
-        if args.reuse:
-            pairs = ((work.model, it) for work in all_work(config) for it in work.datasets)
-            earlier_runs.refuse_another_limit(run, limit, (files_of(run, *pair) for pair in pairs))
-            will_infer, will_score = args.mode in ("all", "infer"), args.mode in ("all", "eval")
-            if not args.dry_run:
-                renew(all_work(config), run, will_infer, will_score)
-            pooled = is_a(config["infer"]["partitioner"], PARTITIONERS, DataParallelPartitioner)
-            outgrown = staleness.outgrown(
-                our_work(config), run, will_infer, args.dry_run, not pooled
+
+    def _prepare(self, config: dict[str, Any], args: Namespace) -> None:
+        work, partitioner = all_work(config), config["infer"]["partitioner"]
+        # With no -r the folder does not exist yet, and its name must be none that a user has.
+        run = RunFolder(_work_dir(config, args) / (args.reuse or ".new"))
+        stages = Stages(
+            infer=args.mode in ("all", "infer"),
+            score=args.mode in ("all", "eval"),
+            keeps_shards=not is_a(partitioner, PARTITIONERS, DataParallelPartitioner),
+            other_limit=earlier_runs.other_limit(run, config.get(LIMIT_KEY)),
+        )
+        shards = stages.infer and our_work(config) and is_a(partitioner, PARTITIONERS, SHARDING)
+        split = partial(shards_of, partitioner) if shards else None
+        checks = self.preflight and not args.dump_only_message_path
+        preflight = partial(self._preflight, config.get("judge_models") or ()) if checks else None
+        prepare_folder(work, run, stages, preflight, split, args.dry_run)
+        if shards:
+            left = (
+                dataset
+                for model, datasets, _ in work
+                for dataset in datasets
+                if not files_of(run, model, dataset).predictions.exists()
             )
-            if outgrown and not args.dry_run:  # checked first, so that a refusal moves nothing
-                self._preflight(
-                    [it.work for it in outgrown], RunFolder(run.path / "new"), config, args
-                )
-                staleness.set_aside(outgrown, run)
-        self._preflight(all_work(config), run, config, args)
-        if args.mode in ("all", "infer"):
-            prepare_shards(config, run, args.dry_run)
+            config["infer"]["partitioner"] = with_true_sizes(partitioner, left)
 
     def _preflight(
-        self, work: list[Work], run: RunFolder, config: dict[str, Any], args: Namespace
+        self, judges: Sequence[Any], work: list[Work], run: RunFolder, infers: bool
     ) -> None:
-        if self.preflight and not args.dump_only_message_path:
-            try:
-                check_before_running(work, run, args.mode, config.get("judge_models") or ())
-            except ConfigError as error:
-                if not args.dry_run:
-                    raise
-                self.say(str(error))
+        try:
+            check_before_running(work, run, self._args.mode if infers else "eval", judges)
+        except ConfigError as error:
+            if not self._args.dry_run:
+                raise
+            self.say(str(error))
+
+    def _missing_scores(self, scores: dict[str, list[Score]]) -> Iterator[str]:
+        # With `judge_models`, the results lie under names that each summarizer chooses.
+        asked = self._args.mode != "infer" and not self._args.dump_only_message_path
+        if asked and not self._config.get("judge_models"):
+            for work in all_work(self._config):
+                abbr = model_abbr_from_cfg(work.model)
+                for name in unscored(work, self.folder, scores.get(abbr)):
+                    yield f"scoring {abbr}/{name} (it has no score)"
 
     def _evaluators_errors(self) -> Iterator[str]:
-        """Some evaluators return their error, where others raise it."""
+        """Yield the errors that evaluators returned in their results, and did not raise."""
         for model, datasets, _ in all_work(self._config):
             for dataset in datasets:
                 file = files_of(self.folder, model, dataset).results
                 results = json.loads(file.read_bytes()) if file.exists() else {}
                 if "error" in results:
                     yield f"scoring {file.stem} ({results['error']}; move {file} away to retry)"
+
+
+def _config_of(work: Work, run: RunFolder, **sections: Any) -> Any:
+    config = {"models": [work.model], "datasets": work.datasets, "work_dir": str(run.path)}
+    return Config(config | sections, format_python_code=False)
+
+
+def _work_with(work: list[Work], pairs: set[tuple[str, str]]) -> list[Work]:
+    """Return the part of the work that has these abbrs of a model and a dataset."""
+    return [
+        model_work._replace(datasets=[dataset])
+        for model_work in work
+        for name, dataset in model_work.by_name.items()
+        if (model_abbr_from_cfg(model_work.model), name) in pairs
+    ]
 
 
 def _work_dir(config: dict[str, Any], args: Namespace) -> Path:
@@ -181,5 +277,5 @@ def _with_runners(config: dict[str, Any], args: Namespace) -> dict[str, Any]:
 def tasks_failed(names: Sequence[str]) -> FastVLLMError:
     return FastVLLMError(
         f"These tasks failed: {', '.join(names)}. Their errors are above, or in the logs named "
-        "above. Mend the cause, and run again with -r."
+        "above. Fix the cause, and run again with -r."
     )

@@ -47,8 +47,9 @@ def test_all_datasets_are_in_flight_on_all_replicas(path, engine):
 
 def test_a_dataset_is_written_while_another_still_runs(path, engine):
     datasets = [saying(900, abbr="aime"), saying(2, abbr="short")]
-    engine.options["gate"] = lambda it: (
-        len(it.requests) == 2 and (it.generated < 300 or predictions_path("short").exists())
+    engine.options["gate"] = lambda replica: (
+        len(replica.requests) == 2
+        and (replica.generated < 300 or predictions_path("short").exists())
     )
     opencompass([model(path, max_out_len=999)], datasets, infer=pooled(1))
     assert column("aime") == [engine.text(900)]

@@ -113,7 +113,9 @@ def test_seeds_differ_by_repeat_and_not_by_worker_count(path, engine):
     for workers in ("1", "3"):
         engine.replicas.clear()
         opencompass([model(path, **SAMPLED)], datasets, "--max-num-workers", workers)
-        seen.append({(tuple(it.tokens), it.sampling["seed"]) for it in engine.requests})
+        seen.append(
+            {(tuple(request.tokens), request.sampling["seed"]) for request in engine.requests}
+        )
         assert report()["generated_samples"] == 80
         shutil.rmtree(RUN_DIR)
         os.utime(Path(path, "model.safetensors"))  # so that the next run has its own engine
@@ -184,7 +186,7 @@ def test_a_second_run_on_the_folder_is_refused(path, engine):
 
 
 def test_under_debug_an_engine_is_freed_before_the_next_model_starts(path, engine):
-    engine.options["gate"] = lambda replica: all(it.closed for it in engine.replicas[:-1])
+    engine.options["gate"] = lambda replica: all(earlier.closed for earlier in engine.replicas[:-1])
     second = model(path, abbr="second", model_kwargs=dict(dtype="float16"))
     opencompass([model(path), second], [saying(3)])
     assert len(engine.replicas) == 2

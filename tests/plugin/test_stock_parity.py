@@ -60,7 +60,8 @@ def test_prompt_ids_and_stop_words_equal_stocks(path, engine, stock_calls, token
 
     [(sent, params)] = stock_calls
     expected = [
-        tokenizer.encode(it) if isinstance(it, str) else it["prompt_token_ids"] for it in sent
+        tokenizer.encode(prompt) if isinstance(prompt, str) else prompt["prompt_token_ids"]
+        for prompt in sent
     ]
     assert [list(request.tokens) for request in engine.requests] == expected
     assert ours.stop_words == sorted(params.stop)
@@ -72,7 +73,7 @@ def test_prompt_ids_and_stop_words_equal_stocks(path, engine, stock_calls, token
 
 
 def test_stocks_arguments_come_first_and_in_order():
-    theirs, ours = (list(inspect.signature(it).parameters) for it in (Stock, VLLMFastChat))
+    theirs, ours = (list(inspect.signature(kind).parameters) for kind in (Stock, VLLMFastChat))
     assert ours[: len(theirs)] == theirs
 
 

@@ -12,7 +12,7 @@ RUN_DIR = Path("out/run")
 
 def dataset(abbr, questions, template=None, reader=None, inferencer=None, **extra):
     path = Path(f"{abbr}.jsonl").absolute()
-    rows = [it if isinstance(it, dict) else dict(question=it, answer="4") for it in questions]
+    rows = [row if isinstance(row, dict) else dict(question=row, answer="4") for row in questions]
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     human = dict(round=[dict(role="HUMAN", prompt="{question}")])
     return dict(

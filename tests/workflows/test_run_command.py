@@ -3,11 +3,14 @@ import logging
 import os
 import re
 import sys
+from datetime import datetime
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
 from opencompass_fastvllm.errors import ConfigError
+from opencompass_fastvllm.storage.run_folder import RunFolder
 from opencompass_fastvllm.workflows.config import conversion
 from tests.plugin.test_data_parallel import ECHO
 from tests.plugin.test_runs import saying
@@ -158,3 +161,23 @@ def test_a_run_leaves_the_process_as_it_found_it(path, engine, monkeypatch):
     runs.RUN_DIR.joinpath("results/m/data.json").unlink()
     assert "accuracy" in fastvllm("report", runs.RUN_DIR).stdout
     assert state() == before
+
+
+def test_two_commands_in_one_second_get_two_folders(path, engine, monkeypatch):
+    now = datetime.now()
+    monkeypatch.setattr("opencompass.cli.main.datetime", Mock(now=lambda: now))
+    monkeypatch.setattr("opencompass_fastvllm.storage.run_folder.time", Mock(strftime=now.strftime))
+    for abbr in ("first", "second"):
+        runs.write_config([runs.model(path, abbr=abbr)], [saying(1)])
+        assert fastvllm("run", "config.py", "--debug", "-m", "infer").exit_code == 0
+    folders = map(RunFolder, sorted(Path("outputs/default").iterdir()))
+    assert [set(folder.configured_abbrs()) for folder in folders] == [
+        {"first", "data"},
+        {"second", "data"},
+    ]
+
+
+def test_a_command_that_is_left_with_no_score_fails(path):
+    result = run([runs.model(path), ECHO], [saying(1)], "--debug", "-m", "viz")
+    assert result.exit_code == 1
+    assert "m/data (it has no score)" in result.stderr and "echo/data" in result.stderr

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from mmengine.config import Config
 from PIL import Image
 
+from opencompass_fastvllm.digests import digest_json
 from opencompass_fastvllm.inference import hosts
 from opencompass_fastvllm.replicas.devices import environments
 from opencompass_fastvllm.replicas.protocol import Died
@@ -19,6 +20,7 @@ from opencompass_fastvllm.results.paired import Means
 from opencompass_fastvllm.results.scores import Score
 from opencompass_fastvllm.settings.layout import Layout
 from opencompass_fastvllm.workflows.sweep import finding
+from opencompass_fastvllm.workflows.sweep.folder import claim_folder
 from opencompass_fastvllm.workflows.sweep.output import write_sweep
 from opencompass_fastvllm.workflows.sweep.runner import replicas_for
 from tests.support import runs
@@ -63,7 +65,11 @@ def folder():
 
 def table():
     with (folder() / "sweep.csv").open() as file:
-        return [(it["step"], it["score"], it["status"]) for it in csv.DictReader(file)]
+        return [(row["step"], row["score"], row["status"]) for row in csv.DictReader(file)]
+
+
+def tables():
+    return [file.read_text() for file in sorted(Path("outputs/sweeps").glob("*/sweep.csv"))]
 
 
 def test_watching_scores_each_checkpoint_once_it_is_whole(save, engine, monkeypatch):
@@ -109,7 +115,7 @@ def test_step_order_failures_and_a_second_pass(save, engine):
     unfinished.write_bytes(whole[:-9])
     result = sweep("--debug")
     assert result.exit_code == 1 and "These failed: checkpoint-666" in result.stderr
-    assert [Path(it.path).name[11:] for it in engine.specs] == ["100", "666", "1000"]
+    assert [Path(spec.path).name[11:] for spec in engine.specs] == ["100", "666", "1000"]
     assert table() == [
         ("100", "50.0", "scored"),
         ("666", "", "failed"),
@@ -200,7 +206,7 @@ def test_scores_stay_when_only_the_weights_are_pruned_and_damage_spoils_one_row(
 
 
 def test_two_training_runs_get_two_folders():
-    assert finding.sweep_name("a/out/checkpoint-*") != finding.sweep_name("b/out/checkpoint-*")
+    assert finding.split_glob("a/out/checkpoint-*") != finding.split_glob("b/out/checkpoint-*")
 
 
 @pytest.mark.parametrize(
@@ -214,7 +220,7 @@ def test_two_training_runs_get_two_folders():
 )
 def test_the_step_is_the_number_that_varies(steps):
     found = finding.in_step_order([finding.Checkpoint(name, Path()) for name in reversed(steps)])
-    assert [(it.name, it.step) for it in found] == list(steps.items())
+    assert [(checkpoint.name, checkpoint.step) for checkpoint in found] == list(steps.items())
 
 
 def test_two_checkpoints_cannot_share_a_name():
@@ -235,7 +241,7 @@ def test_the_configs_adapter_is_not_put_on_a_whole_checkpoint(save, path, engine
     old = str(save_adapter("old-1"))
     runs.write_config([runs.model(path, lora_path=old)], [runs.dataset("data", ["Q"])])
     save(100)
-    assert sweep("--debug").exit_code == 0 and [it.lora_path for it in engine.specs] == [None]
+    assert sweep("--debug").exit_code == 0 and [spec.lora_path for spec in engine.specs] == [None]
 
 
 def test_an_adapter_is_known_by_its_weights_and_doubted_if_it_is_anothers(
@@ -263,8 +269,8 @@ def test_each_group_of_repeats_has_its_own_name_and_mark(save, path, engine):
     save(100), save(200)
     sweep("--debug")
     with (folder() / "sweep.csv").open() as file:
-        rows = [it for it in csv.DictReader(file) if it["compared_with"] == "checkpoint-100"]
-    assert [(it["dataset"], it["score"], it["repeats"], it["differs"]) for it in rows] == [
+        rows = [row for row in csv.DictReader(file) if row["compared_with"] == "checkpoint-100"]
+    assert [(row["dataset"], row["score"], row["repeats"], row["differs"]) for row in rows] == [
         ("run0_old and 1 more", "0.0", "2", "worse"),
         ("run0_fixed and 1 more", "100.0", "2", "better"),
     ]
@@ -275,7 +281,8 @@ def test_only_what_the_glob_names_is_run_and_a_score_that_leaves_says_why(save, 
     sweep("--debug")
     config = Config.fromfile("config.py").to_dict()
     runs.write_config(config["models"], [config["datasets"][0] | dict(n=2)])
-    result = fastvllm("sweep", "config.py", "--checkpoints", "out/checkpoint-2*", "--debug")
+    narrower = ["--checkpoints", "out/checkpoint-2*", "-w", folder()]
+    result = fastvllm("sweep", "config.py", *narrower, "--debug")
     assert "does not name it, and its earlier score is not for these settings" in result.stdout
     assert (
         table() == [("100", "", "incomplete"), ("200", "0.0", "scored")] and len(engine.specs) == 3
@@ -289,3 +296,59 @@ def test_a_watch_says_once_why_it_waits_and_checks_the_data_first(save, monkeypa
     assert sweep("--debug", "--watch").stdout.count("incomplete; it has no weight files") == 1
     Path("data.jsonl").unlink()
     assert "data: it does not load" in sweep("--debug", "--watch").stderr
+
+
+@pytest.mark.parametrize("stored_by_release", [False, True])
+def test_each_glob_has_its_own_table_and_continues_it(save, engine, stored_by_release):
+    def sweep_of(prefix):
+        return fastvllm("sweep", "config.py", "--checkpoints", f"out/{prefix}-*", "--debug")
+
+    save(100).rename("out/lrA-100"), save(200).rename("out/lrB-200")
+    sweep_of("lrA")
+    [first] = tables()
+    if stored_by_release:  # which had this name for the folder, and did not record the glob
+        assert folder().name == f"out-{digest_json(str(Path('out').resolve())):.6}"
+        (folder() / "checkpoints.txt").unlink()
+    assert sweep_of("lrB").exit_code == sweep_of("lrA").exit_code == 0
+    again, second = tables()
+    assert again == first and "lrA" not in second and "lrB-200" in second
+    assert len(engine.specs) == 2
+
+
+@pytest.mark.parametrize("change", ["sampling", "datasets"])
+def test_another_config_leaves_the_table_as_it_is(save, path, engine, change):
+    save(100)
+    sweep("--debug")
+    [first], home, config = tables(), folder(), Path("config.py").read_text()
+    if change == "sampling":
+        Path("config.py").write_text(config + "models[0]['generation_kwargs'] = dict(seed=5)")
+    else:
+        runs.write_config([runs.model(path)], [runs.dataset("other", ["Q"])])
+    assert "holds a sweep of another config" in sweep("--debug", "-w", home).stderr
+    assert sweep("--debug").exit_code == 0
+    Path("config.py").write_text(config)
+    assert sweep("--debug").exit_code == 0 and len(engine.specs) == 2
+    assert tables()[0] == first and len(tables()) == 2
+
+
+def test_two_sweeps_at_once_get_two_folders():
+    with (
+        claim_folder("out/*", None, lambda run: True) as first,
+        claim_folder("out/*", None, lambda run: True) as second,
+    ):
+        assert first != second
+
+
+def test_a_sweep_that_scores_nothing_fails(save):
+    (save(100) / "model.safetensors").unlink()
+    result = sweep("--debug")
+    assert result.exit_code == 1 and "No checkpoint has a score" in result.stderr
+
+
+def test_a_checkpoint_whose_task_was_killed_before_its_report_is_scored(save, engine):
+    save(100)
+    sweep("--debug")
+    shutil.rmtree(folder() / "results")
+    (folder() / "fastvllm/checkpoint-100/report.json").unlink()
+    assert sweep("--debug").exit_code == 0 and table() == [("100", "50.0", "scored")]
+    assert len(engine.specs) == 1

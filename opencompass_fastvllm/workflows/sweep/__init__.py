@@ -1,1 +1,1 @@
-"""Many checkpoints, one table."""
+"""Scores many checkpoints into one table."""

@@ -1,4 +1,4 @@
-"""Which checkpoints really differ from a sweep's first."""
+"""Tests which checkpoints differ significantly from a sweep's first."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

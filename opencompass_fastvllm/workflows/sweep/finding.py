@@ -1,4 +1,4 @@
-"""Which checkpoints a glob names, what each is called, and whether it is ready."""
+"""Finds the checkpoints that a glob matches, names them, and checks that they are complete."""
 
 import glob
 import os
@@ -37,15 +37,25 @@ class Checkpoint:
 
 
 def in_step_order(checkpoints: list[Checkpoint]) -> list[Checkpoint]:
-    """Gives each its step: the last number that varies, which in `m-500-bf16` is not 16."""
-    numbers = [_numbers(STEP, it.name) or _numbers(NUMBER, it.name) for it in checkpoints]
+    """Set each step and sort by it. It is the last number that varies: 500 in `m-500-bf16`."""
+    numbers = [
+        _numbers(STEP, checkpoint.name) or _numbers(NUMBER, checkpoint.name)
+        for checkpoint in checkpoints
+    ]
     for checkpoint, own in zip(checkpoints, numbers, strict=True):
         columns = zip(*(other for other in numbers if len(other) == len(own)), strict=True)
-        varying = [it for it, column in zip(own, columns, strict=True) if len(set(column)) > 1]
+        varying = [
+            number for number, column in zip(own, columns, strict=True) if len(set(column)) > 1
+        ]
         checkpoint.step = (varying or own)[-1] if own else None
     return sorted(
         checkpoints,
-        key=lambda it: (it.step is None, it.step or 0, _numbers(NUMBER, it.name), it.name),
+        key=lambda checkpoint: (
+            checkpoint.step is None,
+            checkpoint.step or 0,
+            _numbers(NUMBER, checkpoint.name),
+            checkpoint.name,
+        ),
     )
 
 
@@ -55,20 +65,25 @@ def _numbers(pattern: re.Pattern[str], name: str) -> list[float]:
 
 
 def find_checkpoints(pattern: str) -> list[Checkpoint]:
-    if not (found := _look(pattern, QUIET_SECONDS)):
+    if not (found := _scan(pattern, QUIET_SECONDS)):
         raise ConfigError(f"--checkpoints {pattern!r} matches no folder. Check the path.")
     return found
 
 
 def as_they_appear(pattern: str) -> Iterator[list[Checkpoint]]:
-    """All of them, each time that another is complete, or rests incomplete. It never ends."""
+    """Yield all checkpoints, for ever, each time that the files of another stop changing."""
     seen: set[tuple[str, frozenset[object]]] = set()
     while True:
-        found = _look(pattern, WATCH_SECONDS)
+        found = _scan(pattern, WATCH_SECONDS)
         resting = {
-            (it.name, frozenset[object]([it.note] if it.note else _listing(it.folder)))
-            for it in found
-            if it.note != CHANGING
+            (
+                checkpoint.name,
+                frozenset[object](
+                    [checkpoint.note] if checkpoint.note else _listing(checkpoint.folder)
+                ),
+            )
+            for checkpoint in found
+            if checkpoint.note != CHANGING
         }
         if news := resting - seen:
             seen |= news
@@ -77,15 +92,17 @@ def as_they_appear(pattern: str) -> Iterator[list[Checkpoint]]:
             time.sleep(WATCH_SECONDS)
 
 
-def _look(pattern: str, quiet_seconds: float) -> list[Checkpoint]:
+def _scan(pattern: str, quiet_seconds: float) -> list[Checkpoint]:
     whole, varying = _parse(pattern)
-    folders = [Path(it) for it in glob.glob(str(whole)) if Path(it).is_dir()]  # noqa: PTH207
-    found = [Checkpoint("_".join(it.parts[varying]), it.absolute()) for it in folders]
+    folders = [Path(path) for path in glob.glob(str(whole)) if Path(path).is_dir()]  # noqa: PTH207
+    found = [Checkpoint("_".join(folder.parts[varying]), folder.absolute()) for folder in folders]
     named: dict[str, Path] = {}
-    for it in found:
-        if (other := named.setdefault(it.name, it.folder)) != it.folder:
-            raise ConfigError(f"{other} and {it.folder} would both be {it.name}. Rename one.")
-    listings = [_listing(it.folder) for it in found]
+    for checkpoint in found:
+        if (other := named.setdefault(checkpoint.name, checkpoint.folder)) != checkpoint.folder:
+            raise ConfigError(
+                f"{other} and {checkpoint.folder} would both be {checkpoint.name}. Rename one."
+            )
+    listings = [_listing(checkpoint.folder) for checkpoint in found]
     newest = max((changed for listing in listings for _, _, changed in listing), default=0)
     if time.time() - newest < 60:
         time.sleep(quiet_seconds)
@@ -97,15 +114,16 @@ def _look(pattern: str, quiet_seconds: float) -> list[Checkpoint]:
     return in_step_order(found)
 
 
-def sweep_name(pattern: str) -> str:
-    """Many training runs have a folder called `checkpoints`, so its whole path counts."""
+def split_glob(pattern: str) -> tuple[str, str]:
+    """Return a name for the folder above the glob's first wildcard, and the rest of the glob."""
     whole, varying = _parse(pattern)
+    # Many training runs have a folder called `checkpoints`, so its whole path counts.
     home = Path(*whole.parts[: varying.start]).resolve()
-    return f"{home.name}-{digest_json(str(home)):.6}"
+    return f"{home.name}-{digest_json(str(home)):.6}", str(Path(*whole.parts[varying.start :]))
 
 
 def _parse(pattern: str) -> tuple[Path, slice]:
-    """The parts from the first wildcard to the last name a checkpoint, whatever else matches."""
+    """Return the glob, and its parts from the first wildcard to the last: a checkpoint's name."""
     whole = Path(os.path.normpath(Path(pattern).expanduser()))
     places = [place for place, part in enumerate(whole.parts) if WILDCARD.search(part)]
     places = places or [len(whole.parts) - 1]

@@ -1,4 +1,4 @@
-"""A sweep as a CSV file, a plot and text."""
+"""Writes a sweep as a CSV file, a plot and text."""
 
 import csv
 from collections import defaultdict
@@ -32,14 +32,20 @@ def write_sweep(checkpoints: Sequence[Checkpoint], folder: Path) -> None:
 
 def format_sweep(checkpoints: Sequence[Checkpoint]) -> str:
     changes = changes_from_first(checkpoints)
-    words = {key: f"{it.difference:+.1f} {it.differs}".strip() for key, it in changes.items()}
-    words |= {(it.compared_with, name): "the first" for (_, name), it in changes.items()}
+    words = {
+        key: f"{change.difference:+.1f} {change.differs}".strip() for key, change in changes.items()
+    }
+    words |= {(change.compared_with, name): "the first" for (_, name), change in changes.items()}
     rows = [
-        [it.name, *cells(score), words.get((it.name, score.name), "")]
-        for it in checkpoints
-        for score in it.scores
+        [checkpoint.name, *cells(score), words.get((checkpoint.name, score.name), "")]
+        for checkpoint in checkpoints
+        for score in checkpoint.scores
     ]
-    notes = [f"{it.name}: {it.status}; {it.note}" for it in checkpoints if it.note]
+    notes = [
+        f"{checkpoint.name}: {checkpoint.status}; {checkpoint.note}"
+        for checkpoint in checkpoints
+        if checkpoint.note
+    ]
     table = as_text(
         ("checkpoint", *HEADINGS, "from first"),
         rows,
@@ -53,12 +59,17 @@ def _write_csv(checkpoints: Sequence[Checkpoint], changes: Changes, path: Path) 
     with path.open("w", newline="", encoding="utf-8") as file:
         table = csv.DictWriter(file, columns, extrasaction="ignore")
         table.writeheader()
-        for it in checkpoints:
-            note = " ".join(it.note.split())
-            common = {"checkpoint": it.name, "step": it.step, "status": it.status, "note": note}
-            rows = [score._asdict() | {"dataset": score.name} for score in it.scores]
+        for checkpoint in checkpoints:
+            note = " ".join(checkpoint.note.split())
+            common = {
+                "checkpoint": checkpoint.name,
+                "step": checkpoint.step,
+                "status": checkpoint.status,
+                "note": note,
+            }
+            rows = [score._asdict() | {"dataset": score.name} for score in checkpoint.scores]
             for row in rows:
-                if change := changes.get((it.name, row["dataset"])):
+                if change := changes.get((checkpoint.name, row["dataset"])):
                     row |= change._asdict()
             for row in rows or [{}]:
                 table.writerow({key: never_a_formula(cell) for key, cell in (common | row).items()})
@@ -67,8 +78,10 @@ def _write_csv(checkpoints: Sequence[Checkpoint], changes: Changes, path: Path) 
 def _write_plot(checkpoints: Sequence[Checkpoint], changes: Changes, path: Path) -> None:
     from matplotlib.figure import Figure
 
-    by_step = len({it.step for it in checkpoints} - {None}) == len(checkpoints)
-    places = [it.step or 0 if by_step else number for number, it in enumerate(checkpoints)]
+    by_step = len({checkpoint.step for checkpoint in checkpoints} - {None}) == len(checkpoints)
+    places = [
+        checkpoint.step or 0 if by_step else number for number, checkpoint in enumerate(checkpoints)
+    ]
     lines: dict[str, list[tuple[float, Score]]] = defaultdict(list)
     for place, checkpoint in zip(places, checkpoints, strict=True):
         for score in checkpoint.scores:
@@ -79,10 +92,13 @@ def _write_plot(checkpoints: Sequence[Checkpoint], changes: Changes, path: Path)
     axes = figure.subplots()
     for name, points in lines.items():
         steps = [place for place, _ in points]
-        scores = [it.score or 0 for _, it in points]
+        scores = [score.score or 0 for _, score in points]
         [line] = axes.plot(steps, scores, marker="o", label=name)
-        if all(it.low is not None for _, it in points):
-            lows, highs = [it.low or 0 for _, it in points], [it.high or 0 for _, it in points]
+        if all(score.low is not None for _, score in points):
+            lows, highs = (
+                [score.low or 0 for _, score in points],
+                [score.high or 0 for _, score in points],
+            )
             axes.fill_between(steps, lows, highs, color=line.get_color(), alpha=0.15, linewidth=0)
     stars = [
         (place, score.score)
@@ -93,9 +109,13 @@ def _write_plot(checkpoints: Sequence[Checkpoint], changes: Changes, path: Path)
     if stars:
         across, heights = zip(*stars, strict=True)
         axes.scatter(across, heights, marker="*", s=160, color="black", zorder=3)
-        axes.set_title("A star really differs from the first checkpoint", loc="left", fontsize=9)
+        axes.set_title(
+            "A star differs significantly from the first checkpoint", loc="left", fontsize=9
+        )
     if not by_step:
-        axes.set_xticks(places, [it.name for it in checkpoints], rotation=30, ha="right")
+        axes.set_xticks(
+            places, [checkpoint.name for checkpoint in checkpoints], rotation=30, ha="right"
+        )
     axes.set(xlabel="step" if by_step else "checkpoint", ylabel="score, with its 95% interval")
     axes.grid(alpha=0.3)
     if lines:

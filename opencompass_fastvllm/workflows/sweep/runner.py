@@ -1,4 +1,4 @@
-"""Runs a sweep's tasks side by side, and says as each one ends."""
+"""Runs a sweep's tasks side by side, and reports each one as it ends."""
 
 import threading
 import traceback
@@ -8,17 +8,20 @@ from typing import Any
 
 from opencompass.runners import LocalRunner
 
-TASK = {"type": "opencompass_fastvllm.FastInferTask"}
+from opencompass_fastvllm.workflows.run import INFER_TASK
 
 
 def replicas_for(checkpoints: int, slots: int) -> list[int]:
-    """One each, so that no GPU waits for another's tail. The last few share out all of them."""
+    """Return each checkpoint's number of replicas.
+
+    It is one, so that no GPU waits for another's longest outputs. The last few share all slots.
+    """
     last = checkpoints % slots
     return [1] * (checkpoints - last) + [slots // last + (n < slots % last) for n in range(last)]
 
 
 def as_they_end(tasks: Sequence[Any], slots: int, debug: bool) -> Iterator[tuple[int, bool]]:
-    """Each task's place in `tasks`, and whether it succeeded."""
+    """Run the tasks, and yield each one's index and whether it succeeded as it ends."""
     if debug:
         yield from ((place, _ran_here(task)) for place, task in enumerate(tasks))
         return
@@ -35,7 +38,7 @@ def as_they_end(tasks: Sequence[Any], slots: int, debug: bool) -> Iterator[tuple
 
 def _ran_here(task: Any) -> bool:
     try:
-        LocalRunner(TASK, debug=True).launch([task])
+        LocalRunner(INFER_TASK, debug=True).launch([task])
     except Exception:
         traceback.print_exc()
         return False
@@ -44,7 +47,7 @@ def _ran_here(task: Any) -> bool:
 
 class _Runner(LocalRunner):
     def __init__(self, slots: int) -> None:
-        super().__init__(TASK, max_num_workers=slots)
+        super().__init__(INFER_TASK, max_num_workers=slots)
         self.ended: SimpleQueue[tuple[int, bool] | Exception] = SimpleQueue()
         self.stopped = False
 

@@ -5,32 +5,33 @@ import os
 import time
 from argparse import Namespace
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
-from opencompass.partitioners import NaivePartitioner
 from opencompass.tasks import OpenICLEvalTask
 from opencompass.utils import get_logger
 
 from opencompass_fastvllm.checkpoints import contents
 from opencompass_fastvllm.errors import ConfigError, FastVLLMError
-from opencompass_fastvllm.plugin import preflight, staleness
+from opencompass_fastvllm.plugin import preflight
 from opencompass_fastvllm.plugin.config import Work, files_of, is_ours
-from opencompass_fastvllm.plugin.partitioner import DataParallelPartitioner, with_a_layout
-from opencompass_fastvllm.plugin.renewal import renew
-from opencompass_fastvllm.plugin.score_runner import ScoreHereRunner
+from opencompass_fastvllm.plugin.partitioner import with_a_layout
+from opencompass_fastvllm.plugin.resuming import read_facts
 from opencompass_fastvllm.progress import terminal
 from opencompass_fastvllm.replicas import devices
 from opencompass_fastvllm.results.paired import Means
-from opencompass_fastvllm.results.run_scores import finished_scores, sheets_of
+from opencompass_fastvllm.results.run_scores import sheets_of
+from opencompass_fastvllm.resume.plan import Stages, plan_resume
 from opencompass_fastvllm.storage.origins import SUFFIX, read_origin
 from opencompass_fastvllm.storage.run_folder import RunFolder
+from opencompass_fastvllm.workflows import run as stages
 from opencompass_fastvllm.workflows.config import limits, rewriting
 from opencompass_fastvllm.workflows.config.loading import load_config
 from opencompass_fastvllm.workflows.sweep import runner
 from opencompass_fastvllm.workflows.sweep.finding import Checkpoint, in_step_order
+from opencompass_fastvllm.workflows.sweep.folder import claim_folder
 from opencompass_fastvllm.workflows.sweep.output import write_sweep
 
 
@@ -38,7 +39,6 @@ class Sweep:
     def __init__(
         self,
         config_file: str,
-        folder: Path,
         limit: int | None,
         answers_only: bool,
         say: Callable[[str], None],
@@ -61,11 +61,43 @@ class Sweep:
         for change in [*changes, *(limits.limit_rows(config, limit) if limit else ())]:
             say(change)
         self._template, self._datasets = template, config["datasets"]
-        self._folder, self._say = folder.absolute(), say
-        self._run = RunFolder(self._folder)
+        self._limit, self._say = limit, say
+
+    @contextmanager
+    def in_folder(self, given: Path | None, pattern: str) -> Iterator[Path]:
+        """Work in the given folder, or else in the one that belongs to this glob and config."""
+        if given and (difference := self._difference_from(RunFolder(given))):
+            raise ConfigError(
+                f"{given} holds a sweep of another config: {difference}. Its table is left as it "
+                "is. Give another -w, or put the settings back."
+            )
+
+        def continues(run: RunFolder) -> bool:
+            if difference := self._difference_from(run):
+                self._say(f"{run.path} is left as it is, since it has another config: {difference}")
+            return not difference
+
+        claim = nullcontext(given) if given else claim_folder(pattern, self._limit, continues)
+        with claim as folder:
+            self._run = RunFolder(folder.absolute())
+            yield folder
+
+    def _difference_from(self, run: RunFolder) -> str:
+        """Return why this config would not give the folder's table again, or else ""."""
+        self._run = run
+        for checkpoint in self._earlier([]):
+            work = self._work(checkpoint)
+            for name in run.predicted_datasets(checkpoint.name):
+                if name not in work.by_name:
+                    return f"it has the dataset {name}"
+            with suppress(FastVLLMError):  # damage spoils that checkpoint's row alone
+                for step in plan_resume(read_facts([work], run), Stages(infer=True, score=True)):
+                    if step.other_config:
+                        return step.reason
+        return ""
 
     def check_datasets(self) -> None:
-        """For a watch, whose first checkpoint may be hours away."""
+        """Run the datasets' preflight now, since a watch may wait hours for a checkpoint."""
         work = Work(self._template, self._datasets, self._answers_only)
         preflight.check_before_running([work], self._run, mode="eval")
 
@@ -74,32 +106,34 @@ class Sweep:
     ) -> list[Checkpoint]:
         checkpoints = in_step_order([*found, *self._earlier(found)])
         for checkpoint in checkpoints:
-            self._sort_out(checkpoint)
+            self._prepare(checkpoint)
         if check:
-            self._preflight([it for it in checkpoints if it.status == "waiting"])
-        waiting = [it for it in checkpoints if it.status == "waiting"]
-        to_infer = [it for it in waiting if len(self._predicted(it)) < len(self._datasets)]
+            self._preflight(checkpoints)
+        waiting = [checkpoint for checkpoint in checkpoints if checkpoint.status == "waiting"]
+        to_infer = [checkpoint for checkpoint in waiting if not self._is_predicted(checkpoint)]
         self._say(f"{len(to_infer)} of {len(checkpoints)} checkpoints are left to run")
         self._save_config(checkpoints)
-        write_sweep(checkpoints, self._folder)
+        write_sweep(checkpoints, self._run.path)
 
         ended = self._infer(to_infer, workers, debug)
-        if OpenICLEvalTask(self._task_config(self._template)).num_gpus:  # a judge must wait
+        task = {"models": [self._template], "datasets": [self._datasets], "work_dir": ""}
+        if OpenICLEvalTask(Config(task)).num_gpus:  # a judge must wait for the GPUs
             ended = iter(list(ended))
-        for group in ([it for it in waiting if it not in to_infer], ended):
+        for group in ([checkpoint for checkpoint in waiting if checkpoint not in to_infer], ended):
             for checkpoint in group:
                 self._score(checkpoint)
-                write_sweep(checkpoints, self._folder)
+                write_sweep(checkpoints, self._run.path)
         return checkpoints
 
     def _earlier(self, found: list[Checkpoint]) -> Iterator[Checkpoint]:
-        """A trainer prunes old checkpoints, whose scores stay in the table."""
-        names = {it.name for it in found}
+        """Yield the folder's other checkpoints. Their scores stay after a trainer prunes them."""
+        names = {checkpoint.name for checkpoint in found}
         for record in sorted(self._run.predictions.glob(f"*/**/*{SUFFIX}")):
             origin, name = read_origin(record), record.relative_to(self._run.predictions).parts[0]
             if origin and origin.paths and name not in names:
                 names.add(name)
-                is_adapter = origin.paths[0] == self._template["path"]
+                # The first release also put the config's own adapter on a whole checkpoint.
+                is_adapter = name in origin.paths[-1].replace("/", "_")
                 folder = Path(origin.paths[-is_adapter])
                 yield Checkpoint(name, folder, "incomplete", "--checkpoints does not name it")
 
@@ -122,58 +156,66 @@ class Sweep:
         with suppress(OSError):  # a trainer may have pruned it
             return contents.is_adapter(folder)
         records = (self._run.predictions / checkpoint.name).rglob(f"*{SUFFIX}")
-        return any(it and it.paths[1:] == [str(folder)] for it in map(read_origin, records))
+        return any(
+            origin and origin.paths[1:] == [str(folder)] for origin in map(read_origin, records)
+        )
 
     def _predicted(self, checkpoint: Checkpoint) -> list[Any]:
         model = {"abbr": checkpoint.name}
-        return [it for it in self._datasets if files_of(self._run, model, it).predictions.exists()]
+        return [
+            dataset
+            for dataset in self._datasets
+            if files_of(self._run, model, dataset).predictions.exists()
+        ]
 
-    def _sort_out(self, checkpoint: Checkpoint) -> None:
+    def _is_predicted(self, checkpoint: Checkpoint) -> bool:
+        return len(self._predicted(checkpoint)) == len(self._datasets)
+
+    def _prepare(self, checkpoint: Checkpoint) -> None:
+        """Resume the checkpoint's files, and set its status by what is left to do."""
         if not checkpoint.folder.exists():
             checkpoint.status, checkpoint.note = "incomplete", "its folder is gone"
         try:
-            work = [self._work(checkpoint)]
-            renew(work, self._run, checkpoint.status != "incomplete", will_score=True)
-            staleness.refuse_stale(work, self._run, checkpoint.status != "incomplete")
+            wanted = Stages(infer=checkpoint.status != "incomplete", score=True)
+            stages.prepare_folder([self._work(checkpoint)], self._run, wanted)
         except FastVLLMError as error:
             if checkpoint.status != "incomplete":
-                checkpoint.status, checkpoint.note = "failed", f"{error} A new run is a new -w."
+                checkpoint.status, checkpoint.note = "failed", f"{error} -w starts a new run."
             else:
                 checkpoint.note += ", and its earlier score is not for these settings or files"
             return
         if checkpoint.status != "incomplete":
             return
-        if len(self._predicted(checkpoint)) == len(self._datasets):  # it needs no weights now
+        if self._is_predicted(checkpoint):  # it needs no weights now
             checkpoint.status, checkpoint.note = "waiting", ""
         else:
             self._read_scores(checkpoint)
-            self._say(f"passing over {checkpoint.name}: {checkpoint.note}")
+            self._say(f"skipping {checkpoint.name}: {checkpoint.note}")
 
     def _read_scores(self, checkpoint: Checkpoint) -> None:
-        datasets = Work(None, self._datasets).by_name
-        scores = finished_scores(self._run, checkpoint.name, datasets)
-        checkpoint.scores = scores if any(it.repeats for it in scores) else []
+        [scores] = stages.read_scores([self._work(checkpoint)], self._run).values()
+        checkpoint.scores = scores if any(score.repeats for score in scores) else []
         checkpoint.means = {
-            score.name: Means(sheet.means, sheet.repeats)
+            score.name: Means(result.means, result.repeats)
             for score in checkpoint.scores
-            for sheet in sheets_of(self._run, checkpoint.name, score.datasets)
-            if sheet.is_marked and not score.partial
+            for result in sheets_of(self._run, checkpoint.name, score.datasets)
+            if result.is_marked and not score.partial
         }
 
-    def _preflight(self, waiting: list[Checkpoint]) -> None:
-        """One bad checkpoint must not stop the rest, so the first good one stands for all."""
-        for checkpoint in waiting:
-            model = self._model(checkpoint)
-            if len(self._predicted(checkpoint)) == len(self._datasets):
+    def _preflight(self, checkpoints: list[Checkpoint]) -> None:
+        """Check the first good checkpoint for all of them. A bad one must not stop the rest."""
+        for checkpoint in checkpoints:
+            if checkpoint.status != "waiting" or self._is_predicted(checkpoint):
                 continue
-            if faults := [it.text for it in preflight.models.check(model, [], {}) if it.fatal]:
+            findings = preflight.models.check(self._model(checkpoint), [], {})
+            if faults := [finding.text for finding in findings if finding.fatal]:
                 checkpoint.status, checkpoint.note = "failed", " ".join(faults)
             else:
                 preflight.check_before_running([self._work(checkpoint)], self._run)
                 return
 
     def _save_config(self, checkpoints: list[Checkpoint]) -> None:
-        """As OpenCompass does. Tasks find their launcher by it, and reports their datasets."""
+        """Save the config as OpenCompass does: tasks and `fastvllm report` read it."""
         file = self._run.config(f"{time.strftime('%Y%m%d_%H%M%S')}_{os.getpid()}")
         file.parent.mkdir(parents=True, exist_ok=True)
         config = {"models": list(map(self._model, checkpoints)), "datasets": self._datasets}
@@ -193,11 +235,9 @@ class Sweep:
             held = max(1, len(devices.visible_gpus()) // each)
             slots = min(workers or held, held)
         shares = runner.replicas_for(len(checkpoints), slots)
-        infer = {"runner": {"type": "LocalRunner", "task": runner.TASK, "debug": debug}}
         tasks = []
         for checkpoint, replicas in zip(checkpoints, shares, strict=True):
-            partitioner = DataParallelPartitioner(str(self._run.predictions), replicas)
-            tasks += partitioner(self._config(self._model(checkpoint), self._datasets, infer=infer))
+            tasks += stages.inference_tasks(self._work(checkpoint), self._run, replicas, debug)
         for task in tasks:
             task["models"][0]["_layout"]["beside_others"] = True
         for place, succeeded in runner.as_they_end(tasks, slots, debug):
@@ -208,25 +248,12 @@ class Sweep:
             yield checkpoint
 
     def _score(self, checkpoint: Checkpoint) -> None:
-        model = self._model(checkpoint)
-        config = self._config(model, self._predicted(checkpoint), **self._scoring)
-        tasks = NaivePartitioner(str(self._run.results))(config)
-        ScoreHereRunner(self._scoring["eval"]["runner"]["task"], max_num_workers=1).launch(tasks)
+        work = self._work(checkpoint)
+        predicted = work._replace(datasets=self._predicted(checkpoint))
+        stages.score_predictions(predicted, self._run, self._scoring["eval"]["runner"]["task"])
         self._read_scores(checkpoint)
-        scored = {name for it in checkpoint.scores if it.repeats for name in it.datasets}
-        unscored = [
-            name
-            for name, dataset in self._work(checkpoint).by_name.items()
-            if name not in scored or not files_of(self._run, model, dataset).results.exists()
-        ]
+        unscored = stages.unscored(work, self._run, checkpoint.scores)
         if checkpoint.status == "waiting":
             checkpoint.status = "failed" if unscored else "scored"
             checkpoint.note = f"{unscored[0]} got no score" if unscored else ""
         self._say(f"{checkpoint.name}: {checkpoint.status}")
-
-    def _config(self, model: Any, datasets: list[Any], **sections: Any) -> Any:
-        whole = {"models": [model], "datasets": datasets, "work_dir": str(self._folder)}
-        return Config(whole | sections, format_python_code=False)
-
-    def _task_config(self, model: Any) -> Any:
-        return self._config(model, [self._datasets])

@@ -17,7 +17,7 @@ from tests.support.scripted import END, Bench, ScriptedReplica, samples_for
 
 def asked_since(engine, first):
     """What each later request asked for, and how much of it was already said."""
-    texts = (engine.tokenizer.decode(list(it.tokens)) for it in engine.requests[first:])
+    texts = (engine.tokenizer.decode(list(request.tokens)) for request in engine.requests[first:])
     parts = (text.partition("say ")[2].partition("assistant\n") for text in texts)
     return sorted((int(prompt.split()[0]), len(said)) for prompt, _, said in parts)
 
@@ -39,7 +39,7 @@ def test_a_trial_grows_into_the_whole_run_and_then_gets_more_repeats(path, engin
     grow([model], [data | dict(n=3)])
     assert len(engine.requests) == 12 and "(3 runs average)" in str(runs.results("data"))
     assert len({request.sampling["seed"] for request in engine.requests}) == 12
-    assert any("8 of 12 samples are kept" in message for message in logged)
+    assert any("resumed 8 of 12 samples." in message for message in logged)
     for kind in ("predictions", "results"):
         assert len(list(runs.RUN_DIR.glob(f"set_aside/*/{kind}/m/data.json"))) == 3
     assert "test_range changed" in run([model], [data], "--debug", "--limit", "2").stderr
@@ -162,7 +162,11 @@ def test_a_grown_run_has_the_distribution_of_a_fresh_one(tmp_path):
     chances = [(7 / 8) ** (n - 1) / 8 for n in range(1, 24)] + [(7 / 8) ** 23]
     observed = [counts[n] for n in range(1, 25)]
     assert stats.chisquare(observed, [4000 * chance for chance in chances]).pvalue > 0.01
-    long = [(row % 200, it.text[:12]) for row, it in enumerate(outcomes) if len(it.text) >= 12]
+    long = [
+        (row % 200, outcome.text[:12])
+        for row, outcome in enumerate(outcomes)
+        if len(outcome.text) >= 12
+    ]
     assert len(set(long)) == len(long)  # no record was given to two repeats
 
 
@@ -177,4 +181,4 @@ def test_a_growth_that_preflight_refuses_moves_nothing(path, engine):
 def test_conversations_say_what_they_kept(path, engine, logged):
     for repeats in (1, 2):
         grow([runs.model(path)], [chats("every") | dict(n=repeats)], "-m", "infer")
-    assert len(engine.requests) == 12 and any("6 of 12 samples are kept" in it for it in logged)
+    assert len(engine.requests) == 12 and any("resumed 6 of 12 samples." in line for line in logged)

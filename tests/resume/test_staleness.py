@@ -19,7 +19,7 @@ FIXTURE = Path(__file__).parents[1] / "fixtures/predictions-1.origin"
 
 
 def stored():
-    files = (it for part in ("predictions", "results") for it in (RUN_DIR / part).rglob("*.*"))
+    files = (file for part in ("predictions", "results") for file in (RUN_DIR / part).rglob("*.*"))
     return {file: file.read_bytes() for file in files}
 
 
@@ -37,7 +37,7 @@ def test_each_change_is_named_and_nothing_is_deleted(path, engine):
     for changed, dataset, named in [
         (dict(path=other), data, f"the weights changed, from {path} to other"),
         (dict(generation_kwargs=dict(temperature=1)), data, "temperature changed from 0.6 to 1"),
-        (dict(max_out_len=9), data, "the output cap changed from 64 to 9"),
+        (dict(max_out_len=9), data, "the output limit changed from 64 to 9"),
         (dict(reasoning=dict(budget=5)), data, "reasoning.budget changed"),
         (dict(model_kwargs=dict(quantization="fp8")), data, "quantization changed"),
         (dict(max_out_len=9), data | dict(n=2), "n changed from 1 to 2"),
@@ -97,7 +97,7 @@ def test_results_do_not_outlive_their_predictions(path, engine, logged):
     predictions_path("data").unlink()
     again([model(path)], [data])  # the journal gives the same rows back
     predictions_path("data").unlink()
-    with pytest.raises(StorageError, match="output cap changed"):
+    with pytest.raises(StorageError, match="output limit changed"):
         again([model(path, max_out_len=1)], [data])
 
     opencompass([model(path, max_out_len=1)], [data])  # stock's partitioner cannot refuse
@@ -113,7 +113,7 @@ def test_results_from_shards_are_refused_too(path, engine):
     infer = pooled(1, task="OpenICLInferTask") | dict(partitioner=shards)
     data = saying(*range(6))
     again([model(path)], [data], infer=infer)
-    with pytest.raises(StorageError, match=r"(?s)output cap changed.*results/m/data.json"):
+    with pytest.raises(StorageError, match=r"(?s)output limit changed.*results/m/data.json"):
         again([model(path, max_out_len=1)], [data])
     again([model(path)], [data])
     assert runs.report()["generated_samples"] == 0
