@@ -67,7 +67,7 @@ def run(
     for model, scores in command.run().items():
         if any(score.repeats for score in scores):
             click.echo(f"\n{model}\n{format_scores(scores)}")
-            for gap in gaps_of(command.sheets(model, scores)):
+            for gap in gaps_of(command.results[model]):
                 click.echo(describe(gap))
     if command.failed:
         raise tasks_failed(command.failed)

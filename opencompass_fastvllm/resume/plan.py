@@ -16,6 +16,7 @@ from opencompass_fastvllm.resume.facts import DatasetFacts, Requested, Stored
 from opencompass_fastvllm.resume.growth import RANGE, REPEATS, only_raises_limits, without_shard
 from opencompass_fastvllm.settings.identity import DEFAULT_JUDGE, SERVED, comparable
 from opencompass_fastvllm.storage.origins import OUTDATED, SUFFIX, Origin, changes
+from opencompass_fastvllm.storage.run_folder import ASKED_ROWS
 
 MARKERS_DROPPED = "decoding dropped the markers around its thinking"
 
@@ -71,8 +72,8 @@ def _plan_predictions(facts: DatasetFacts, stages: Stages) -> ResumeStep | None:
         return None
     # Results go first: if a kill left them without their predictions, they would be refused.
     results = [stored.files.results] * stored.has_results
-    origins = [part.with_suffix(SUFFIX) for part in stored.parts]
-    everything = [*results, *stored.verdicts, *stored.parts, *origins]
+    records = [part.with_suffix(suffix) for part in stored.parts for suffix in (SUFFIX, ASKED_ROWS)]
+    everything = [*results, *stored.verdicts, *stored.parts, *records]
     if requested.markers_dropped and stages.infer:
         return ResumeStep(facts, "regenerate", MARKERS_DROPPED, everything)
 

@@ -32,9 +32,9 @@ from opencompass_fastvllm.plugin.preflight import check_before_running
 from opencompass_fastvllm.plugin.resuming import Split, read_facts, refuse_outdated_results
 from opencompass_fastvllm.plugin.score_runner import ScoreHereRunner
 from opencompass_fastvllm.progress import relay, terminal
-from opencompass_fastvllm.results.run_scores import finished_scores, sheets_of
+from opencompass_fastvllm.results.load_run import load_run
 from opencompass_fastvllm.results.samples import DatasetResult
-from opencompass_fastvllm.results.scores import Score
+from opencompass_fastvllm.results.scores import Score, scores_of
 from opencompass_fastvllm.resume import earlier_runs
 from opencompass_fastvllm.resume.apply import apply, raise_refusals
 from opencompass_fastvllm.resume.earlier_runs import LIMIT_KEY
@@ -83,12 +83,12 @@ def score_predictions(work: Work, run: RunFolder, task: dict[str, Any]) -> None:
     ScoreHereRunner(task, max_num_workers=1).launch(NaivePartitioner(str(run.results))(config))
 
 
-def read_scores(work: Sequence[Work], run: RunFolder) -> dict[str, list[Score]]:
-    """Return the scores of each model, by its abbr."""
+def read_results(work: Sequence[Work], run: RunFolder) -> dict[str, list[DatasetResult]]:
+    """Return the results of each model, by its abbr."""
     datasets: dict[str, dict[str, Any]] = defaultdict(dict)
     for model_work in work:
         datasets[model_abbr_from_cfg(model_work.model)] |= model_work.by_name
-    return {abbr: finished_scores(run, abbr, by_name) for abbr, by_name in datasets.items()}
+    return {abbr: load_run(run, abbr, by_name) for abbr, by_name in datasets.items()}
 
 
 def unscored(work: Work, run: RunFolder, scores: Sequence[Score] | None) -> list[str]:
@@ -118,6 +118,7 @@ class Command:
     on_start: Callable[[RunFolder], None] | None = None
     # The tasks that failed or left no score. OpenCompass's exit code says nothing of these.
     failed: list[str] = field(default_factory=list, init=False)
+    results: dict[str, list[DatasetResult]] = field(default_factory=dict, init=False)  # by model
 
     def run(self) -> dict[str, list[Score]]:
         """Run every stage, and return the scores of each VLLMFastChat model."""
@@ -126,12 +127,13 @@ class Command:
         if self._args.dry_run:  # whatever lies in the folder is not this config's
             return {}
         self.failed += self._evaluators_errors()
-        scores = read_scores(our_work(self._config), self.folder)
+        self.results = read_results(our_work(self._config), self.folder)
+        scores = {model: scores_of(results) for model, results in self.results.items()}
         self.failed = self.failed or list(self._missing_scores(scores))
         return scores
 
     def sheets(self, model: str, scores: Sequence[Score]) -> list[DatasetResult]:
-        return sheets_of(self.folder, model, [name for score in scores for name in score.datasets])
+        return self.results.get(model, [])
 
     def _after_stage(self, summarize: Stock, runner: Any, statuses: list[tuple[str, int]]) -> None:
         self.failed.extend(name for name, code in statuses if code)

@@ -67,7 +67,9 @@ def _write_csv(checkpoints: Sequence[Checkpoint], changes: Changes, path: Path) 
                 "status": checkpoint.status,
                 "note": note,
             }
-            rows = [score._asdict() | {"dataset": score.name} for score in checkpoint.scores]
+            rows = [
+                score.rounded()._asdict() | {"dataset": score.name} for score in checkpoint.scores
+            ]
             for row in rows:
                 if change := changes.get((checkpoint.name, row["dataset"])):
                     row |= change._asdict()

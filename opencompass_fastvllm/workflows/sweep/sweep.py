@@ -22,7 +22,7 @@ from opencompass_fastvllm.plugin.resuming import read_facts
 from opencompass_fastvllm.progress import terminal
 from opencompass_fastvllm.replicas import devices
 from opencompass_fastvllm.results.paired import Means
-from opencompass_fastvllm.results.run_scores import sheets_of
+from opencompass_fastvllm.results.scores import scores_of
 from opencompass_fastvllm.resume.plan import Stages, plan_resume
 from opencompass_fastvllm.storage.origins import SUFFIX, read_origin
 from opencompass_fastvllm.storage.run_folder import RunFolder
@@ -193,13 +193,14 @@ class Sweep:
             self._say(f"skipping {checkpoint.name}: {checkpoint.note}")
 
     def _read_scores(self, checkpoint: Checkpoint) -> None:
-        [scores] = stages.read_scores([self._work(checkpoint)], self._run).values()
+        [results] = stages.read_results([self._work(checkpoint)], self._run).values()
+        scores = scores_of(results)
         checkpoint.scores = scores if any(score.repeats for score in scores) else []
+        whole = {score.name for score in checkpoint.scores if not score.partial}
         checkpoint.means = {
-            score.name: Means(result.means, result.repeats)
-            for score in checkpoint.scores
-            for result in sheets_of(self._run, checkpoint.name, score.datasets)
-            if result.is_marked and not score.partial
+            result.name: Means(result.means, result.repeats)
+            for result in results
+            if result.is_marked and result.name in whole
         }
 
     def _preflight(self, checkpoints: list[Checkpoint]) -> None:
