@@ -118,11 +118,11 @@ def run_arm(name: str, workload: Workload, folder: Path, limit: float) -> dict[s
 
 
 def _predictions(workload: Workload, home: Path) -> list[Path]:
-    return [home / "run" / "predictions" / "model" / f"{it}.json" for it in workload.datasets]
+    return [home / "run" / "predictions" / "model" / f"{name}.json" for name in workload.datasets]
 
 
 def _checked_work(name: str, workload: Workload, home: Path) -> tuple[float, dict[str, Any]]:
-    """When the last predictions were written, and the tokens that they hold."""
+    """Return when the last predictions were written, and how many tokens they hold."""
     files = _predictions(workload, home)
     if not all(file.exists() for file in files):
         logs = "".join(log.read_text()[-6000:] for log in home.glob("run/logs/**/*.out"))

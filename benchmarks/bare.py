@@ -19,8 +19,8 @@ def main(config: dict) -> None:
     [model] = config["models"]
     llm = LLM(model["path"], **model["model_kwargs"])
     datasets = {
-        it["abbr"]: list(map(json.loads, Path(it["path"]).read_bytes().splitlines()))
-        for it in config["datasets"]
+        dataset["abbr"]: list(map(json.loads, Path(dataset["path"]).read_bytes().splitlines()))
+        for dataset in config["datasets"]
     }
     rows = [row for dataset in datasets.values() for row in dataset]
     prompts = [prompt_for(row, llm.get_tokenizer()) for row in rows]
@@ -38,7 +38,9 @@ def main(config: dict) -> None:
     folder.mkdir(parents=True)
     for name, dataset in datasets.items():
         outputs = (next(unwritten).outputs[0] for _ in dataset)
-        written = [dict(prediction=it.text, output_tokens=len(it.token_ids)) for it in outputs]
+        written = [
+            dict(prediction=output.text, output_tokens=len(output.token_ids)) for output in outputs
+        ]
         (folder / f"{name}.json").write_text(json.dumps(dict(enumerate(written))))
 
 

@@ -12,7 +12,7 @@ import psutil
 
 
 def run_for(seconds: float, command: Sequence[str], **options: Any) -> tuple[bool, float]:
-    """Whether it ended by itself, and the time at which it ended or was stopped."""
+    """Return whether the command ended by itself, and when it ended or was stopped."""
     with subprocess.Popen(command, **options) as process:
         try:
             if process.wait(seconds):

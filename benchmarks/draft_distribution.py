@@ -1,4 +1,4 @@
-"""python -m benchmarks.draft_distribution: whether our drafts change what is sampled."""
+"""python -m benchmarks.draft_distribution: whether draft tokens change what is sampled."""
 
 import os
 import sys
@@ -21,7 +21,7 @@ SEQUENCES, TOKENS = 64, 600
 
 
 def throw_dice() -> None:
-    """Tokens become independent, and so few that nearly every step has drafts."""
+    """Make tokens independent, and so few that nearly every step has draft tokens."""
     forward = LogitsProcessor.forward
 
     def dice(*args, **kwargs):
@@ -33,7 +33,7 @@ def throw_dice() -> None:
 
 
 def p_value(outputs: np.ndarray) -> float:
-    """Pairs are counted in each output, since a draft accepted too often makes it repeat itself."""
+    """Count pairs within each output, since over-accepted draft tokens show as repetition."""
     kept = ODDS[:-1] / ODDS[:-1].sum()
     expected = np.outer(kept, kept).ravel() * TOKENS / 2
     pairs = outputs[:, ::2] * len(kept) + outputs[:, 1::2]
@@ -42,7 +42,7 @@ def p_value(outputs: np.ndarray) -> float:
 
 
 def main() -> None:
-    os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"  # so that the engine throws the dice
+    os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"  # so that this process's engine samples
     settings = dict(
         load_format="dummy", skip_tokenizer_init=True, max_model_len=2 * TOKENS,
         max_num_seqs=SEQUENCES, gpu_memory_utilization=0.1, kv_cache_memory_bytes=1 << 28,
@@ -57,7 +57,9 @@ def main() -> None:
     params = [SamplingParams(seed=seed, **options) for seed in range(SEQUENCES)]
     results = llm.generate([{"prompt_token_ids": [9]}] * SEQUENCES, params, use_tqdm=False)
     outputs = np.array([result.outputs[0].token_ids for result in results])
-    accepted = sum(it.value for it in llm.get_metrics() if it.name.endswith("num_accepted_tokens"))
+    accepted = sum(
+        metric.value for metric in llm.get_metrics() if metric.name.endswith("num_accepted_tokens")
+    )
     print(f"{outputs.size} tokens, of which {accepted} were drafts.")
     if strays := int((outputs >= len(ODDS) - 1).sum()):
         sys.exit(f"{strays} tokens should never have been sampled.")

@@ -75,7 +75,7 @@ def case_sets(folder: Path) -> dict[str, list[Case]]:
 
 
 def wrong_references(case: Case) -> Iterator[str]:
-    """A near miss, and another number from the working."""
+    """Return wrong references: a near miss, and another number from the working."""
     near = INTEGER.sub(lambda number: str(int(number[0]) + 1), case.reference, count=1)
     if near != case.reference:
         yield near
@@ -87,7 +87,7 @@ def wrong_references(case: Case) -> Iterator[str]:
 
 
 def measure(grader: Grader, cases: list[Case]) -> str:
-    """The share of right references accepted, and how many wrong ones were."""
+    """Return the share of right references accepted, and the count of wrong ones accepted."""
     accepted = sum(grader(*case) for case in cases)
     wrong = [grader(case.text, other) for case in cases for other in wrong_references(case)]
     return f"{accepted / len(cases):.1%} | {sum(wrong)} of {len(wrong)}"

@@ -34,7 +34,7 @@ ARMS = {
     "packed": NO_DRAFTS,
     "fastvllm": {},
 }
-# These replace what it chose.
+# These override the planner's choices.
 CHANGES = {
     "drafts-no-fa3": dict(attention_backend=SPLIT_ATTENTION),
 }
@@ -68,7 +68,7 @@ def settings_for(arm: str, model: Path) -> dict[str, Any]:
 @click.argument("arm")
 @click.argument("samples", type=Path)
 def run(arm: str, samples: Path) -> None:
-    """One arm, in the current folder."""
+    """Run one arm in the current folder."""
     from opencompass_fastvllm.engine.driver import Engine
 
     started, home = time.time(), Path.cwd()

@@ -14,7 +14,7 @@ from opencompass_fastvllm.traces.loops import LoopDetector, find_loop
 
 
 def tokens_per_second(traces: list[array], lexicon: Lexicon) -> float:
-    """Every block is checked, also past a loop, where the checks cost most."""
+    """Check every block, even after a loop has begun, where the checks cost most."""
     started = time.process_time()
     for tokens in traces:
         detector = LoopDetector(lexicon)

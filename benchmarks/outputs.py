@@ -1,4 +1,4 @@
-"""What the models are made to say: recorded lengths of made-up text, or real traces."""
+"""The outputs that the models replay: made-up text of recorded lengths, or real traces."""
 
 import json
 import random
@@ -58,7 +58,7 @@ class Traces:
         ]
 
     def real_tokenizer(self) -> Tokenizer:
-        """The one that the folder holds, or else the nearest to Qwen's that can be downloaded."""
+        """Return the folder's tokenizer, or else the nearest to Qwen's that can be downloaded."""
         own = Path(self.folder or "", "tokenizer.json")
         return (
             Tokenizer.from_file(str(own)) if own.exists() else Tokenizer.from_pretrained(NEAR_QWEN)
@@ -72,7 +72,8 @@ class Traces:
         rows = (json.loads(line) for file in files for line in file.read_bytes().splitlines())
         texts = [row["text"] for row in rows if row["ending"] == "finished"]
         outputs = [
-            it.ids for it in self.real_tokenizer().encode_batch(texts, add_special_tokens=False)
+            encoding.ids
+            for encoding in self.real_tokenizer().encode_batch(texts, add_special_tokens=False)
         ]
         shortest = sorted(map(len, outputs))[-count]
         return [output for output in outputs if len(output) >= shortest][:count]

@@ -19,7 +19,7 @@ STALL_SECONDS = 1.0
 
 
 def is_a_probe(request_id: object) -> bool:
-    """Whether a request is of the engine's self-test, which belongs to its start-up."""
+    """Return whether a request belongs to the self-test, which counts as start-up."""
     ours = sys.modules.get("opencompass_fastvllm.engine.probes")
     return bool(ours) and str(request_id).startswith(ours.REQUEST_PREFIX)
 
@@ -34,7 +34,7 @@ def started_at(folder: Path) -> float:
 
 
 def last_step_at(folder: Path) -> float:
-    """Zero if there was none."""
+    """Return the time of the last step, or 0 if there was none."""
     times = (np.fromfile(file, STEP)["time"].max(initial=0) for file in folder.glob("*.steps"))
     return float(max(times, default=0))
 

@@ -1,4 +1,4 @@
-"""A vLLM plugin that makes a model with no weights say a workload's scripts."""
+"""A vLLM plugin that makes a model with no weights generate a workload's scripted outputs."""
 
 import json
 from functools import cache

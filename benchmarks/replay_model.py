@@ -1,4 +1,4 @@
-"""For vLLM before 0.35: Qwen2 that does all its arithmetic, then says what the script says.
+"""For vLLM before 0.35: a Qwen2 that does all its arithmetic, then emits the scripted token.
 
 Each script has token ids of its own, so a token and its position fix the next token. With no
 state to keep, replay survives preemption and continuation, and vLLM keeps its fastest runner.
@@ -25,7 +25,7 @@ class ReplayQwen2(Qwen2ForCausalLM):
         hidden = super().forward(input_ids, positions, intermediate_tensors, inputs_embeds)
         known = input_ids.long().clamp(0, len(self.script_offset) - 1)
         index = (self.script_offset[known] + positions).clamp(0, len(self.script_tokens) - 1)
-        # Only hidden states reach compute_logits, so the next token rides in them.
+        # Only hidden states reach compute_logits, so they carry the next token.
         hidden[:, :DIGITS] = self.script_tokens[index, None] // self.places % DIGIT_BASE
         return hidden
 

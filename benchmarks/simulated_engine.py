@@ -46,7 +46,7 @@ class Sequence:
 
 
 class SimulatedReplica:
-    """A prompt's first token says how long prompt and output will be together."""
+    """A prompt's first token encodes the total length of the prompt and its output."""
 
     def __init__(self, clock: Clock, model: StepModel, capacity: Ready) -> None:
         self.clock, self.model, self.capacity = clock, model, capacity
@@ -59,21 +59,23 @@ class SimulatedReplica:
         emit(self.capacity)
 
     def submit(self, requests) -> None:
-        self.waiting += (Sequence(it.id, len(it.tokens), it.tokens[0]) for it in requests)
+        self.waiting += (
+            Sequence(request.id, len(request.tokens), request.tokens[0]) for request in requests
+        )
         if not self._awake:
             self._awake = True
             self.clock.after(0, self._run)
 
     def cancel(self, ids) -> None:
-        self.waiting = deque(it for it in self.waiting if it.id not in ids)
-        self.running = [it for it in self.running if it.id not in ids]
+        self.waiting = deque(seq for seq in self.waiting if seq.id not in ids)
+        self.running = [seq for seq in self.running if seq.id not in ids]
 
     def close(self) -> None:
         self.waiting, self.running = deque(), []
 
     def _run(self) -> None:
         kv, running, waiting = self.capacity.kv_tokens, self.running, self.waiting
-        resident = sum(it.length for it in running)
+        resident = sum(seq.length for seq in running)
         while resident + len(running) > kv:
             waiting.appendleft(running.pop())
             resident -= waiting[0].length
@@ -88,14 +90,14 @@ class SimulatedReplica:
             self._awake = False
             return
 
-        until_finish = min(it.final_length - it.length for it in running)
+        until_finish = min(seq.final_length - seq.length for seq in running)
         steps = min(BUNDLE_STEPS, until_finish, (kv - resident) // len(running))
         chunks = []
         for sequence in running:
             sequence.length += steps
             ending = "length" if sequence.length == sequence.final_length else None
             chunks.append((sequence.id, [0] * steps, ending))
-        self.running = [it for it in running if it.length < it.final_length]
+        self.running = [seq for seq in running if seq.length < seq.final_length]
         step = self.model.seconds(resident + len(running) * steps / 2, len(running))
 
         def deliver() -> None:

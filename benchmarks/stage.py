@@ -14,7 +14,7 @@ from opencompass_fastvllm.replicas.installed import takes_extensions
 
 END = "<|end|>"
 PROMPT_WORDS = [f"p{number}" for number in range(256)]
-SCRIPT_MARK = "\ue000"  # parts a token's text from the number of the script that owns it
+SCRIPT_MARK = "\ue000"  # separates a token's text from the number of its script
 
 
 def stage(workload: Workload, folder: Path) -> None:

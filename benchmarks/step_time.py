@@ -44,9 +44,10 @@ def measure(engine, params, sequences: int, context: int) -> dict:
 
 def fit(points: list[dict]) -> dict:
     terms = [
-        [1, it["sequences"] * (it["context"] + TIMED_STEPS / 2), it["sequences"]] for it in points
+        [1, point["sequences"] * (point["context"] + TIMED_STEPS / 2), point["sequences"]]
+        for point in points
     ]
-    seconds = np.array([it["step_seconds"] for it in points])
+    seconds = np.array([point["step_seconds"] for point in points])
     solution = np.linalg.lstsq(np.array(terms), seconds, rcond=None)[0]
     last = points[-1]
     return dict(

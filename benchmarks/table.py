@@ -23,7 +23,7 @@ BASELINES = {
 
 
 def seconds(arm: dict) -> float:
-    """A machine's first arm alone compiles kernels as it runs, so that time is left out."""
+    """Return an arm's time without kernel compilation, which only a machine's first arm pays."""
     return arm["generation_seconds"] - arm.get("stalled_seconds", 0)
 
 

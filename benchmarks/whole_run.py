@@ -18,7 +18,7 @@ PROMPT_TOKENS = 128  # the most; the traces come without their questions, so oth
 
 
 def arms() -> dict[str, Arm]:
-    """Each has the settings and the KV tokens that the planner gives it for QwQ on two L20s."""
+    """Return the arms, with the planner's settings and KV tokens for QwQ on two L20s."""
     given = dict(max_model_len=CAP + PROMPT_TOKENS)
     request = PlanRequest(model_config("32B"), find_gpu("L20"), 2, [PRESETS["aime"]], given)
     stock, ours = setup_for(request, 2, {}), plan_layout(request, 2)

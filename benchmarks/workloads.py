@@ -66,7 +66,7 @@ class Workload:
     real_tokens: RealTokens | None = None
 
     def for_a_cpu(self, cap: int) -> "Workload":
-        """Checks the harness without a GPU. Its times mean nothing."""
+        """Shrink the workload to check the harness without a GPU. Its times mean nothing."""
         cap, arms = min(cap, self.cap), {}
         for name, arm in self.arms.items():
             kept = {key: value for key, value in arm.engine.items() if value != "fp8"}
@@ -119,7 +119,7 @@ def kv_starved(_: Traces) -> Workload:
 
 
 def fp8(_: Traces) -> Workload:
-    """Two repeats, since stock would take 20 minutes over eight."""
+    """Use two repeats, since VLLMwithChatTemplate would take 20 minutes over eight."""
     datasets = {name: made_up_outputs(lengths, 1) for name, lengths in l20_lengths(2).items()}
     ours = {
         "fastvllm-fp8": OURS.as_on_l20s("fp8").on(**FP8_WEIGHTS),

@@ -76,7 +76,7 @@ def test_whole_run_replays_real_token_ids_with_the_kv_of_two_l20s(public_data, m
         assert tokenizer.decode(script, skip_special_tokens=True) == "".join(output)
         assert len(prompt) <= workload.prompt_tokens and len(script) == len(output) + 1 > 7000
     stock, ours = (arm.engine for arm in workload.arms.values())
-    tokens = [it["kv_cache_memory_bytes"] / (12 * 4096) for it in (stock, ours)]
+    tokens = [kwargs["kv_cache_memory_bytes"] / (12 * 4096) for kwargs in (stock, ours)]
     assert tokens == pytest.approx([80_000, 135_000], rel=0.02) and len(ours_among(ours)) == 3
 
 

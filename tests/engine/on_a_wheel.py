@@ -32,9 +32,9 @@ def our_subclasses():
     for found in pkgutil.walk_packages(engine.__path__, f"{engine.__name__}."):
         if not found.name.endswith("cpu_seeds"):
             module = importlib.import_module(found.name)
-            classes = (it for it in vars(module).values() if inspect.isclass(it))
-            own = (it for it in classes if it.__module__ == found.name)
-            yield from (it for it in own if it.__base__.__module__.startswith("vllm."))
+            classes = (member for member in vars(module).values() if inspect.isclass(member))
+            own = (member for member in classes if member.__module__ == found.name)
+            yield from (member for member in own if member.__base__.__module__.startswith("vllm."))
 
 
 def test_our_subclasses_take_every_call_that_vllms_own_classes_take():
@@ -44,8 +44,8 @@ def test_our_subclasses_take_every_call_that_vllms_own_classes_take():
         for name in vars(ours):
             if inspect.isroutine(theirs := getattr(ours.__base__, name, None)) and name[0] != "_":
                 parameters = inspect.signature(theirs).parameters.values()
-                required = [it for it in parameters if it.default is it.empty]
-                optional = {it.name: None for it in parameters if it not in required}
+                required = [param for param in parameters if param.default is param.empty]
+                optional = {param.name: None for param in parameters if param not in required}
                 try:
                     inspect.signature(getattr(ours, name)).bind(*required, **optional)
                 except TypeError as error:
@@ -59,7 +59,7 @@ def test_vllm_still_builds_the_class_that_we_replace_by_its_name():
         ast.parse(inspect.getsource(module.maybe_create_adaptive_verification_manager))
     )
     assert "AdaptiveVerificationManager" in {
-        ast.unparse(it.func) for it in calls if type(it) is ast.Call
+        ast.unparse(node.func) for node in calls if type(node) is ast.Call
     }
 
 
@@ -69,7 +69,7 @@ def test_a_decoding_step_goes_through_our_budget(monkeypatch, tmp_path):
 
     module = importlib.import_module(internals.MODULE_OF["AdaptiveVerificationManager"])
     monkeypatch.setattr(
-        module, "get_tp_group", lambda: mock.Mock(broadcast_object=lambda it, src: it)
+        module, "get_tp_group", lambda: mock.Mock(broadcast_object=lambda value, src: value)
     )
     manager = object.__new__(budget.Budget)  # its constructor needs a GPU
     vars(manager).update(
@@ -142,7 +142,7 @@ def test_a_layer_is_packed_only_if_the_checkpoint_filled_it(monkeypatch, given, 
         parameter.weight_loader(parameter, torch.ones([rows, 8][: 1 + (part == "weight")]), shard)
     if len(given) == 3:
         finalize_layerwise_processing(layer, config)
-        assert [it.tolist() for it in packed] == [[[1] * 8] * 16] and layer.bias.sum() == 16
+        assert [matrix.tolist() for matrix in packed] == [[[1] * 8] * 16] and layer.bias.sum() == 16
     else:
         with pytest.raises(ValueError, match=r"lacks weights for layers\.3\.qkv_proj"):
             finalize_layerwise_processing(layer, config)

@@ -42,5 +42,7 @@ def test_the_processor_is_built_once_and_then_shared_by_the_threads(monkeypatch)
     with ThreadPoolExecutor(THREADS) as threads:
         list(threads.map(engine.prepare, requests))
         renderer.together = threading.Barrier(THREADS)
-        assert [it.length for it in threads.map(engine.prepare, requests)] == [1] * THREADS
+        assert [prepared.length for prepared in threads.map(engine.prepare, requests)] == [
+            1
+        ] * THREADS
     assert renderer.builds == 1

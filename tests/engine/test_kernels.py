@@ -66,7 +66,9 @@ def test_attention_and_the_drafter_compile_for_ampere_and_ada(compiled):
         if kind == torch.bfloat16 and needed <= SHARED_MEMORY + 1024:
             programs_that_fit.add(tiling.programs_an_sm)
     Drafter(2, 8, CPU, 1024).draft(batch.page_table, batch.lengths, batch.lengths)
-    assert all(it.asm["cubin"] and it.metadata.shared <= SHARED_MEMORY for it in compiled.kernels)
+    assert all(
+        built.asm["cubin"] and built.metadata.shared <= SHARED_MEMORY for built in compiled.kernels
+    )
     assert programs_that_fit == {1, 2}
 
 

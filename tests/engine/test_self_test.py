@@ -36,7 +36,9 @@ def start(monkeypatch, tmp_path):
         except EngineError as error:
             assert "self-test of pack_weights failed" in str(error)
             went_on = False
-        sent = [(it.args[0].problem, it.args[0].remembered) for it in connection.send.mock_calls]
+        sent = [
+            (call.args[0].problem, call.args[0].remembered) for call in connection.send.mock_calls
+        ]
         return sent, build.called, went_on
 
     return worker

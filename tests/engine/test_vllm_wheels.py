@@ -47,7 +47,9 @@ def test_the_names_for_cpus_are_in_the_installed_build():
 def test_the_source_takes_vllms_internals_only_from_that_list():
     nodes = [node for source in SOURCES for node in ast.walk(source)]
     imported = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
-    imported |= {it.name for node in nodes if isinstance(node, ast.Import) for it in node.names}
+    imported |= {
+        alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names
+    }
     assert {name for name in imported if name.split(".")[0] == "vllm"} <= DOCUMENTED
     attributes = (node for node in nodes if isinstance(node, ast.Attribute))
     used = {node.attr for node in attributes if getattr(node.value, "id", "") == "internals"}

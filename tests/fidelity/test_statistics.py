@@ -49,7 +49,7 @@ def listed(logits, tokens):
     logprobs = logits.log_softmax(-1).double()
     top = logprobs.topk(TOP)
     own = logprobs.gather(2, tokens[..., None])[..., 0]
-    columns = (it.numpy() for it in (tokens, own, top.indices, top.values))
+    columns = (column.numpy() for column in (tokens, own, top.indices, top.values))
     return [CheckedOutput([], *row) for row in zip(*columns, strict=True)]
 
 
@@ -127,5 +127,5 @@ def test_two_engines_that_are_wrong_alike_fail():
 def test_log_probabilities_that_are_not_numbers_fail():
     logits, draws = model(0, 2, 50)
     clean = listed(logits, sample(logits, draws, USUAL))
-    broken = [it._replace(top_logprobs=it.top_logprobs * np.nan) for it in clean]
+    broken = [output._replace(top_logprobs=output.top_logprobs * np.nan) for output in clean]
     assert "KL divergence is nan" in problems(broken, USUAL, clean)

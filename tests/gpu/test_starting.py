@@ -45,7 +45,9 @@ def test_a_refused_request_is_one_error_and_a_passed_self_test_is_remembered(mod
     assert not (first.problem or first.remembered or restarts) and first.draft_tokens > 100
     model.close()
     model.generate(["Hi"], 1)
-    assert [(it.problem, it.remembered) for it in replica_of(model).self_tests] == [("", True)]
+    assert [(test.problem, test.remembered) for test in replica_of(model).self_tests] == [
+        ("", True)
+    ]
 
 
 def test_a_failed_self_test_falls_back_before_any_sample(models, start, logged):
@@ -70,7 +72,9 @@ def test_a_weight_that_the_checkpoint_lacks_is_not_packed_as_zeros(models, start
 def test_our_attention_serves_a_users_eagle_head(models, start, tmp_path):
     """The head is random, so few of its tokens are accepted, but all of them are verified."""
     config = json.loads((models / "small" / "config.json").read_bytes())
-    hidden, width, vocabulary = (config[f"{it}_size"] for it in ("hidden", "intermediate", "vocab"))
+    hidden, width, vocabulary = (
+        config[f"{key}_size"] for key in ("hidden", "intermediate", "vocab")
+    )
     kv = hidden * config["num_key_value_heads"] // config["num_attention_heads"]
     shapes = {
         "fc": (hidden, 3 * hidden), "lm_head": (vocabulary, hidden), "norm": (hidden,),
@@ -95,4 +99,4 @@ def test_our_attention_serves_a_users_eagle_head(models, start, tmp_path):
     model = start(models / "small", speculative_config=eagle, attention_backend="fastvllm")
     assert "Paris" in model.generate(["What is the capital of France?"], 16)[0]
     print("FIGURES", replica_of(model).self_tests)
-    assert [it.problem for it in replica_of(model).self_tests] == [""]
+    assert [test.problem for test in replica_of(model).self_tests] == [""]

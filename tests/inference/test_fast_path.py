@@ -108,7 +108,7 @@ def test_it_is_chosen_around_what_the_user_set_and_one_line_says_why_not(
     assert [why in line for line in why_off(logged)] == ([True] if why else [])
     [task] = report()["tasks"].values()
     reasons = task.get("fast_path_off", {}).values()
-    assert bool(why) == bool(reasons) and all(it in why_off(logged)[0] for it in reasons)
+    assert bool(why) == bool(reasons) and all(reason in why_off(logged)[0] for reason in reasons)
 
 
 @pytest.mark.parametrize("names", [["aime"], ["aime", "next"]])
@@ -134,7 +134,7 @@ def on_ray(qwq, engine, monkeypatch):
         gpus = [[InstalledGpu(n, "", name, mib, 0) for n in (0, 1)] for name, mib in cards]
         monkeypatch.setattr(ray_cluster, "count_replicas", lambda *_: 2)
         monkeypatch.setattr(
-            ray_cluster, "survey", lambda *_: [ray_cluster.Node(it, True) for it in gpus]
+            ray_cluster, "survey", lambda *_: [ray_cluster.Node(node, True) for node in gpus]
         )
         monkeypatch.setattr(hosts, "RayReplica", lambda spec, *_: engine.build(spec, {}))
         model = qwq(L20, [], None, tensor_parallel_size=2) | dict(run_cfg=dict(num_gpus=2))
@@ -182,7 +182,7 @@ def test_a_failed_self_test_falls_back_at_once_and_is_reported(run, engine, fail
     failing_starts(events)
     assert list(map(ours_among, run())) == [ALL, {PACK}] and not engine.replicas[0].requests
     [replica] = report()["replicas"]
-    assert [it["passed"] for it in replica["self_tests"]] == [False, True]
+    assert [test["passed"] for test in replica["self_tests"]] == [False, True]
     assert replica["restarts"] == 0 and replica["self_tests"][0]["kl_divergence"] == 0.3
     assert sum("starts without speculative decoding" in line for line in logged) == 1
     assert any("A self-test failed: it is off by one." in line for line in logged)

@@ -71,10 +71,10 @@ def test_a_budget_without_thinking_warns(path, engine, logged, template):
     engine.script = lambda tokens: engine.tokenizer.encode("123456<|im_end|>")
     fast = VLLMFastChat(path, chat_template_kwargs=template, reasoning=dict(budget=2))
     assert fast.generate(["What does this mean: <think>"], 99) == ["123456"]
-    assert any("a thinking budget is set, but none of 1 outputs thinks" in it for it in logged)
+    assert any("a thinking budget is set, but none of 1 outputs thinks" in line for line in logged)
 
 
-def test_a_budget_that_the_cap_cannot_hold_warns(path, engine, logged):
+def test_a_budget_that_the_output_limit_cannot_hold_warns(path, engine, logged):
     VLLMFastChat(path, reasoning=dict(budget=16384, answer_tokens=2048)).generate(["Hi"], 512)
     assert any("the output limit is 512" in line for line in logged)
 

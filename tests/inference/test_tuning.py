@@ -1,4 +1,4 @@
-"""The memory, window and layout that a run chooses."""
+"""The memory, context length and layout that a run chooses."""
 
 import pytest
 
@@ -17,19 +17,21 @@ def test_each_choice_is_explained_and_reported(qwq, engine, logged):
     assert (kwargs["max_num_seqs"], kwargs["max_num_batched_tokens"]) == (128, 4096)
     assert "gpu_memory_utilization" not in kwargs  # vLLM takes all that is free
     for name in kwargs.keys() - {"tensor_parallel_size", "trust_remote_code"}:
-        assert any(it.startswith(f"Chose {name}={kwargs[name]}: ") for it in logged)
-    assert any("Estimated time" in it for it in logged)
-    assert any("Biggest unused speed-up" in it and "can change the score" in it for it in logged)
+        assert any(line.startswith(f"Chose {name}={kwargs[name]}: ") for line in logged)
+    assert any("Estimated time" in line for line in logged)
+    assert any(
+        "Biggest unused speed-up" in line and "can change the score" in line for line in logged
+    )
     [task] = report()["tasks"].values()
     assert kwargs.items() <= task["engine"].items()
 
 
-def test_the_window_is_one_that_the_unpacked_model_holds_too(qwq, engine):
+def test_the_context_length_is_one_that_the_unpacked_model_holds_too(qwq, engine):
     opencompass([qwq()], [aime(), aime("next")], infer=pooled(1))
     assert 70_000 < engine.specs[0].kwargs["max_model_len"] < 90_000
 
 
-def test_the_window_is_never_less_than_the_cap_needs(qwq, engine):
+def test_the_context_length_is_never_less_than_the_output_limit_needs(qwq, engine):
     opencompass([qwq(H200, [70_000], **PLAIN)], [aime()], infer=pooled(1))
     assert 32768 < engine.specs[0].kwargs["max_model_len"] < 33_000
 
@@ -62,7 +64,7 @@ def test_our_choices_give_way_to_vllms_defaults_once(
     else:
         with pytest.raises(FastVLLMError, match="did not start"):
             opencompass([qwq(**PLAIN)], [aime()])
-    assert len(engine.specs) == 2 and sum("vLLM's defaults" in it for it in logged) == 1
+    assert len(engine.specs) == 2 and sum("vLLM's defaults" in line for line in logged) == 1
 
 
 def test_a_second_model_on_the_same_weights_gets_its_own_settings(qwq, engine):

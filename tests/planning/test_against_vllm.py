@@ -95,7 +95,9 @@ def test_vllm_would_start_on_the_longest_window_and_on_no_longer_one(name, layer
     setup, groups = on(CONFIGS[name], "L20", 2, pack_weights=False).setup, grouped(layers)
     group_size = max(len(group.layer_names) for group in groups)
     config = engine_config(setup.max_context_length(), setup.batched_tokens)
-    needed = group_size * sum(it.kv_cache_spec.max_memory_usage_bytes(config) for it in groups)
+    needed = group_size * sum(
+        group.kv_cache_spec.max_memory_usage_bytes(config) for group in groups
+    )
     assert needed == pytest.approx(setup.kv_capacity * setup.cache.token_bytes, rel=0.002)
 
 

@@ -24,7 +24,7 @@ from tests.planning.test_plan import plan
         ("L20 PCIe", 864, 119.5, False),
     ],
 )
-def test_a_cards_form_decides_its_speeds(name, bandwidth, teraflops, nvlink):
+def test_a_gpus_form_decides_its_speeds(name, bandwidth, teraflops, nvlink):
     gpu = find_gpu(name)
     assert (gpu.gigabytes_per_second, gpu.teraflops, gpu.nvlink) == (
         bandwidth,
@@ -33,7 +33,7 @@ def test_a_cards_form_decides_its_speeds(name, bandwidth, teraflops, nvlink):
     )
 
 
-def test_each_card_is_found_by_the_name_that_we_print():
+def test_each_gpu_is_found_by_the_name_that_we_print():
     assert [find_gpu(gpu.name) for gpu in KNOWN_GPUS] == list(KNOWN_GPUS)
 
 
@@ -43,7 +43,7 @@ def test_a_count_beside_a_form(text):
     assert (count, find_gpu(name).name) == (2, "H100 PCIe 80GB")
 
 
-def test_an_installed_pcie_card_is_planned_as_slower(install_gpus, monkeypatch):
+def test_an_installed_pcie_gpu_is_planned_as_slower(install_gpus, monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     install_gpus("NVIDIA H100 PCIe", 81559, [0, 0])
     assert not local_cards()[0].nvlink

@@ -53,7 +53,7 @@ def test_the_text_says_what_is_impossible_and_what_fp8_buys():
 
 
 @pytest.mark.parametrize("gpus", ["8xH20", "8xH20-141GB", "8 x NVIDIA H20-3e", "8xA800"])
-def test_an_8b_model_gets_a_replica_on_each_card(gpus):
+def test_an_8b_model_gets_a_replica_on_each_gpu(gpus):
     answer = plan("8B", "--gpus", gpus)
     assert (answer["tensor_parallel"], answer["data_parallel"]) == (1, 8)
 
@@ -107,7 +107,7 @@ def test_what_cannot_be_planned_exits_non_zero_and_says_why(name, gpus, message)
     assert result.exit_code == 1 and message in result.stderr
 
 
-def test_a_card_described_by_flags_and_a_workload_from_a_report():
+def test_a_gpu_described_by_flags_and_a_workload_from_a_report():
     gpu = ["--gpu-memory", "32", "--gpu-bandwidth", "900", "--gpu-tflops", "125"]
     answer = plan("7B", "--gpus", "2xV100", *gpu, "--report", str(FIXTURE))
     assert answer["data_parallel"] == 2 and answer["estimated_seconds"] < 60
@@ -127,7 +127,7 @@ def test_the_pasted_config_can_be_planned_without_importing_opencompass():
     assert again["kv_tokens"] == pytest.approx(first["kv_tokens"], rel=0.02)  # less the drafter
 
 
-def test_a_guess_at_the_lengths_never_becomes_the_cap():
+def test_a_guess_at_the_lengths_never_becomes_the_output_limit():
     for flags, cap in [([], 32768), (["--max-out-len", "65536"], 65536)]:
         answer = plan("7B", "--gpus", "H200", "--workload", "gsm8k", *flags)
         assert f"max_out_len={cap}," in answer["config"]
@@ -226,7 +226,7 @@ def test_a_checkpoints_own_head_drafts_for_it():
     assert chosen["speculative_config"]["method"] == "mtp"
 
 
-def test_drafts_never_change_the_layout_or_leave_too_little_kv_for_the_window():
+def test_speculation_never_changes_the_layout_or_leaves_too_little_kv_for_the_context_length():
     draw, drafted = random.Random(0), 0
     for _ in range(400):
         window = draw.choice([None, 33_000, 40_000, 52_000])

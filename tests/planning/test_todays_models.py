@@ -40,7 +40,7 @@ def test_a_state_limits_how_many_short_sequences_run():
     assert 35 < answer["sequences_at_once"] < 50  # 49 MiB of state and 5 of KV each, in 2.3 GiB
 
 
-def test_every_card_holds_the_whole_latent():
+def test_every_gpu_holds_the_whole_latent():
     shape = shape_of(CONFIGS["R1"], {})
     assert shape.cache(8).token_bytes == shape.cache(1).token_bytes == 61 * 576 * 2
     assert plan("R1", "--gpus", "8xH200")["tensor_parallel"] == 8
@@ -63,7 +63,7 @@ def test_windows_that_are_not_freed_count_in_full():
     assert on(CONFIGS["gemma4-31B"], "L20", 2, disable_hybrid_kv_cache_manager=True) is None
 
 
-def test_an_unknown_pattern_of_windows_is_counted_in_full_and_lowers_no_window():
+def test_an_unknown_pattern_of_windows_is_counted_in_full_and_lowers_no_context_length():
     found = on(CONFIGS["32B"] | dict(sliding_window=4096), "L20", 2, pack_weights=False)
     assert not found.setup.cache.has_sliding_window and "max_model_len" not in found.chosen
 

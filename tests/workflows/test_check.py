@@ -65,8 +65,10 @@ class MadeUpEngine:
 
     def read(self, outputs):
         return [
-            listed(self.logits(it.prompt, len(it.tokens))[0], torch.tensor(it.tokens)[None])[0]
-            for it in outputs
+            listed(
+                self.logits(output.prompt, len(output.tokens))[0], torch.tensor(output.tokens)[None]
+            )[0]
+            for output in outputs
         ]
 
     def decoding_speed(self, requests):
@@ -96,7 +98,9 @@ def test_a_clean_engine_passes_and_its_gain_is_measured(check):
     assert (answer["sequences"], answer["plain"]["sequences"], answer["gain"]) == (14, 8, 1.75)
     assert len(ours_among(ours.kwargs)) == 3 and plain.kwargs["tensor_parallel_size"] == 2
     assert ours.requests[:-14] == plain.requests[:-8] and len(ours.requests[-1].tokens) == 8192
-    assert len({tuple(it.tokens[:64]) for it in ours.requests[-14:]}) == 14  # they share no KV
+    assert (
+        len({tuple(request.tokens[:64]) for request in ours.requests[-14:]}) == 14
+    )  # they share no KV
 
 
 def test_it_checks_the_settings_that_eval_would_use(check, path, engine):
@@ -132,7 +136,9 @@ def test_fp8_is_set_against_the_unquantised_model(check):
 def test_every_request_fits_a_short_context_length(check, window):
     assert check("--max-model-len", str(window), "--tokens", "4000").exit_code == 0
     for engine in check.started:
-        longest = max(len(it.tokens) + it.sampling["max_tokens"] for it in engine.requests)
+        longest = max(
+            len(request.tokens) + request.sampling["max_tokens"] for request in engine.requests
+        )
         assert longest <= engine.kwargs["max_model_len"] <= window
 
 
