@@ -1,12 +1,14 @@
-"""Reads the config that OpenCompass saved in a run's folder, without running it."""
+"""Read the configs that OpenCompass saved in a run's folder, without running them."""
 
 import ast
 import contextlib
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from opencompass_fastvllm.storage.run_folder import RunFolder
+if TYPE_CHECKING:
+    from opencompass_fastvllm.storage.run_folder import RunFolder
 
-# `fastvllm run --keep-thinking` leaves this in it.
+# `fastvllm run --keep-thinking` sets this key in the config.
 KEEP_THINKING_KEY = "fastvllm_keep_thinking"
 
 
@@ -15,18 +17,23 @@ class _CallsToLiterals(ast.NodeTransformer):
         self.generic_visit(node)
         if not (isinstance(node.func, ast.Name) and node.func.id == "dict"):
             return node
-        if node.args:  # how it writes keys that are no identifiers
+        if node.args:  # mmengine writes dict({...}) when a key is not an identifier
             return node.args[0]
-        keys: list[ast.expr | None] = [ast.Constant(it.arg) for it in node.keywords]
-        return ast.Dict(keys, [it.value for it in node.keywords])
+        keys: list[ast.expr | None] = [ast.Constant(keyword.arg) for keyword in node.keywords]
+        return ast.Dict(keys, [keyword.value for keyword in node.keywords])
 
 
-def saved_config(run: RunFolder, invocation: str) -> dict[str, Any]:
-    """Whatever in it is plain data."""
+def read_saved_config(file: Path) -> dict[str, Any]:
+    """Return the variables of a saved config that are plain data, or {} if it is unreadable."""
     config = {}
     with contextlib.suppress(OSError, SyntaxError, ValueError):
-        for line in ast.parse(run.config(invocation).read_bytes()).body:
+        for line in ast.parse(file.read_bytes()).body:
             if isinstance(line, ast.Assign) and isinstance(name := line.targets[0], ast.Name):
                 with contextlib.suppress(ValueError):
                     config[name.id] = ast.literal_eval(_CallsToLiterals().visit(line.value))
     return config
+
+
+def saved_config(run: "RunFolder", invocation: str) -> dict[str, Any]:
+    """Return the config of one command that worked in this run."""
+    return read_saved_config(run.config(invocation))

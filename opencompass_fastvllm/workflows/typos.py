@@ -8,7 +8,7 @@ from pathlib import Path
 from opencompass_fastvllm.checkpoints.hubs import is_local
 from opencompass_fastvllm.errors import ConfigError, reject_unknown
 from opencompass_fastvllm.settings.extensions import PACK
-from opencompass_fastvllm.workflows.config.files import find_config
+from opencompass_fastvllm.workflows.config.files import find_config, opencompass_folder
 
 ARGUMENT = re.compile(r"^ {4,8}([a-z]\w+): ", re.MULTILINE)
 QUOTED_FLAG = re.compile(r"""['"](--[a-z][\w-]*)['"]""")
@@ -18,7 +18,7 @@ def refuse_typos(words: Sequence[str], own_flags: Sequence[str], model: str | No
     if not words[0].startswith("-"):
         find_config(words[0])
     refuse_missing_folder(model)
-    known = {"--help", *_stock_flags()}
+    known = {"--help", *_opencompass_flags()}
     for flag in (word.partition("=")[0] for word in words if re.match(r"--\w", word)):
         if not any(name.startswith(flag) for name in known):  # argparse takes abbreviations
             reject_unknown([flag], {*known, *own_flags}, "fastvllm run")
@@ -40,7 +40,6 @@ def refuse_engine_typos(names: Iterable[str], own_names: Iterable[str] = ()) -> 
     reject_unknown(set(names) - {PACK}, {*known, *own_names}, "The command, or vLLM's engine,")
 
 
-def _stock_flags() -> list[str]:
-    package = find_spec("opencompass")
-    assert package and package.origin
-    return QUOTED_FLAG.findall((Path(package.origin).parent / "cli" / "main.py").read_text("utf-8"))
+def _opencompass_flags() -> list[str]:
+    folder = opencompass_folder()
+    return QUOTED_FLAG.findall((folder / "cli" / "main.py").read_text("utf-8")) if folder else []

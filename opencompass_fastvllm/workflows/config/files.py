@@ -1,5 +1,6 @@
-"""Finds a config, and reads it without importing the classes that it names, which is slow."""
+"""Find a config and read it, without the slow import of the classes that it names."""
 
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +10,20 @@ RECIPES = Path(__file__).parents[2] / "configs"
 
 
 def recipes() -> list[str]:
+    """Return the names of the ready-made model configs in this package."""
     return sorted(
         file.stem for pattern in ("qwq_*.py", "r1_*.py") for file in RECIPES.glob(pattern)
     )
 
 
+def opencompass_folder() -> Path | None:
+    """Return the folder of the installed OpenCompass, without importing it."""
+    package = find_spec("opencompass")
+    return Path(package.origin).parent if package and package.origin else None
+
+
 def find_config(name: str) -> str:
-    """A file, or the name of one that the package ships."""
+    """Return the path of a config, given a file or the name of a recipe."""
     for file in (Path(name), RECIPES / f"{name.removesuffix('.py')}.py"):
         if file.is_file():
             return str(file)
@@ -25,11 +33,16 @@ def find_config(name: str) -> str:
 
 
 def read_plain(name: str) -> dict[str, Any]:
+    """Return a config's contents as plain dicts, with each class given by its name."""
     name = find_config(name)
     try:
         from mmengine.config import Config
 
         config: dict[str, Any] = Config.fromfile(name, format_python_code=False).to_dict()
     except Exception as error:
-        raise ConfigError(f"{name} does not load: {type(error).__name__}: {error}") from error
+        raise load_failure(name, error) from error
     return config
+
+
+def load_failure(name: str, error: Exception) -> ConfigError:
+    return ConfigError(f"{name} does not load: {type(error).__name__}: {error}")

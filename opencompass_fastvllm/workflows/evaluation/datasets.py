@@ -1,16 +1,15 @@
 """From tasks to the datasets of a config."""
 
 import copy
-import functools
 import re
-from pathlib import Path
 from string import ascii_uppercase as LETTERS
 from typing import Any
 
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.settings.datasets import parts_named
 from opencompass_fastvllm.tasks.benchmarks import Benchmark
-from opencompass_fastvllm.workflows.config.files import RECIPES, read_plain
+from opencompass_fastvllm.workflows.config.benchmarks import benchmark_datasets
+from opencompass_fastvllm.workflows.config.files import read_plain
 from opencompass_fastvllm.workflows.evaluation.request import EvalRequest
 from opencompass_fastvllm.workflows.evaluation.tasks import OwnFile, Task, runs_code
 
@@ -19,11 +18,10 @@ CODE_EVALUATOR = re.compile(r"LCB|HumanEval|MBPP|APPS|TACO|DS1000|Code|MultiplE"
 
 def datasets_of(task: Task, request: EvalRequest) -> list[dict[str, Any]]:
     if isinstance(task, Benchmark):
-        found: list[dict[str, Any]] = _plain(RECIPES / "benchmarks.py")[task.variable]
-        return copy.deepcopy(found)
+        return benchmark_datasets(task.name)
     if isinstance(task, OwnFile):
         return [_of_file(task, request)]
-    config = _plain(task.path)
+    config = read_plain(str(task.path))
     lists = [value for key, value in config.items() if key.endswith("_datasets")]
     found = copy.deepcopy(config.get("datasets") or [item for items in lists for item in items])
     if not found:
@@ -33,11 +31,6 @@ def datasets_of(task: Task, request: EvalRequest) -> list[dict[str, Any]]:
     if CODE_EVALUATOR.search(kinds) and not request.allow_code:
         raise runs_code(task.path.stem)
     return found
-
-
-@functools.cache
-def _plain(file: Path) -> dict[str, Any]:
-    return read_plain(str(file))
 
 
 def _of_file(task: OwnFile, request: EvalRequest) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import functools
 from difflib import get_close_matches
-from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ from opencompass_fastvllm.tasks import benchmarks
 from opencompass_fastvllm.tasks.benchmarks import BENCHMARKS, Benchmark
 from opencompass_fastvllm.tasks.questions import Columns, Question, read_questions
 from opencompass_fastvllm.tasks.tables import SUFFIXES
+from opencompass_fastvllm.workflows.config.files import opencompass_folder
 from opencompass_fastvllm.workflows.evaluation.request import EvalRequest
 
 
@@ -74,9 +74,7 @@ def _find(name: str, columns: Columns) -> Task:
 
 @functools.cache
 def _stock_configs() -> dict[str, Path]:
-    package = find_spec("opencompass")
-    if not (package and package.origin):  # `fastvllm check` runs without it
+    if not (home := opencompass_folder()):  # `fastvllm check` runs without it
         return {}
-    configs = Path(package.origin).parent / "configs"
-    folders = (configs / name for name in ("dataset_collections", "datasets"))
+    folders = (home / "configs" / name for name in ("dataset_collections", "datasets"))
     return {file.stem: file for folder in folders for file in sorted(folder.rglob("*.py"))}
