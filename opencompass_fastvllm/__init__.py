@@ -4,9 +4,12 @@ The names in `__all__` are the public interface. They load on first use, because
 OpenCompass takes many seconds to import.
 """
 
+import os
 from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
+
+from opencompass_fastvllm.errors import wording
 
 if TYPE_CHECKING:
     from opencompass_fastvllm.plugin.eval_task import AnswerEvalTask
@@ -25,7 +28,7 @@ __all__ = [
     "evaluate",
 ]
 
-_HOMES = {
+_MODULES = {
     "AnswerEvalTask": "plugin.eval_task",
     "DataParallelPartitioner": "plugin.partitioner",
     "FastInferTask": "plugin.task",
@@ -34,10 +37,13 @@ _HOMES = {
     "evaluate": "workflows.evaluation.api",
 }
 
+if wording.VARIABLE in os.environ:  # this is a task that `fastvllm eval` or `evaluate()` started
+    wording.reword_logs()
+
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if find_spec("opencompass") is None:
         raise ImportError(f"{name} needs OpenCompass. docs/install.md shows how to install it.")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -11,6 +11,7 @@ from opencompass_fastvllm.cli.model_flags import COUNT, model_options, split_eng
 from opencompass_fastvllm.cli.run import preflight_option, require_opencompass, say
 from opencompass_fastvllm.cli.score import json_option, scores_as_json
 from opencompass_fastvllm.cli.streams import all_output_to_stderr
+from opencompass_fastvllm.errors.wording import FLAGS, rewording
 from opencompass_fastvllm.replicas.imports import without_collecting
 from opencompass_fastvllm.reporting.published import describe
 from opencompass_fastvllm.reporting.score_table import format_scores
@@ -23,23 +24,24 @@ from opencompass_fastvllm.workflows.evaluation.tasks import find_tasks, is_task
 
 @click.command("eval", context_settings={"ignore_unknown_options": True})
 @click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="MODEL TASK... [ENGINE FLAGS]")
-@click.option("--repeats", type=COUNT, help="Samples a question.  [default: the task's own]")
+@click.option("--repeats", type=COUNT, help="Samples per question.  [default: the task's own]")
 @click.option("--limit", type=COUNT, metavar="N", help="Only each dataset's first N questions.")
 @model_options
 @click.option("--server", multiple=True, metavar="URL", help="Use a running `vllm serve`.")
 @click.option("--allow-code", is_flag=True, help="Let a task run the code that the model writes.")
-@click.option("--question-column", metavar="NAME", help="In a file of your own.")
-@click.option("--answer-column", metavar="NAME")
-@click.option("--choice-columns", default="", metavar="A,B,C")
+@click.option("--question-column", metavar="NAME", help="The column of questions in your file.")
+@click.option("--answer-column", metavar="NAME", help="The column of answers in your file.")
+@click.option("--choice-columns", default="", metavar="A,B,C", help="The columns of choices.")
 @click.option("-w", "--work-dir", default=WORK_DIR, show_default=True, help="Where runs go.")
 @click.option(
     "-r", "--resume", "--reuse", "resume", is_flag=False, flag_value="latest", metavar="[RUN]",
-    help="Go on with the newest run, or with this one.",
+    help="Resume the newest run, or the one named.",
 )  # fmt: skip
-@click.option("--dry-run", is_flag=True, help="Print the choices and check them, and stop.")
+@click.option("--dry-run", is_flag=True, help="Print and check the choices, and generate nothing.")
 @click.option("--debug", is_flag=True, help="Run in this process, with the engine's log.")
 @preflight_option
 @json_option
+@rewording(FLAGS)
 def evaluate(
     words: Sequence[str],
     dry_run: bool,
@@ -50,8 +52,8 @@ def evaluate(
 ) -> None:
     """Score MODEL on tasks: names from `fastvllm tasks`, OpenCompass's configs, or your own files.
 
-    It chooses the layout, the cap and the sampling, and says what it chose. Any other flag goes to
-    vLLM's engine.
+    It chooses the GPU layout, the output limit and the sampling, and prints each choice. Any other
+    flag goes to vLLM's engine.
 
     \b
       fastvllm eval Qwen/QwQ-32B aime2024 math500 gpqa --repeats 8
@@ -92,7 +94,7 @@ def evaluate(
 @click.command()
 def tasks() -> None:
     """List the benchmarks that `fastvllm eval` knows by name."""
-    headings = ("task", "benchmark", "questions", "repeats", "tokens an output", "note")
+    headings = ("task", "benchmark", "questions", "repeats", "tokens per output", "note")
     rows = (
         [
             *(entry.name, entry.title, f"{entry.questions:,}", str(entry.repeats)),
@@ -103,6 +105,6 @@ def tasks() -> None:
     )
     click.echo(as_text(headings, rows, left=("task", "benchmark", "note")))
     click.echo(
-        "\nThe lengths are a reasoning model's, roughly. A task may also be the name of one of "
+        "\nThe lengths are rough, for a reasoning model. A task may also be the name of one of "
         "OpenCompass's\ndataset configs, or a CSV, TSV, JSON Lines or xlsx file of your own."
     )

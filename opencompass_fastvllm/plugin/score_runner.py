@@ -11,6 +11,7 @@ from opencompass.registry import TASKS
 from opencompass.runners import LocalRunner
 
 from opencompass_fastvllm.errors import FastVLLMError
+from opencompass_fastvllm.errors.wording import reword
 from opencompass_fastvllm.inference.pools import close_all
 from opencompass_fastvllm.settings.datasets import judges_of
 
@@ -31,6 +32,6 @@ class ScoreHereRunner(LocalRunner):
                 statuses.append((task.name, 0))
             except Exception as error:
                 detail = error if isinstance(error, FastVLLMError) else traceback.format_exc()
-                print(detail, file=sys.stderr)
+                print(reword(str(detail)), file=sys.stderr)
                 statuses.append((task.name, 1))
         return statuses + (list(super().launch(elsewhere)) if elsewhere else [])

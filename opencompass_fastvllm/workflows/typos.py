@@ -1,4 +1,4 @@
-"""Slips in a command's words, found before OpenCompass and torch take seconds to import."""
+"""Find typos in a command's arguments before the slow imports of OpenCompass and torch."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -7,6 +7,7 @@ from pathlib import Path
 
 from opencompass_fastvllm.checkpoints.hubs import is_local
 from opencompass_fastvllm.errors import ConfigError, reject_unknown
+from opencompass_fastvllm.errors.wording import spell_argument
 from opencompass_fastvllm.settings.extensions import PACK
 from opencompass_fastvllm.workflows.config.files import find_config, opencompass_folder
 
@@ -29,15 +30,18 @@ def refuse_missing_folder(model: str | None) -> None:
         raise ConfigError(f"{model} does not exist. Give a model's folder or hub name.")
 
 
-def refuse_engine_typos(names: Iterable[str], own_names: Iterable[str] = ()) -> None:
-    """Loosely, by vLLM's source. The model checks again when it has imported vLLM."""
+def refuse_engine_typos(
+    names: Iterable[str], own_names: Iterable[str] = ()
+) -> None:
+    """Refuse a name that vLLM's source does not show. The model checks again, by importing vLLM."""
     package = find_spec("vllm")
     if not (names and package and package.origin):
         return
     home = Path(package.origin).parent
     files = (home / "engine" / "arg_utils.py", home / "entrypoints" / "llm.py")
     known = {name for file in files for name in ARGUMENT.findall(file.read_text("utf-8"))}
-    reject_unknown(set(names) - {PACK}, {*known, *own_names}, "The command, or vLLM's engine,")
+    given, options = set(names) - {PACK}, {*known, *own_names}
+    reject_unknown(map(spell_argument, given), map(spell_argument, options), "The command, or vLLM's engine,")
 
 
 def _opencompass_flags() -> list[str]:

@@ -9,8 +9,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from opencompass_fastvllm import evaluate
+from opencompass_fastvllm import FinalAnswerEvaluator, evaluate
 from opencompass_fastvllm.errors import ConfigError
+from opencompass_fastvllm.errors.wording import FLAGS, KEYWORDS, reword
 from opencompass_fastvllm.tasks.benchmarks import BENCHMARKS, most_like
 from opencompass_fastvllm.workflows.config.files import read_plain
 from tests.support import benchmark_data, recipes, runs
@@ -51,7 +52,7 @@ def thinking(path, name):
     return name
 
 
-def test_every_task_of_the_catalogue_reaches_its_score(path, answering, public_data, monkeypatch):
+def test_every_built_in_benchmark_reaches_its_score(path, answering, public_data, monkeypatch):
     monkeypatch.setenv("COMPASS_DATA_CACHE", recipes.data_folder(public_data))
     Path("cache/data/gsm8k").symlink_to(public_data / "data/gsm8k")
     benchmark_data.make_up(Path("cache/data"))
@@ -65,7 +66,7 @@ def test_every_task_of_the_catalogue_reaches_its_score(path, answering, public_d
     assert {most_like(dataset["abbr"]) for dataset in datasets} == set(BENCHMARKS)
 
 
-def test_a_stock_config_loses_its_cap_and_a_limit_keeps_the_repeats(path, answering, public_data):
+def test_an_opencompass_config_loses_its_output_limit_and_a_limit_keeps_the_repeats(path, answering, public_data):
     flags = ["--limit", "3", "--repeats", "2", "--temperature", "1", "--max-tokens", "900"]
     [row] = scores(path, "gsm8k_0shot_v2_gen_a58960", *flags).values()
     assert (row["questions"], row["repeats"], len(answering.requests)) == (3, 2, 6)
@@ -103,7 +104,7 @@ def test_a_users_file_is_scored_as_typed_and_its_config_runs_again(path, answeri
         ("QwQ-32B", {}, ["--temperature", "0"], {}),
     ],
 )
-def test_sampling_is_the_makers(path, answering, name, shipped, flags, expected):
+def test_sampling_is_what_the_authors_publish(path, answering, name, shipped, flags, expected):
     Path(thinking(path, name), "generation_config.json").write_text(json.dumps(shipped))
     scores(name, "mine.csv", *flags, "--budget", "50")
     [model] = saved_config()["models"]
@@ -111,12 +112,12 @@ def test_sampling_is_the_makers(path, answering, name, shipped, flags, expected)
     assert model["max_out_len_override"] == 8192 - 2048
 
 
-def test_the_layout_and_the_time_are_said_first(path, install_gpus, monkeypatch, public_data):
+def test_the_layout_and_the_time_are_printed_first(path, install_gpus, monkeypatch, public_data):
     install_gpus("NVIDIA L20", 46_068, [0, 0])
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
     shutil.copy(Path(folder("32B"), "config.json"), thinking(path, "QwQ-32B"))
     said = fastvllm("eval", "QwQ-32B", "aime2024", "--dry-run").stdout
-    for choice in ("format: think", "cap: 32,768", "8 of aime2024", "parallel 2 × 1 on 2×L20"):
+    for choice in ("format: think", "limit: 32,768", "8 of aime2024", "parallel 2 × 1 on 2×L20"):
         assert choice in said
     assert re.search(r"estimated time: \d+\.\d h", said)
 
@@ -139,20 +140,20 @@ def test_the_published_score_stands_beside_ours(path, answering, public_data):
         (["gsm8k_gne"], "gsm8k"),
         (["livecodebench"], "--allow-code"),
         (["no_such.csv"], "Cannot read no_such.csv"),
-        (["gsm8k", "--repeets", "4"], "Did you mean 'repeats'"),
-        (["gsm8k", "--max-modle-len", "4"], "Did you mean 'max_model_len'"),
-        (["gsm8k", "--top-p", "7"], "top_p=7.0 cannot work"),
+        (["gsm8k", "--repeets", "4"], "Did you mean '--repeats'"),
+        (["gsm8k", "--max-modle-len", "4"], "Did you mean '--max-model-len'"),
+        (["gsm8k", "--top-p", "7"], "--top-p=7.0 cannot work"),
         ([], "Give a model and a task"),
         (["gsm8k"], "./no-such-model does not exist"),
     ],
 )
-def test_a_slip_is_named_before_torch_is_imported(words, message):
+def test_a_typo_is_named_before_torch_is_imported(words, message):
     command = [sys.executable, "-X", "importtime", "-m", "opencompass_fastvllm", "eval"]
     result = subprocess.run([*command, "./no-such-model", *words], capture_output=True, text=True)
     assert result.returncode and message in result.stderr and " torch\n" not in result.stderr
 
 
-def test_a_stock_config_that_runs_code_needs_the_flag_too(path):
+def test_an_opencompass_config_that_runs_code_needs_the_flag_too(path):
     assert "--allow-code" in fastvllm("eval", path, "humaneval_gen").stderr
 
 
@@ -169,6 +170,41 @@ def test_evaluate_gives_typed_results_and_leaves_nothing_behind(path, answering)
     assert set(psutil.Process().children()) <= before[2]
     with pytest.raises(ConfigError, match="repeats=0"):
         evaluate(path, "gsm8k", repeats=0)
+    with pytest.raises(ConfigError, match="pass allow_code=True"):
+        evaluate(path, "livecodebench")
+
+
+def test_a_run_that_ends_without_a_score_fails(path, answering, monkeypatch):
+    monkeypatch.setattr(FinalAnswerEvaluator, "score", lambda self, predictions: dict(note="none"))
+    result = fastvllm("eval", path, "mine.csv", "--debug")
+    assert result.exit_code == 1 and "scoring mine (it gave no score)" in result.stderr
+
+
+def test_warnings_name_flags_and_not_config_keys(path, answering, logged):
+    flags = ["--max-tokens", "2", "--max-model-len", "999", "--temperature", "0", "--debug"]
+    fastvllm("eval", thinking(path, "thinker"), "mine.csv", *flags)
+    text = "\n".join(logged)
+    for advice in ("by --max-tokens 2", "--max-model-len 999", "--temperature 0.6 --top-p 0.95"):
+        assert advice in text
+    assert not re.search("max_out_len|_kwargs", text)
+
+
+@pytest.mark.parametrize(
+    ("message", "for_eval", "for_evaluate"),
+    [
+        ("Set max_out_len_override=9 or more.", "Set --max-tokens 9 or more.", "Set max_tokens=9 or more."),
+        (
+            "Raise model_kwargs max_model_len, or set truncate_prompts=True on the model.",
+            "Raise --max-model-len.",
+            "Raise max_model_len.",
+        ),
+        ("generation_kwargs.top_p changed; use -r.", "--top-p changed; use -r.", "top_p changed; use resume=True."),
+        ("/lora_path/a-r, `fastvllm run --limit`",) * 3,
+    ],
+)
+def test_a_message_is_reworded_for_its_reader(message, for_eval, for_evaluate):
+    assert reword(message) == message
+    assert (reword(message, FLAGS), reword(message, KEYWORDS)) == (for_eval, for_evaluate)
 
 
 def test_a_configs_own_range_is_repeated(path, answering):
@@ -179,7 +215,7 @@ def test_a_configs_own_range_is_repeated(path, answering):
         scores(path, "own.py", *flags, "--limit", "2", "--skip-preflight")["own"]["questions"] == 2
     )
     assert scores(path, "own.py", *flags, "-r")["own"]["questions"] == 3
-    asked = "".join(answering.tokenizer.decode(list(it.tokens)) for it in answering.requests)
+    asked = "".join(answering.tokenizer.decode(list(sent.tokens)) for sent in answering.requests)
     assert sorted(re.findall(r"Q(\d)", asked)) == list("223344")
 
 

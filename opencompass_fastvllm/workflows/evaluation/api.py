@@ -1,4 +1,4 @@
-"""`evaluate()`. OpenCompass and vLLM change a process for good, so they get one of their own."""
+"""`evaluate()`, which runs in a child process because OpenCompass and vLLM change global state."""
 
 import os
 import pickle
@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from opencompass_fastvllm.errors import EngineError, FastVLLMError
+from opencompass_fastvllm.errors.wording import KEYWORDS, reword, rewording, rewording_errors
 from opencompass_fastvllm.replicas.imports import search_working_folder_last, without_collecting
 from opencompass_fastvllm.replicas.launch import worker_environment
 from opencompass_fastvllm.replicas.process import GuardedProcess
@@ -16,12 +17,13 @@ from opencompass_fastvllm.workflows.evaluation.request import WORK_DIR, EvalRequ
 from opencompass_fastvllm.workflows.evaluation.tasks import find_tasks
 from opencompass_fastvllm.workflows.typos import refuse_engine_typos
 
-Place = str | os.PathLike[str]
+PathLike = str | os.PathLike[str]
 
 
+@rewording_errors(KEYWORDS)
 def evaluate(
-    model: Place,
-    tasks: Place | Sequence[Place],
+    model: PathLike,
+    tasks: PathLike | Sequence[PathLike],
     *,
     repeats: int | None = None,
     limit: int | None = None,
@@ -31,13 +33,13 @@ def evaluate(
     top_p: float | None = None,
     top_k: int | None = None,
     template_kwargs: Mapping[str, Any] | None = None,
-    lora: Place | None = None,
+    lora: PathLike | None = None,
     server: str | Sequence[str] = (),
     allow_code: bool = False,
     question_column: str | None = None,
     answer_column: str | None = None,
     choice_columns: Sequence[str] = (),
-    work_dir: Place = WORK_DIR,
+    work_dir: PathLike = WORK_DIR,
     resume: bool | str = False,
     **engine: Any,
 ) -> Evaluation:
@@ -53,15 +55,15 @@ def evaluate(
     )  # fmt: skip
     refuse_engine_typos(engine)
     find_tasks(request)
-    with tempfile.NamedTemporaryFile() as box:
-        Path(box.name).write_bytes(pickle.dumps(request))
-        command = [sys.executable, "-m", __name__, box.name]
-        process = GuardedProcess(command, worker_environment({}), box.fileno())
+    with tempfile.NamedTemporaryFile() as mailbox:
+        Path(mailbox.name).write_bytes(pickle.dumps(request))
+        command = [sys.executable, "-m", __name__, mailbox.name]
+        process = GuardedProcess(command, worker_environment({}), mailbox.fileno())
         try:
             process.wait()
         finally:
             process.stop(grace_seconds=0)
-        answer = pickle.loads(Path(box.name).read_bytes())
+        answer = pickle.loads(Path(mailbox.name).read_bytes())
     if isinstance(answer, Evaluation):
         return answer
     if isinstance(answer, FastVLLMError):
@@ -69,23 +71,25 @@ def evaluate(
     raise EngineError(f"The evaluation ended early:\n{process.explain(None)}")
 
 
-def _texts(given: Place | Sequence[Place]) -> list[str]:
-    return [os.fspath(it) for it in ([given] if isinstance(given, str | os.PathLike) else given)]
+def _texts(given: PathLike | Sequence[PathLike]) -> list[str]:
+    return list(map(os.fspath, [given] if isinstance(given, str | os.PathLike) else given))
 
 
-def serve(box: Path) -> None:
+@rewording(KEYWORDS)
+def serve(mailbox: Path) -> None:
+    """Run the request that is pickled in this file, and replace it with the result or the error."""
     with without_collecting():
         from opencompass_fastvllm.workflows.evaluation.running import run_evaluation
         from opencompass_fastvllm.workflows.run import tasks_failed
 
-    request: EvalRequest = pickle.loads(box.read_bytes())
+    request: EvalRequest = pickle.loads(mailbox.read_bytes())
     answer: Evaluation | FastVLLMError
     try:
         answer, failed = run_evaluation(request, find_tasks(request), [], print)
         answer = tasks_failed(failed) if failed else answer
     except FastVLLMError as error:
         answer = error
-    box.write_bytes(pickle.dumps(answer))
+    mailbox.write_bytes(pickle.dumps(answer))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What `fastvllm eval` and `evaluate()` are asked, and what they give back."""
+"""The arguments and the result of `fastvllm eval` and `evaluate()`."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import msgspec
 
+from opencompass_fastvllm.errors.wording import spell_argument
 from opencompass_fastvllm.reporting.published import Gap
 from opencompass_fastvllm.results.samples import ScoredSample
 from opencompass_fastvllm.results.scores import Score
@@ -16,7 +17,7 @@ WORK_DIR = "outputs/eval"
 
 @dataclass(frozen=True)
 class EvalRequest:
-    """docs/eval.md describes each field, as a flag."""
+    """The arguments of one evaluation. docs/eval.md describes each as a flag."""
 
     model: str
     tasks: Annotated[list[str], msgspec.Meta(min_length=1)]
@@ -40,7 +41,7 @@ class EvalRequest:
 
     def __post_init__(self) -> None:
         for name, expected in self.__annotations__.items():
-            require(name, getattr(self, name), expected)
+            require(spell_argument(name), getattr(self, name), expected)
 
 
 @dataclass(frozen=True)

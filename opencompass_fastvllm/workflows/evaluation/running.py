@@ -1,7 +1,8 @@
-"""Builds an evaluation's config, and runs it in this process as `fastvllm run` would."""
+"""Build an evaluation's config, and run it in this process as `fastvllm run` would."""
 
 import tempfile
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from opencompass.utils import dataset_abbr_from_cfg
 
 from opencompass_fastvllm.checkpoints import hubs
 from opencompass_fastvllm.errors import ConfigError
+from opencompass_fastvllm.errors.wording import reword
 from opencompass_fastvllm.files import write_text
 from opencompass_fastvllm.reporting.published import gaps_of
 from opencompass_fastvllm.resume.earlier_runs import LIMIT_KEY
@@ -35,7 +37,8 @@ def run_evaluation(
     say: Say,
     preflight: bool = True,
 ) -> tuple[Evaluation, list[str]]:
-    """Also gives the tasks that failed. `flags` are OpenCompass's."""
+    """Return the evaluation, and the names of the tasks that failed. `flags` go to OpenCompass."""
+    say = partial(_say_reworded, say)
     with leaving_no_trace(), tempfile.TemporaryDirectory() as scratch:
         with hubs.signed_in(request.engine.get("hf_token")):
             config, _ = _config_for(request, tasks, say)
@@ -54,17 +57,29 @@ def run_evaluation(
         scores = command.run().get(abbr, [])
     sheets = command.sheets(abbr, scores)
     samples = [sample for sheet in sheets for sample in sheet.samples]
-    return Evaluation(command.folder.path, scores, list(gaps_of(sheets)), samples), command.failed
+    failed = command.failed or ([] if "--dry-run" in flags else _without_score(config, scores))
+    return Evaluation(command.folder.path, scores, list(gaps_of(sheets)), samples), failed
+
+
+def _say_reworded(say: Say, message: str) -> None:
+    say(reword(message))
+
+
+def _without_score(config: dict[str, Any], scores: Sequence[Score]) -> list[str]:
+    """Name the datasets that got no score, although no task failed."""
+    scored = {name for score in scores if score.score is not None for name in score.datasets}
+    names = map(dataset_abbr_from_cfg, config["datasets"])
+    return [f"scoring {name} (it gave no score)" for name in names if name not in scored]
 
 
 def _config_for(
     request: EvalRequest, tasks: Sequence[Task], say: Say
 ) -> tuple[dict[str, Any], dict[str, set[str]]]:
-    """Also the datasets of each benchmark that has several."""
+    """Return the config, and the names of the datasets of each benchmark that has several."""
     model = model_for(request, say)
     is_greedy = "temperature" not in model["generation_kwargs"]
     if is_greedy and (request.repeats or 1) > 1:
-        say("warning: greedy repeats all say the same. Give a --temperature.")
+        say("warning: greedy decoding makes every repeat the same. Set --temperature.")
     datasets: dict[str, Any] = {}
     samples, subjects = {}, {}
     for task in tasks:

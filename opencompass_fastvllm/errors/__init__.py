@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 
 class FastVLLMError(Exception):
-    """Base of every error that is meant to be read by a user."""
+    """The base class of every error whose message is meant for a user."""
 
 
 class ConfigError(FastVLLMError, ValueError):
@@ -35,5 +35,6 @@ def reject_unknown(given: Iterable[str], known: Iterable[str], where: str) -> No
 
 
 def some_of(names: Sequence[str], shown: int = 3) -> str:
+    """Join the first few names for a message, and count the rest."""
     more = f" and {len(names) - shown} more" if len(names) > shown else ""
     return ", ".join(names[:shown]) + more
