@@ -18,7 +18,7 @@ models = [
         type=VLLMFastChat,
         abbr="qwen3-vl-4b",
         path="Qwen/Qwen3-VL-4B-Instruct",
-        # Short answers make this a prefill job: a small window, and large batches.
+        # Short answers make this a prefill job: a short context, and large batches.
         model_kwargs=dict(
             max_model_len=2048,
             max_num_batched_tokens=16384,

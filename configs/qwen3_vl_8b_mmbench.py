@@ -17,7 +17,7 @@ models = [
         path="Qwen/Qwen3-VL-8B-Instruct",
         model_kwargs=dict(max_model_len=16384, limit_mm_per_prompt=dict(image=4, video=0)),
         max_out_len=2048,
-        run_cfg=dict(num_gpus=1),  # it fits one card, so eight replicas beat tensor parallel 8
+        run_cfg=dict(num_gpus=1),  # it fits one GPU, so eight replicas beat tensor parallel 8
     )
 ]
 

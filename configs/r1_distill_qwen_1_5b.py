@@ -13,7 +13,7 @@ models = [
         type=VLLMFastChat,
         abbr="r1-distill-qwen-1.5b",
         path="deepseek-ai/DeepSeek-R1-Distill-Qwen-1.5B",
-        # The window holds the cap and a prompt of 4,096 tokens.
+        # The context length holds the output limit and a prompt of 4,096 tokens.
         model_kwargs=dict(tensor_parallel_size="auto", max_model_len=36864),
         generation_kwargs=dict(temperature=0.6, top_p=0.95),
         max_out_len=32768,

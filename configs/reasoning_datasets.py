@@ -1,4 +1,4 @@
-"""The recipes' datasets: three of the catalogue, marked by the answer after the thinking."""
+"""The recipes' datasets: three built-in benchmarks, graded by the answer after the thinking."""
 
 from mmengine.config import read_base
 

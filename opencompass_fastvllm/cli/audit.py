@@ -1,4 +1,4 @@
-"""`fastvllm audit`: what the guard would have done to outputs that already exist."""
+"""`fastvllm audit`: what the loop detector would have done to saved outputs."""
 
 import json
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from opencompass_fastvllm.workflows.audit import audit_file
 @click.option("--end-marker", help="What ends thinking.  [default: as the outputs show]")
 @click.option("--json", "as_json", is_flag=True, help="Print every row as JSON.")
 def audit(file: Path, tokenizer: str, end_marker: str | None, as_json: bool) -> None:
-    """Show which saved outputs loop, and what a thinking budget would touch.
+    """Show which saved outputs loop, and what a thinking budget would cut short.
 
     FILE is an OpenCompass predictions file, such as RUN_DIR/predictions/MODEL/DATASET.json,
     or JSON Lines with a "text" in each line. No GPU is needed.
@@ -31,7 +31,7 @@ def describe(result: dict[str, Any]) -> Iterator[str]:
     rows, saved = result["rows"], result["tokens_saved"]
     yield f"{len(rows):,} outputs, {result['tokens']:,} tokens."
     if rate := result["tokens_per_step"]:
-        yield f"With our drafts, a step would give {rate:.2f} tokens."
+        yield f"With speculative decoding, a step would give {rate:.2f} tokens."
     if result["loops"]:
         share = f"{saved / result['tokens']:.0%} of all"
         yield f"\n{result['loops']:,} loop. Cutting them saves {saved:,} tokens ({share})."
@@ -41,7 +41,7 @@ def describe(result: dict[str, Any]) -> Iterator[str]:
                 yield f"{row['row']:>10} {row['tokens']:>10,} {row['loop_at']:>10,}"
     else:
         yield "\nNone loops."
-    yield f"\n{'budget':>10} {'outputs it would touch':>24}"
+    yield f"\n{'budget':>10} {'outputs it would cut':>24}"
     for budget, touched in result["budgets"].items():
         yield f"{int(budget):>10,} {touched:>24,}"
     if unclosed := sum(not row["thinking_closed"] for row in rows):

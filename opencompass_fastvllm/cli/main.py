@@ -1,4 +1,4 @@
-"""Gathers the subcommands. Each imports its heavy libraries only when it runs."""
+"""The `fastvllm` command. Each subcommand imports its heavy libraries only when it runs."""
 
 from typing import Any
 

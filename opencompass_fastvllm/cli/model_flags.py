@@ -15,7 +15,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 def _value(text: str) -> Any:
-    """JSON or Python, or else the text itself."""
+    """Parse a flag's value as JSON or as a Python literal, or else keep it as text."""
     for parse in (json.loads, ast.literal_eval):
         with contextlib.suppress(ValueError, SyntaxError):
             return parse(text)
@@ -23,11 +23,13 @@ def _value(text: str) -> Any:
 
 
 OPTIONS = (
-    click.option("--max-tokens", type=COUNT, help="The output cap.  [default: fit for the model]"),
+    click.option("--max-tokens", type=COUNT, help="The output limit.  [default: by model]"),
     click.option(
-        "--budget", type=click.IntRange(min=0), help="Force an answer after this much thinking."
+        "--budget",
+        type=click.IntRange(min=0),
+        help="Force an answer after this many thinking tokens.",
     ),
-    click.option("--temperature", type=float, help="[default: as the model's makers publish]"),
+    click.option("--temperature", type=float, help="[default: what the model's authors publish]"),
     click.option("--top-p", type=float),
     click.option("--top-k", type=int),
     click.option(
@@ -35,7 +37,7 @@ OPTIONS = (
         type=_value,
         default="{}",
         metavar="JSON",
-        help="For the chat template.",
+        help="Arguments of the chat template.",
     ),
     click.option("--lora", metavar="ADAPTER", help="Load this adapter onto the model."),
 )
@@ -48,7 +50,7 @@ def model_options(command: Command) -> Command:
 
 
 def split_engine_flags(words: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
-    """The model and its tasks, and the engine's arguments as `vllm serve` spells them."""
+    """Separate the model and task names from engine flags, which are as in `vllm serve`."""
     names, engine, rest = [], {}, list(words)
     while rest:
         if not (word := rest.pop(0)).startswith("--"):

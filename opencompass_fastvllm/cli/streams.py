@@ -1,4 +1,4 @@
-"""Keeps standard output clean for a command's JSON."""
+"""Keep standard output clean for a command's JSON."""
 
 import contextlib
 import os
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def all_output_to_stderr() -> Iterator[None]:
-    """That of child processes too."""
+    """Send this process's standard output, and that of its children, to standard error."""
     sys.stdout.flush()
     kept = os.dup(1)
     os.dup2(2, 1)

@@ -52,7 +52,9 @@ CONFIG_ONLY_ADVICE = re.compile(
     r"| give the model a new abbr,"
 )
 FLAG_ONLY_ADVICE = re.compile(r"\sTo run anyway, pass --skip-preflight[^.]*\.")
-SAMPLING_DICT = re.compile(r"generation_kwargs=dict\(((?:(?:temperature|top_[kp])=[\d.]+(?:, )?)+)\)")
+SAMPLING_DICT = re.compile(
+    r"generation_kwargs=dict\(((?:(?:temperature|top_[kp])=[\d.]+(?:, )?)+)\)"
+)
 # A whole word that is no part of a path or of a quoted name, and then perhaps its value.
 SETTING = re.compile(
     r"(?<![\w/.'-])(?:"

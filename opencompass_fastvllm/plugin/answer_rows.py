@@ -1,4 +1,4 @@
-"""A predictions file, or a judge's, with only the answer in each row."""
+"""Reduce the rows of a predictions file, or of a judge's file, to their answers."""
 
 import re
 from collections.abc import Mapping
@@ -16,7 +16,9 @@ BARE_VERDICT = re.compile(r"\W*\w+\W*")
 Rows = Mapping[str, Mapping[str, Any]]
 
 
-class Reading(NamedTuple):
+class FileAnswers(NamedTuple):
+    """A file's outputs, and the answer in each."""
+
     outputs: list[Output]
     answers: list[Answer | None]
 
@@ -26,21 +28,21 @@ def holds_rows(content: Any) -> bool:
     return all(isinstance(row, dict) and "prediction" in row for row in rows)
 
 
-def read_answers(rows: Rows, file: Path, opened_by_prompt: bool | None = None) -> Reading:
+def read_answers(rows: Rows, file: Path, opened_by_prompt: bool | None = None) -> FileAnswers:
     outputs = [output for name, row in rows.items() for output in outputs_of(name, row)]
-    return Reading(outputs, answers_of_file(outputs, file, opened_by_prompt))
+    return FileAnswers(outputs, answers_of_file(outputs, file, opened_by_prompt))
 
 
-def read_verdicts(rows: Rows, file: Path) -> Reading:
-    """A judge that thinks in some rows may give a bare letter in others."""
+def read_verdicts(rows: Rows, file: Path) -> FileAnswers:
+    """Read a judge's answers. A bare letter counts, even if the judge thinks in other rows."""
     outputs, answers = read_answers(rows, file)
-    for place, output in enumerate(outputs):
+    for index, output in enumerate(outputs):
         if output.answer_start is UNSET and BARE_VERDICT.fullmatch(output.text):
-            answers[place] = Answer(output.text)
-    return Reading(outputs, answers)
+            answers[index] = Answer(output.text)
+    return FileAnswers(outputs, answers)
 
 
-def with_answers_only(rows: Rows, reading: Reading, blank: str = "") -> Rows:
+def with_answers_only(rows: Rows, reading: FileAnswers, blank: str = "") -> Rows:
     texts = (answer.text if answer and answer.text else blank for answer in reading.answers)
     return {
         name: {key: value for key, value in row.items() if key != "answer_start"}

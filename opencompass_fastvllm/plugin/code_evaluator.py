@@ -1,4 +1,4 @@
-"""OpenCompass's LiveCodeBench evaluator, without the ways in which it fails every program.
+"""OpenCompass's LiveCodeBench evaluator, with fixes for faults that fail every program.
 
 Saved configs name this module.
 """
@@ -18,9 +18,9 @@ PROGRAM_BYTES = 4 << 30
 
 class LiveCodeBenchEvaluator(LCBCodeGenerationEvaluator):
     def score(self, predictions: list[str], references: list[str]) -> Any:
-        # A program runs in a fork of this process, whose libraries alone can pass stock's limit.
+        # A program runs in a fork of this process, whose libraries alone exceed the usual limit.
         self.memory_limit_bytes = psutil.Process().memory_info().vms + PROGRAM_BYTES
-        # Stock also needs a real standard error, and pyext, which ended with Python 3.10.
+        # OpenCompass also needs a real stderr, and pyext, which stops at Python 3.10.
         with redirect_stderr(sys.__stderr__), hooks.loading_programs(_as_module):
             return super().score(predictions, references)
 

@@ -1,4 +1,4 @@
-"""Lets conversations advance independently, each in stock's own turn-by-turn code."""
+"""Let conversations advance independently, each in OpenCompass's own turn-by-turn code."""
 
 import copy
 import itertools
@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from opencompass_fastvllm.inference.dataset_run import DatasetRun
 
 # A waiting thread costs little, and engines run about a thousand sequences each.
-MOST_IN_FLIGHT = 4096
+MAX_IN_FLIGHT = 4096
 
 T = TypeVar("T")
 
@@ -17,7 +17,7 @@ T = TypeVar("T")
 def converse(
     inferencer: Any, run: DatasetRun, chats: Sequence[Any], talk: Callable[[Any, Any, int], T]
 ) -> list[T]:
-    """`talk(inferencer, chat, index)` for each chat, with its turns known to the journal."""
+    """Call `talk(inferencer, chat, index)` in a thread for each chat, and journal each turn."""
 
     def one(index: int) -> T:
         row = (run.placement.first_row or 0) + index
@@ -25,7 +25,7 @@ def converse(
         own.model = inferencer.model.for_rows(run, (f"{row}:{turn}" for turn in itertools.count()))
         return talk(own, chats[index], index)
 
-    with ThreadPoolExecutor(MOST_IN_FLIGHT) as threads:
+    with ThreadPoolExecutor(MAX_IN_FLIGHT) as threads:
         try:
             futures = [threads.submit(one, index) for index in range(len(chats))]
             wait(futures)
@@ -37,7 +37,7 @@ def converse(
 
 
 class Transcript:
-    """Takes an output handler's place, so that rows can be saved later and in order."""
+    """Records calls to an output handler, so that rows can be saved later and in order."""
 
     def __init__(self) -> None:
         self._calls: list[tuple[str, tuple[Any, ...], dict[str, Any]]] = []

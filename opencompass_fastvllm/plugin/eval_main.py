@@ -1,4 +1,4 @@
-"""The process of a scoring task."""
+"""The entry point of a scoring task's process."""
 
 import sys
 

@@ -161,7 +161,7 @@ class ReadsAnswers(ScoresAnswers):
         blank = UNANSWERED if "VLMEvalKit" in str(eval_cfg.get("evaluator")) else ""
         return answer_rows.with_answers_only(rows, reading, blank)
 
-    def _noting_markers(self, reading: answer_rows.Reading) -> answer_rows.Reading:
+    def _noting_markers(self, reading: answer_rows.FileAnswers) -> answer_rows.FileAnswers:
         texts = [output.text for output in reading.outputs]
         fmt = guess_format(texts)
         if any(fmt.start in text or fmt.end in text for text in texts):

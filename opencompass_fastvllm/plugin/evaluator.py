@@ -1,4 +1,4 @@
-"""The evaluator that the recipes use."""
+"""The evaluator of the recipes and the built-in benchmarks. Saved configs name this module."""
 
 import json
 import logging
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 class AnswerText(str):
-    """Text with no thinking in it, which carries its record through OpenCompass."""
+    """An answer's text, which carries its whole output through OpenCompass to the evaluator."""
 
     output: Output
 
@@ -37,14 +37,14 @@ class AnswerText(str):
 
 
 class FinalAnswerEvaluator(BaseEvaluator):
-    """Marks the answer that follows the thinking.
+    """Grades the answer that follows the thinking.
 
     Args:
         choices: The letters of a multiple-choice dataset, such as 'ABCD'. Without them, answers
             are compared as mathematics.
         thinking: Whether the chat template opens the thinking, so that an output which never
-            closes it is all scratch work. It matters for outputs with no record of that.
-        strict: Read only boxed answers, and for choices those with a label too.
+            closes it is all thinking. It matters for outputs with no record of that.
+        strict: Read only boxed answers, and labelled ones such as "Answer: B" for choices.
     """
 
     def __init__(
@@ -86,7 +86,7 @@ class FinalAnswerEvaluator(BaseEvaluator):
         if not any(answers):
             log.warning(
                 "%s: none of %d outputs ends its thinking, so none has an answer. Raise the "
-                "output cap, or set thinking=False if this model does not think.",
+                "output limit, or set thinking=False if this model does not think.",
                 *(source, len(outputs)),
             )
         rows = [output.row for output in outputs]
@@ -108,7 +108,7 @@ class FinalAnswerEvaluator(BaseEvaluator):
 
     @cached_property
     def _recorded(self) -> dict[str, Output]:
-        """Stock's task gives an evaluator no rows, only the place of its results."""
+        """Read the outputs from disk, since OpenCompass's own task passes only their texts."""
         results = Path(f"{getattr(self, '_out_dir', '')}.json")
         for run in RunFolder.around_results(results):
             file = run.predictions / results.relative_to(run.results)
@@ -119,6 +119,7 @@ class FinalAnswerEvaluator(BaseEvaluator):
 
 
 def our_evaluators(eval_cfg: Mapping[str, Any]) -> list[Any]:
+    """Return the config of each `FinalAnswerEvaluator` in an `eval_cfg`."""
     parts = (part for key in ("evaluator", "rule_evaluator") for part in parts_named(eval_cfg, key))
     return [part for part in parts if FinalAnswerEvaluator.__name__ in str(part.get("type"))]
 

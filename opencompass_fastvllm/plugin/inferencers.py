@@ -1,4 +1,7 @@
-"""Runs a stock inferencer with its whole dataset in flight. Stock still makes prompts and rows."""
+"""Run an OpenCompass inferencer with its whole dataset in flight at once.
+
+OpenCompass still builds the prompts and the rows of the predictions file.
+"""
 
 import copy
 import inspect
@@ -33,6 +36,8 @@ from opencompass_fastvllm.storage.run_folder import Placement
 
 @dataclass
 class Takeover:
+    """One dataset's inference, as this package runs it."""
+
     run: DatasetRun
     inferencer: Any  # a copy, with the dataset as its one batch
     handlers: list[Any]
@@ -40,48 +45,48 @@ class Takeover:
     asked: Any  # the dataset's rows
 
     def save(self, rows: Mapping[str, dict[str, Any]]) -> None:
-        if self.origin:  # first, since the predictions' existence means done
+        if self.origin:  # first, since a predictions file means that the dataset is done
             record(self.origin, self.run.placement, self.run.generated_any)
         write_json(self.run.placement.predictions, rows)
         if self.origin:  # a judge's rows are not scored
             save_asked_rows(self.asked, self.run.placement.predictions)
 
 
-def run_generation(stock: Stock, inferencer: Any, *args: Any, **kwargs: Any) -> Any:
+def run_generation(original: Stock, inferencer: Any, *args: Any, **kwargs: Any) -> Any:
     if getattr(inferencer, "dump_only_message_path", None):
-        return stock(inferencer, *args, **kwargs)
+        return original(inferencer, *args, **kwargs)
     started = time.monotonic()
-    with _take_over(stock, inferencer, args, kwargs) as ours:
-        whole, path = ours.inferencer, ours.run.placement.predictions
-        hooks.divert_rounds(whole, partial(converse, whole, ours.run))
-        hooks.pass_chatml_blocks(whole)
-        predictions = stock(whole, *args, **kwargs)
+    with _take_over(original, inferencer, args, kwargs) as ours:
+        batched, path = ours.inferencer, ours.run.placement.predictions
+        hooks.divert_rounds(batched, partial(converse, batched, ours.run))
+        hooks.pass_chatml_blocks(batched)
+        predictions = original(batched, *args, **kwargs)
         ours.save(with_endings(ours.handlers[0].results_dict))
     if inferencer.dump_timer:
         _append_timer(path, time.monotonic() - started, len(predictions))
     return predictions
 
 
-def run_chats(stock: Stock, inferencer: Any, *args: Any, **kwargs: Any) -> Any:
+def run_chats(original: Stock, inferencer: Any, *args: Any, **kwargs: Any) -> Any:
     def talk(own: Any, chat: Any, index: int) -> Transcript:
         transcript = Transcript()
         hold_chat(own, chat, index, transcript)
         return transcript
 
-    with _take_over(stock, inferencer, args, kwargs) as ours:
+    with _take_over(original, inferencer, args, kwargs) as ours:
         chats, hold_chat = hooks.gather_chats(ours.inferencer)
-        rows = stock(ours.inferencer, *args, **kwargs)  # only gathers the chats
+        rows = original(ours.inferencer, *args, **kwargs)  # only gathers the chats
         for transcript in converse(ours.inferencer, ours.run, chats, talk):
             transcript.replay(ours.handlers[0])
         ours.save(with_endings(rows))
     return rows
 
 
-def run_likelihoods(stock: Stock, inferencer: Any, *args: Any, **kwargs: Any) -> Any:
+def run_likelihoods(original: Stock, inferencer: Any, *args: Any, **kwargs: Any) -> Any:
     inferencer.model.chat_model.pool.prepare_for_scoring()
-    with _take_over(stock, inferencer, args, kwargs) as ours:
+    with _take_over(original, inferencer, args, kwargs) as ours:
         ours.inferencer.model.read_as_text()
-        stock(ours.inferencer, *args, **kwargs)
+        original(ours.inferencer, *args, **kwargs)
         rows = ours.handlers[0].results_dict
         for row in rows.values():
             mark_unscored(row)
@@ -98,9 +103,9 @@ def watch(model: ChatModel, placement: Placement) -> Monitor:
 
 @contextmanager
 def _take_over(
-    stock: Stock, inferencer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    original: Stock, inferencer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Iterator[Takeover]:
-    given = inspect.signature(stock).bind(inferencer, *args, **kwargs).arguments
+    given = inspect.signature(original).bind(inferencer, *args, **kwargs).arguments
     folder = given.get("output_json_filepath") or inferencer.output_json_filepath
     name = given.get("output_json_filename") or inferencer.output_json_filename
     placement, configs = situation_of(Path(folder, name))
@@ -110,12 +115,12 @@ def _take_over(
         if configs and placement.run:
             invocation = watchdog.own_invocation(placement.run)
             run.on_thinking = on_thinking(placement.run, invocation, *configs)
-        whole = copy.copy(inferencer)
-        whole.model = model.for_rows(run, map(str, itertools.count(placement.first_row or 0)))
-        whole.batch_size = max(1, len(given["retriever"].test_ds))
-        whole.is_main_process = False  # so it writes nothing: its writes are not atomic
+        batched = copy.copy(inferencer)
+        batched.model = model.for_rows(run, map(str, itertools.count(placement.first_row or 0)))
+        batched.batch_size = max(1, len(given["retriever"].test_ds))
+        batched.is_main_process = False  # stops its own writes, which are not atomic
         with watchdog.unwinding_on_sigterm(), hooks.collecting_handlers() as handlers:
-            yield Takeover(run, whole, handlers, origin, given["retriever"].test_ds)
+            yield Takeover(run, batched, handlers, origin, given["retriever"].test_ds)
 
 
 def _append_timer(predictions: Path, seconds: float, samples: int) -> None:

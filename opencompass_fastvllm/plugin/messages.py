@@ -1,4 +1,4 @@
-"""OpenCompass's forms of prompt, as chat messages and as text."""
+"""Convert OpenCompass's prompts to chat messages, and to text."""
 
 import math
 from collections.abc import Mapping
@@ -12,8 +12,8 @@ from opencompass_fastvllm.prompts.encoder import Dialect, Message, Prompt
 from opencompass_fastvllm.prompts.image_sources import plain_blocks
 from opencompass_fastvllm.prompts.likelihood import Scorer
 
-STOCK_ROLES = {"user": "HUMAN", "assistant": "BOT", "system": "SYSTEM"}
-CHAT_ROLES = {stock: chat for chat, stock in STOCK_ROLES.items()}
+OPENCOMPASS_ROLES = {"user": "HUMAN", "assistant": "BOT", "system": "SYSTEM"}
+CHAT_ROLES = {role: chat_role for chat_role, role in OPENCOMPASS_ROLES.items()}
 
 
 def to_messages(prompt: Prompt) -> list[Message]:
@@ -21,17 +21,19 @@ def to_messages(prompt: Prompt) -> list[Message]:
         raise ConfigError(f"a prompt is a string or a list of messages, not {prompt!r:.80}")
     if isinstance(prompt, str):
         return [{"role": "user", "content": prompt}]
-    items = [{"role": "HUMAN", "prompt": it} if isinstance(it, str) else it for it in prompt]
+    items = [
+        {"role": "HUMAN", "prompt": item} if isinstance(item, str) else item for item in prompt
+    ]
     for item in items:
         if not (isinstance(item, Mapping) and "role" in item and {"prompt", "content"} & {*item}):
             raise ConfigError(f"a message needs a role and a content or prompt: {item!r:.80}")
 
-    roles = [STOCK_ROLES.get(item["role"], item["role"]) for item in items]
+    roles = [OPENCOMPASS_ROLES.get(item["role"], item["role"]) for item in items]
     if all(isinstance(item.get("prompt"), str) for item in items) and CHAT_ROLES.keys() >= set(
         roles
     ):
-        stock_form = [{**item, "role": role} for item, role in zip(items, roles, strict=True)]
-        return hooks.chat_messages(stock_form)
+        opencompass_form = [{**item, "role": role} for item, role in zip(items, roles, strict=True)]
+        return hooks.chat_messages(opencompass_form)
 
     messages = []
     for item in items:
@@ -46,25 +48,25 @@ def to_messages(prompt: Prompt) -> list[Message]:
 
 
 class TextParser:
-    """Stock's scoring inferencers can only keep records of prompts that are text."""
+    """Renders prompts as text, the only form that the PPL and LL inferencers can record."""
 
-    def __init__(self, stock: Any, scorer: Scorer) -> None:
-        self._stock = stock
+    def __init__(self, parser: Any, scorer: Scorer) -> None:
+        self._parser = parser
         self._scorer = scorer
 
     def parse_template(self, template: Any, mode: str) -> Any:
         if isinstance(template, PromptList | str) or (template and isinstance(template[0], dict)):
-            return self._scorer.text(self._stock.parse_template(template, mode) or "")
+            return self._scorer.text(self._parser.parse_template(template, mode) or "")
         return [self.parse_template(item, mode) for item in template]
 
 
 def mark_unscored(row: dict[str, Any]) -> None:
-    """Stock would pick a label even when one of them could not be scored."""
+    """Clear a row's prediction if a label could not be scored. OpenCompass would pick one."""
     labels = [value for key, value in row.items() if key.startswith("label: ")]
     scores = [label.get("PPL", label.get("Loglikelihood")) for label in labels]
-    whole = all(map(math.isfinite, scores))
-    row.update(output_tokens=0, finish_reason="stop" if whole else "prompt_too_long")
-    if not whole:
+    all_scored = all(map(math.isfinite, scores))
+    row.update(output_tokens=0, finish_reason="stop" if all_scored else "prompt_too_long")
+    if not all_scored:
         row["prediction"] = ""
 
 

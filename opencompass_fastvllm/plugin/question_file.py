@@ -27,7 +27,7 @@ class QuestionFile(BaseDataset):
         questions = read_questions(
             Path(path), Columns(question_column, answer_column, choice_columns)
         )
-        # As whole messages, since a template would fill in any {braces} of a question's own.
+        # Rows hold whole messages, since a template would fill in any {braces} in a question.
         return Dataset.from_list(
             [
                 {"messages": [{"role": "user", "content": _prompt(row)}], "answer": row.answer}

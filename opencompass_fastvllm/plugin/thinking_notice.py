@@ -1,4 +1,4 @@
-"""Warns once that plain `opencompass` is about to score thinking."""
+"""Warn once when plain `opencompass` is about to grade a model's thinking."""
 
 import logging
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from opencompass_fastvllm.storage.saved_config import KEEP_THINKING_KEY, saved_c
 from opencompass_fastvllm.traces.outcome import Outcome
 
 log = logging.getLogger(__name__)
-CURE = (
+FIX = (
     "eval = dict(partitioner=dict(type='NaivePartitioner'), "
     "runner=dict(type='LocalRunner', task=dict(type='opencompass_fastvllm.AnswerEvalTask')))"
 )
@@ -20,6 +20,7 @@ CURE = (
 def on_thinking(
     run: RunFolder, invocation: str, model: Any, dataset: Any
 ) -> Callable[[Outcome], None]:
+    """Return the function to call with each output that has thinking."""
     eval_cfg = dataset.get("eval_cfg") or {}
     postprocessors = str([model.get("pred_postprocessor"), eval_cfg.get("pred_postprocessor")])
     strips = "non_reasoning" in postprocessors.replace("-", "_")
@@ -27,12 +28,12 @@ def on_thinking(
         config.get("pred_postprocessor") for config in (model, eval_cfg)
     )
 
-    def see(outcome: Outcome) -> None:
+    def check(outcome: Outcome) -> None:
         # OpenCompass's own postprocessor lets unfinished thinking through.
         if not (reads_records or (strips and outcome.answer_start is not None)):
             _warn(run, invocation)
 
-    return see
+    return check
 
 
 @cache
@@ -43,5 +44,5 @@ def _warn(run: RunFolder, invocation: str) -> None:
         log.warning(
             "This model thinks, and OpenCompass will give its thinking to the evaluators, which "
             "can spoil the score. Use `fastvllm run`, or add this line to the config:\n%s",
-            CURE,
+            FIX,
         )

@@ -1,4 +1,4 @@
-"""The user's own questions, with their answers or lettered choices. See docs/eval.md."""
+"""Read a user's own questions, with their answers or lettered choices. See docs/eval.md."""
 
 import re
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from typing import NamedTuple
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.tasks.tables import Cell, Row, Unreadable, readings
 
-# Of several, the first is meant.
+# If a file has several of these columns, the first in this list is used.
 QUESTION_NAMES = ("question", "questions", "problem", "prompt", "input", "问题", "题目")
 ANSWER_NAMES = (
     "answer", "answers", "correctanswer", "gold", "target", "label", "solution", "答案",
@@ -32,7 +32,7 @@ ROWS_ABOVE_HEADER = 30
 
 
 class Columns(NamedTuple):
-    """Their names, where the user has given them."""
+    """The column names that the user gave."""
 
     question: str | None = None
     answer: str | None = None
@@ -76,7 +76,10 @@ def read_questions(path: Path, columns: Columns) -> list[Question]:
     all_are_letters = all(map(_named_letter, questions))
     if header.choices:
         pairs = zip(filled, questions, strict=True)
-        return [it._replace(answer=_letter(row, it, all_are_letters)) for row, it in pairs]
+        return [
+            question._replace(answer=_letter(row, question, all_are_letters))
+            for row, question in pairs
+        ]
     if all_are_letters and _may_miss_choices(header, questions):
         raise ConfigError(
             f"{heading.place}: every answer is a letter, but no choices were found among "
@@ -87,7 +90,7 @@ def read_questions(path: Path, columns: Columns) -> list[Question]:
 
 def _may_miss_choices(header: Header, questions: Sequence[Question]) -> bool:
     has_spare_columns = len(list(filter(None, header.names))) >= 4
-    return has_spare_columns and not any(OWN_CHOICE.search(it.text) for it in questions)
+    return has_spare_columns and not any(OWN_CHOICE.search(question.text) for question in questions)
 
 
 def _bare(cell: Cell) -> str:
@@ -123,7 +126,7 @@ def _as_header(row: Row, columns: Columns) -> Header | None:
     places = places or list(takewhile(lambda place: place is not None, lettered))
     if len(places) < 2 and not columns.choices:
         places = [first_of(LIST_NAMES)]
-    elif not columns.choices and any(it is not None for it in lettered[len(places) :][:2]):
+    elif not columns.choices and any(place is not None for place in lettered[len(places) :][:2]):
         raise ConfigError(
             f"{row.place} has no choice {LETTERS[len(places)]}, but has the next. Add it, or name "
             "the columns with --choice-columns."
@@ -203,7 +206,7 @@ def _letter(row: Row, question: Question, all_are_letters: bool) -> str:
     pairs = zip(letters, choices, strict=True)
     meant = {letter for letter, choice in pairs if choice.casefold() == answer.casefold()}
     if named := _named_letter(question):
-        # Where other answers are texts, "C" may be the vitamin.
+        # If other rows give their answer as text, "C" may be a text too, as in vitamin C.
         meant = {named} | (set() if all_are_letters else meant)
     if len(meant) != 1 or (answer.isdecimal() and int(answer) <= len(choices)):
         # A small number may be a choice's text, or its place counted from 0 or from 1.

@@ -1,4 +1,4 @@
-"""Reads a table of text cells from CSV, TSV, JSON Lines or xlsx, as people save them."""
+"""Read a table of text cells from CSV, TSV, JSON Lines or xlsx, as people save them."""
 
 import csv
 import io
@@ -14,7 +14,7 @@ from opencompass_fastvllm.errors import ConfigError
 SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".json", ".xlsx")
 SEPARATORS = ",;\t|"
 CONSTANTS = {"NaN": "", "Infinity": "Infinity", "-Infinity": "-Infinity"}
-MOST_BYTES = 200 << 20
+MAX_BYTES = 200 << 20
 
 
 class Unreadable(NamedTuple):
@@ -33,15 +33,15 @@ class Row(NamedTuple):
 
 
 def readings(path: Path) -> Iterator[list[Row]]:
-    """The tables that the file may be: one for each separator, or for each sheet."""
+    """Yield each table that the file may hold: one per separator, or one per worksheet."""
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
         raise ConfigError(f"{path} is not CSV, TSV, JSON Lines or xlsx. Save it as one of those.")
     try:
-        if path.stat().st_size > MOST_BYTES:
-            raise ConfigError(f"{path} is over {MOST_BYTES >> 20} MiB. Split it.")
+        if path.stat().st_size > MAX_BYTES:
+            raise ConfigError(f"{path} is over {MAX_BYTES >> 20} MiB. Split it.")
         if suffix == ".xlsx":
-            yield from _sheets(path)
+            yield from _worksheets(path)
         elif suffix in (".jsonl", ".json"):
             yield _records(path, path.read_text("utf-8-sig"))
         else:
@@ -73,7 +73,7 @@ def _records(path: Path, text: str) -> list[Row]:
             return json.loads(source, parse_int=str, parse_float=str, parse_constant=CONSTANTS.get)
         except json.JSONDecodeError as error:
             where = f"{path}:{line + error.lineno - 1}"
-            raise ConfigError(f"{where} is not valid JSON: {error.msg}. Mend it.") from None
+            raise ConfigError(f"{where} is not valid JSON: {error.msg}. Fix it.") from None
 
     if text.lstrip().startswith("["):
         records = {f"{path}, item {n}": item for n, item in enumerate(parse(text, 1), 1)}
@@ -84,7 +84,7 @@ def _records(path: Path, text: str) -> list[Row]:
         if not isinstance(record, dict):
             raise ConfigError(f'{place} is not an object, as in {{"question": …, "answer": …}}.')
     keys = list(dict.fromkeys(key for record in records.values() for key in record))
-    rows = (Row(at, [_of_json(it.get(key)) for key in keys]) for at, it in records.items())
+    rows = (Row(at, [_of_json(item.get(key)) for key in keys]) for at, item in records.items())
     return [Row(str(path), list(keys)), *rows]
 
 
@@ -96,13 +96,13 @@ def _of_json(value: Any) -> Cell:
     return json.dumps(value) if isinstance(value, bool) else value or ""
 
 
-def _sheets(path: Path) -> Iterator[list[Row]]:
+def _worksheets(path: Path) -> Iterator[list[Row]]:
     import openpyxl
 
     try:
         book = openpyxl.load_workbook(path, data_only=True)
     except Exception as error:
-        raise ConfigError(f"{path} is not a whole xlsx file ({error}). Save it again.") from None
+        raise ConfigError(f"{path} is not a valid xlsx file ({error}). Save it again.") from None
     for sheet in book.worksheets:
         rows = enumerate(sheet.iter_rows(), 1)
         yield [Row(f"{path}, {sheet.title} row {n}", list(map(_as_shown, row))) for n, row in rows]

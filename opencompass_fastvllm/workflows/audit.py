@@ -1,4 +1,4 @@
-"""What the guard and the drafter would have done to saved outputs."""
+"""Replay saved outputs through the loop detector and the speculative decoding drafter."""
 
 from array import array
 from collections.abc import Iterable, Iterator
@@ -18,12 +18,12 @@ BUDGETS = (4096, 8192, 16384)
 
 def audit_file(file: Path, tokenizer: str, end_marker: str | None) -> dict[str, Any]:
     saved = list(read_outputs(file))
-    way = (
+    fmt = (
         with_markers(None, end_marker)
         if end_marker
         else guess_format([row.output.text for row in saved])
     )
-    rows = list(audit_rows(saved, load_tokenizer(tokenizer), way))
+    rows = list(audit_rows(saved, load_tokenizer(tokenizer), fmt))
     tokens, steps = sum(row["tokens"] for row in rows), sum(row.pop("steps") for row in rows)
     return {
         "tokens": tokens,
@@ -38,21 +38,21 @@ def audit_file(file: Path, tokenizer: str, end_marker: str | None) -> dict[str, 
 
 
 def audit_rows(
-    saved: Iterable[SavedOutput], tokenizer: Tokenizer, way: Format
+    saved: Iterable[SavedOutput], tokenizer: Tokenizer, fmt: Format
 ) -> Iterator[dict[str, Any]]:
     lexicon, memory = Lexicon(tokenizer.decode), Memory()
     for output, prompt, *_ in saved:
         tokens = array("i", tokenizer.encode(output.text))
         # The opening marker is often in the prompt, so text that never closes is all thinking.
-        thought, closed, _ = output.text.partition(way.end)
+        thought, closed, _ = output.text.partition(fmt.end)
         if isinstance(output.answer_start, int) and not (closed and output.answer_start):
-            thought, closed = output.text[: output.answer_start], way.end
-        asked = tokenizer.encode(prompt)
+            thought, closed = output.text[: output.answer_start], fmt.end
+        prompt_tokens = tokenizer.encode(prompt)
         yield {
             "row": output.row,
             "tokens": len(tokens),
             "thinking_tokens": len(tokenizer.encode(thought) if closed else tokens),
             "thinking_closed": bool(closed),
-            "loop_at": find_loop(tokens, lexicon, asked),
-            "steps": steps_to_say(memory, asked, tokens),
+            "loop_at": find_loop(tokens, lexicon, prompt_tokens),
+            "steps": steps_to_say(memory, prompt_tokens, tokens),
         }

@@ -1,4 +1,4 @@
-"""A run's own output lengths, for planning the next."""
+"""Turn a finished run's output lengths into a workload for the planner."""
 
 from dataclasses import replace
 
@@ -10,10 +10,7 @@ from opencompass_fastvllm.storage.report import Report
 def workload_of_report(report: Report) -> list[Part]:
     parts = []
     for name, entry in report.datasets.items():
-        done, lengths = (
-            entry.done,
-            entry.output_tokens,
-        )
+        done, lengths = entry.done, entry.output_tokens
         if done and lengths.max:
             prompt = entry.prompt_tokens / done
             part = Part(name, entry.samples, prompt, [*lengths.quantiles[:-1], lengths.max])

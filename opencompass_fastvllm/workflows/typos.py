@@ -30,9 +30,7 @@ def refuse_missing_folder(model: str | None) -> None:
         raise ConfigError(f"{model} does not exist. Give a model's folder or hub name.")
 
 
-def refuse_engine_typos(
-    names: Iterable[str], own_names: Iterable[str] = ()
-) -> None:
+def refuse_engine_typos(names: Iterable[str], own_names: Iterable[str] = ()) -> None:
     """Refuse a name that vLLM's source does not show. The model checks again, by importing vLLM."""
     package = find_spec("vllm")
     if not (names and package and package.origin):
@@ -41,7 +39,9 @@ def refuse_engine_typos(
     files = (home / "engine" / "arg_utils.py", home / "entrypoints" / "llm.py")
     known = {name for file in files for name in ARGUMENT.findall(file.read_text("utf-8"))}
     given, options = set(names) - {PACK}, {*known, *own_names}
-    reject_unknown(map(spell_argument, given), map(spell_argument, options), "The command, or vLLM's engine,")
+    reject_unknown(
+        map(spell_argument, given), map(spell_argument, options), "The command, or vLLM's engine,"
+    )
 
 
 def _opencompass_flags() -> list[str]:

@@ -11,7 +11,7 @@ from opencompass.registry import TEXT_POSTPROCESSORS
 
 from opencompass_fastvllm import VLLMFastChat
 from opencompass_fastvllm.plugin.answer_rows import read_verdicts
-from opencompass_fastvllm.plugin.thinking_notice import CURE
+from opencompass_fastvllm.plugin.thinking_notice import FIX
 from tests.support import runs
 from tests.support.commands import fastvllm, run
 from tests.support.runs import RUN_DIR, column, model, results, template_ending
@@ -24,7 +24,7 @@ SPECIAL = dict(start_marker="<jupyter_start>", end_marker="<jupyter_output>")
 STRIPPING = dict(type="opencompass.utils.text_postprocessors.extract_non_reasoning_content")
 
 
-def says(engine, text, judge=""):
+def generates(engine, text, judge=""):
     def script(tokens):
         judging = "Judge" in engine.tokenizer.decode(list(tokens))
         return engine.tokenizer.encode(f"{judge if judging else text}<|im_end|>")
@@ -60,14 +60,14 @@ def score_of(file):
     return json.loads(fastvllm("score", file, "--json").stdout)["scores"][0]["score"]
 
 
-def test_stock_ifeval_and_a_csv_of_choices_get_the_answer(path, engine):
+def test_opencompass_ifeval_and_a_csv_of_choices_get_the_answer(path, engine):
     row = dict(key=1, prompt="No commas", instruction_id_list=["punctuation:no_comma"], kwargs=[{}])
     Path("ifeval.jsonl").write_text(json.dumps(row))
     Path("choices.csv").write_text("question,A,B,answer\nWhich?,x,y,B\n")
     ifeval = runs.stock_dataset("IFEval/IFEval_gen.py", 1)
     ifeval["path"] = str(Path("ifeval.jsonl").absolute())
     choices = dict(path=str(Path("choices.csv").absolute()))
-    says(engine, THOUGHT)
+    generates(engine, THOUGHT)
     models = [model(path, chat_template_kwargs=QWQ)]
 
     def scores():
@@ -88,7 +88,7 @@ def test_stock_ifeval_and_a_csv_of_choices_get_the_answer(path, engine):
 def test_a_judge_sees_the_answer_and_its_own_thinking_is_no_verdict(
     path, engine, verdict, score, cut
 ):
-    says(engine, "Secret</think>4", judge=verdict)
+    generates(engine, "Secret</think>4", judge=verdict)
     thinker = model(path, chat_template_kwargs=QWQ)
     output = run([thinker], [judged(thinker)], "--debug").stdout
     assert (accuracy(), results("data")["fastvllm"]["judges_cut"]) == (score, cut)
@@ -97,23 +97,23 @@ def test_a_judge_sees_the_answer_and_its_own_thinking_is_no_verdict(
 
 
 def test_scratch_work_earns_nothing(path, engine):
-    says(engine, r"So \boxed{4}, and 4 " * 40)
-    stock = dict(evaluator=dict(type="opencompass.datasets.Gsm8kEvaluator"))
-    stock["pred_postprocessor"] = dict(type="opencompass.datasets.gsm8k_postprocess")
+    generates(engine, r"So \boxed{4}, and 4 " * 40)
+    unmodified = dict(evaluator=dict(type="opencompass.datasets.Gsm8kEvaluator"))
+    unmodified["pred_postprocessor"] = dict(type="opencompass.datasets.gsm8k_postprocess")
     thinker = model(path, chat_template_kwargs=QWQ, pred_postprocessor=STRIPPING)
-    run([thinker], [quiz(stock), quiz(OURS, "ours")], "--debug")
+    run([thinker], [quiz(unmodified), quiz(OURS, "ours")], "--debug")
     assert accuracy() == accuracy("ours") == score_of(runs.predictions_path("data")) == 0
 
 
 def test_our_evaluator_finds_the_record_under_plain_opencompass(path, engine, logged):
-    says(engine, r"So \boxed{4}, and 4 " * 40)
+    generates(engine, r"So \boxed{4}, and 4 " * 40)
     runs.opencompass([model(path, chat_template_kwargs=QWQ)], [quiz(OURS)], mode="all")
-    assert accuracy() == 0 and not any(CURE in line for line in logged)
+    assert accuracy() == 0 and not any(FIX in line for line in logged)
 
 
 @pytest.mark.parametrize("name", sorted(OUTPUTS.keys() - {"granite"}))
-def test_each_format_is_marked_by_its_answer_and_named(path, engine, name):
-    says(engine, OUTPUTS[name].replace("3", r"\boxed{3}") + "4")
+def test_each_format_is_graded_by_its_answer_and_named(path, engine, name):
+    generates(engine, OUTPUTS[name].replace("3", r"\boxed{3}") + "4")
     thinking = dict(evaluator=dict(type="FinalAnswerEvaluator", thinking=True))
     run([model(path, max_out_len=200)], [quiz(EXACT), quiz(thinking, "ours")], "--debug")
     assert accuracy() == accuracy("ours") == 100
@@ -121,7 +121,7 @@ def test_each_format_is_marked_by_its_answer_and_named(path, engine, name):
 
 
 def test_a_start_marker_alone_names_its_format(path, engine):
-    says(engine, "3[/THINK]4")
+    generates(engine, "3[/THINK]4")
     template = dict(chat_template=template_ending("[THINK]"))
     options = dict(chat_template_kwargs=template, reasoning=dict(start_marker="[THINK]"))
     run([model(path, **options)], [quiz(EXACT)], "--debug")
@@ -130,7 +130,7 @@ def test_a_start_marker_alone_names_its_format(path, engine):
 
 @pytest.mark.parametrize("skip", [{}, dict(skip_special_tokens=True)])
 def test_special_markers_survive_decoding_and_other_special_tokens_do_not(path, engine, skip):
-    says(engine, "<jupyter_start>3<jupyter_output>4<reponame>")
+    generates(engine, "<jupyter_start>3<jupyter_output>4<reponame>")
     run([model(path, reasoning=SPECIAL, generation_kwargs=skip)], [quiz(EXACT)], "--debug")
     assert column("data")[0] == ("34" if skip else "<jupyter_start>3<jupyter_output>4")
     assert accuracy() == 100
@@ -149,7 +149,7 @@ def test_a_budget_closes_harmony_on_its_final_channel(path, engine):
 
 
 def test_an_output_that_never_thinks_is_all_answer(path, engine):
-    says(engine, r"\boxed{4}")
+    generates(engine, r"\boxed{4}")
     run([model(path)], [quiz(dict(evaluator=OURS["evaluator"] | dict(thinking=True)))], "--debug")
     assert accuracy() == 100 and column("data", "answer_start") == [0, 0]
 
@@ -164,25 +164,25 @@ def test_an_output_that_never_thinks_is_all_answer(path, engine):
 )
 def test_a_config_that_strips_thinking_itself_is_not_harmed(path, engine, strip):
     TEXT_POSTPROCESSORS.register_module("own-strip", module=strip, force=True)
-    says(engine, "3</think>4", judge="B?</think>A")
+    generates(engine, "3</think>4", judge="B?</think>A")
     thinker = model(path, chat_template_kwargs=QWQ, pred_postprocessor=dict(type="own-strip"))
     gsm8k = dict(pred_postprocessor=dict(type="opencompass.datasets.gsm8k_postprocess"))
     run([thinker], [quiz(EXACT | gsm8k, "numbers"), judged(thinker)], "--debug")
     assert accuracy("numbers") == accuracy() == 100
 
 
-def test_plain_opencompass_warns_once_and_its_cure_works(path, engine, logged):
-    says(engine, "3</think>4")
+def test_plain_opencompass_warns_once_and_its_fix_works(path, engine, logged):
+    generates(engine, "3</think>4")
     models, datasets = [model(path, chat_template_kwargs=QWQ)], [quiz(EXACT), quiz(EXACT, "b")]
     runs.opencompass(models, datasets)
-    cure = {}
-    exec(CURE, cure)
-    runs.opencompass(models, [quiz(EXACT, "c")], mode="all", eval=cure["eval"])
-    assert sum(CURE in line for line in logged) == 1 and accuracy("c") == 100
+    fix = {}
+    exec(FIX, fix)
+    runs.opencompass(models, [quiz(EXACT, "c")], mode="all", eval=fix["eval"])
+    assert sum(FIX in line for line in logged) == 1 and accuracy("c") == 100
 
 
 def test_a_scoring_task_in_its_own_process(path, engine):
-    says(engine, "3</think>4")
+    generates(engine, "3</think>4")
     models, data = [model(path, chat_template_kwargs=QWQ)], quiz(EXACT)
     runs.opencompass(models, [data])
     runner = dict(type="opencompass.runners.LocalRunner", task=dict(type="OpenICLEvalTask"))
@@ -204,7 +204,7 @@ def as_the_first_release_left_it(drop=()):
 
 
 def test_older_results_are_set_aside_and_scored_again(path, engine, logged):
-    says(engine, "4 " * 99)
+    generates(engine, "4 " * 99)
     gsm8k = dict(pred_postprocessor=dict(type="opencompass.datasets.gsm8k_postprocess"))
     models, data = [model(path, chat_template_kwargs=QWQ)], quiz(EXACT | gsm8k)
     runs.opencompass(models, [data], mode="all")
@@ -221,7 +221,7 @@ def test_older_results_are_set_aside_and_scored_again(path, engine, logged):
 
 
 def test_outputs_whose_markers_were_dropped_are_generated_again(path, engine, logged):
-    says(engine, "<jupyter_start>3<jupyter_output>4")
+    generates(engine, "<jupyter_start>3<jupyter_output>4")
     models = [model(path, reasoning=SPECIAL)]
     runs.opencompass(models, [quiz(EXACT)], mode="all")
     as_the_first_release_left_it(drop=[r"(?<=[\"3])<jupyter_\w+>(?=[34])"])
@@ -232,7 +232,7 @@ def test_outputs_whose_markers_were_dropped_are_generated_again(path, engine, lo
 
 
 def test_every_cut_row_is_at_stake(path, engine):
-    says(engine, "4 " * 99)
+    generates(engine, "4 " * 99)
     forced = dict(per_dataset=dict(forced=dict(budget=2, answer_tokens=3, closing_phrase="")))
     models = [model(path), model(path, abbr="t", chat_template_kwargs=QWQ, reasoning=forced)]
     output = run(models, [quiz(EXACT, "forced")], "--debug").stdout
@@ -251,7 +251,7 @@ def test_each_output_in_a_list_is_cut_to_its_answer(path, engine, monkeypatch):
             lambda self, predictions, references: seen.extend(predictions) or dict(accuracy=1)
         ),
     )
-    says(engine, "3</think>4")
+    generates(engine, "3</think>4")
     data = quiz(dict(evaluator=dict(type="opencompass.datasets.MBPPPassKEvaluator")))
     several = dict(generation_kwargs=dict(num_return_sequences=2), chat_template_kwargs=QWQ)
     run([model(path, **several)], [data], "--debug")
@@ -259,7 +259,7 @@ def test_each_output_in_a_list_is_cut_to_its_answer(path, engine, monkeypatch):
 
 
 def test_a_cascade_takes_no_verdicts_from_an_earlier_scoring(path, engine):
-    says(engine, "3</think>3", judge="</think>B")
+    generates(engine, "3</think>3", judge="</think>B")
     thinker = model(path, chat_template_kwargs=QWQ)
     data = judged(thinker)
     parts = dict(llm_evaluator=data["eval_cfg"]["evaluator"], rule_evaluator=OURS["evaluator"])
@@ -285,7 +285,7 @@ def test_a_bare_verdict_stands_beside_those_that_thought():
 
 
 def test_thinking_that_nothing_opened_is_warned_of(path, engine, logged):
-    says(engine, r"\boxed{4}?</think>No idea")
+    generates(engine, r"\boxed{4}?</think>No idea")
     run([model(path)], [quiz(EXACT)], "--debug")
     assert any("2 outputs have </think> but never open" in line for line in logged)
     told = fastvllm("score", runs.predictions_path("data"), "--thinking", "--json").stdout

@@ -146,7 +146,9 @@ def test_a_stock_shard_of_chats_is_adopted(path, engine):
 
 
 def test_a_row_that_cannot_be_rendered_spoils_only_itself(path, engine):
-    rows = [dict(question=[dict(role="user", content=it)], answer="4") for it in ("say 2", None)]
+    rows = [
+        dict(question=[dict(role="user", content=text)], answer="4") for text in ("say 2", None)
+    ]
     template = dict(type=RAW, messages=[dict(expand_column="question")])
     opencompass([model(path)], [dataset("data", rows, template)])
     assert column("data", "finish_reason") == ["stop", "bad_input"]

@@ -130,7 +130,7 @@ def judge(path):
 
 def test_a_judge_must_be_complete_and_answer(judge, path, monkeypatch):
     def findings(config):
-        return json.dumps([it.text for it in judges.check({"data": judged(config)}, [])])
+        return json.dumps([finding.text for finding in judges.check({"data": judged(config)}, [])])
 
     assert findings(judge) == findings(model(path)) == "[]"
     assert "has no path" in findings(judge | dict(path=""))

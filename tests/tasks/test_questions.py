@@ -121,7 +121,7 @@ def test_each_form_of_choices(name, content, columns):
         ("q.jsonl", '{"question": "x", "answer": NaN}', "needs one answer"),
         ("q.jsonl", '{"question": "x", "answer": 1}\n{"question"', "q.jsonl:2 is not valid JSON"),
         ("q.jsonl", '{"question": "x", "answer": ["1", "2"]}', "needs one answer"),
-        ("q.xlsx", "text", "not a whole xlsx"),
+        ("q.xlsx", "text", "not a valid xlsx"),
         ("q.xls", "text", "Save it as"),
     ],
 )

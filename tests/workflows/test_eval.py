@@ -8,11 +8,11 @@ from pathlib import Path
 
 import psutil
 import pytest
+from opencompass_fastvllm.tasks.benchmarks import BENCHMARKS, most_like
 
 from opencompass_fastvllm import FinalAnswerEvaluator, evaluate
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.errors.wording import FLAGS, KEYWORDS, reword
-from opencompass_fastvllm.tasks.benchmarks import BENCHMARKS, most_like
 from opencompass_fastvllm.workflows.config.files import read_plain
 from tests.support import benchmark_data, recipes, runs
 from tests.support.commands import fastvllm
@@ -66,7 +66,9 @@ def test_every_built_in_benchmark_reaches_its_score(path, answering, public_data
     assert {most_like(dataset["abbr"]) for dataset in datasets} == set(BENCHMARKS)
 
 
-def test_an_opencompass_config_loses_its_output_limit_and_a_limit_keeps_the_repeats(path, answering, public_data):
+def test_an_opencompass_config_loses_its_output_limit_and_a_limit_keeps_the_repeats(
+    path, answering, public_data
+):
     flags = ["--limit", "3", "--repeats", "2", "--temperature", "1", "--max-tokens", "900"]
     [row] = scores(path, "gsm8k_0shot_v2_gen_a58960", *flags).values()
     assert (row["questions"], row["repeats"], len(answering.requests)) == (3, 2, 6)
@@ -116,10 +118,10 @@ def test_the_layout_and_the_time_are_printed_first(path, install_gpus, monkeypat
     install_gpus("NVIDIA L20", 46_068, [0, 0])
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
     shutil.copy(Path(folder("32B"), "config.json"), thinking(path, "QwQ-32B"))
-    said = fastvllm("eval", "QwQ-32B", "aime2024", "--dry-run").stdout
+    printed = fastvllm("eval", "QwQ-32B", "aime2024", "--dry-run").stdout
     for choice in ("format: think", "limit: 32,768", "8 of aime2024", "parallel 2 × 1 on 2×L20"):
-        assert choice in said
-    assert re.search(r"estimated time: \d+\.\d h", said)
+        assert choice in printed
+    assert re.search(r"estimated time: \d+\.\d h", printed)
 
 
 def test_the_published_score_stands_beside_ours(path, answering, public_data):
@@ -128,9 +130,9 @@ def test_the_published_score_stands_beside_ours(path, answering, public_data):
     )
     name = thinking(path, "DeepSeek-R1-Distill-Qwen-7B")
     flags = ["--repeats", "2", "--temperature", "1", "--debug"]
-    said = fastvllm("eval", name, "aime2024", *flags).stdout
-    assert "aime2024: 3.3 here, and 55.5 in the README of deepseek-ai/DeepSeek-R1" in said
-    assert "temperature is 1.0, and theirs 0.6; the output cap is 6144, and theirs 32768" in said
+    printed = fastvllm("eval", name, "aime2024", *flags).stdout
+    assert "aime2024: 3.3 here, and 55.5 in the README of deepseek-ai/DeepSeek-R1" in printed
+    assert "temperature is 1.0, and theirs 0.6; the output cap is 6144, and theirs 32768" in printed
 
 
 @pytest.mark.parametrize(
@@ -163,8 +165,8 @@ def test_evaluate_gives_typed_results_and_leaves_nothing_behind(path, answering)
     result = evaluate(Path(path), "mine.csv", server=server.url, work_dir="runs", max_tokens=99)
     server.stop()
     assert [score.score for score in result.scores] == [50]
-    marks = [(row.answer, row.extracted, row.gold, row.correct) for row in result.samples]
-    assert marks == [(r"\boxed{204}", "204", "204", True), (r"\boxed{204}", "204", "007", False)]
+    grades = [(row.answer, row.extracted, row.gold, row.correct) for row in result.samples]
+    assert grades == [(r"\boxed{204}", "204", "204", True), (r"\boxed{204}", "204", "007", False)]
     assert (result.run_dir / "config.py").exists() and dict(os.environ) == before[0]
     assert set(Path().iterdir()) - before[1] == {Path("runs")}
     assert set(psutil.Process().children()) <= before[2]
@@ -192,13 +194,21 @@ def test_warnings_name_flags_and_not_config_keys(path, answering, logged):
 @pytest.mark.parametrize(
     ("message", "for_eval", "for_evaluate"),
     [
-        ("Set max_out_len_override=9 or more.", "Set --max-tokens 9 or more.", "Set max_tokens=9 or more."),
+        (
+            "Set max_out_len_override=9 or more.",
+            "Set --max-tokens 9 or more.",
+            "Set max_tokens=9 or more.",
+        ),
         (
             "Raise model_kwargs max_model_len, or set truncate_prompts=True on the model.",
             "Raise --max-model-len.",
             "Raise max_model_len.",
         ),
-        ("generation_kwargs.top_p changed; use -r.", "--top-p changed; use -r.", "top_p changed; use resume=True."),
+        (
+            "generation_kwargs.top_p changed; use -r.",
+            "--top-p changed; use -r.",
+            "top_p changed; use resume=True.",
+        ),
         ("/lora_path/a-r, `fastvllm run --limit`",) * 3,
     ],
 )

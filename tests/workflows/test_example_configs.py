@@ -43,7 +43,9 @@ def test_ray_cluster_asks_the_driver_for_no_gpu():
 
 
 def test_own_images(vision, engine, monkeypatch):
-    rows = [dict(messages=ask(it), answer=engine.text(3)) for it in (picture("red"), "gone.png")]
+    rows = [
+        dict(messages=ask(image), answer=engine.text(3)) for image in (picture("red"), "gone.png")
+    ]
     Path("my.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     monkeypatch.setenv("IMAGES", "my.jsonl")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
@@ -72,7 +74,7 @@ def test_mmbench_reaches_a_score_in_spite_of_a_bad_image(vision, engine, monkeyp
         monkeypatch.setattr(module, "build_vlmeval_dataset", lambda *args: kit)
     monkeypatch.setattr(evaluator, "_flatten_vlmeval_metrics", dict)
     monkeypatch.setattr(
-        pandas.DataFrame, "to_excel", lambda it, *_, **__: scored.extend(it.prediction)
+        pandas.DataFrame, "to_excel", lambda frame, *_, **__: scored.extend(frame.prediction)
     )
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1,2,3,4,5,6,7")
     runs.opencompass(**load("qwen3_vl_8b_mmbench.py", path=vision), mode="all")

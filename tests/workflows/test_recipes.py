@@ -12,7 +12,7 @@ from tests.support.model_configs import folder
 
 
 @pytest.mark.parametrize("recipe", recipes())
-def test_published_sampling_and_no_hidden_cap(recipe):
+def test_published_sampling_and_no_hidden_output_limit(recipe):
     config = read_plain(recipe)
     [model] = config["models"]
     top_k = dict(top_k=40) if "qwq" in recipe else {}
@@ -26,7 +26,7 @@ def test_published_sampling_and_no_hidden_cap(recipe):
         config[key] == read_plain("qwq_32b_2xl20")[key] for key in ("datasets", "infer", "eval")
     )
     ModelSettings.parse(model)
-    repeats = {it["abbr"]: it.get("n", 1) for it in config["datasets"]}
+    repeats = {dataset["abbr"]: dataset.get("n", 1) for dataset in config["datasets"]}
     assert repeats == {"aime2024": 8, "math-500": 1, "GPQA_diamond": 1}
     assert not re.search("max_out_len|stopping_criteria|judge", str(config["datasets"]))
 
@@ -51,7 +51,7 @@ def test_a_whole_recipe_by_name_gives_the_score_that_its_answers_earn(
     assert len(engine.requests) == 240 + 500 + 3
 
 
-def test_the_l20_recipes_fit_those_cards():
+def test_the_l20_recipes_fit_those_gpus():
     for recipe in ("qwq_32b_2xl20", "qwq_32b_2xl20_fp8"):
         config = support.swapped(recipe, path=folder("32B"))
         plan = json.loads(fastvllm("plan", config, "--gpus", "2xL20", "--json").stdout)

@@ -1,4 +1,4 @@
-"""Looks for whatever would keep a run from its score, before any weights load."""
+"""Check for anything that would keep a run from its score, before any weights load."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -16,15 +16,15 @@ log = logging.getLogger(__name__)
 def check_before_running(
     work: Sequence[Work], run: RunFolder, mode: str = "all", judge_models: Sequence[Any] = ()
 ) -> None:
-    """`mode` is OpenCompass's. What is done already is not checked."""
+    """Raise if the unfinished part of a run cannot reach a score. `mode` is OpenCompass's -m."""
     findings = list(_findings(work, run, mode, judge_models))
-    if warnings := [it for it in findings if not it.fatal]:
+    if warnings := [finding for finding in findings if not finding.fatal]:
         log.warning("Preflight warns:\n%s", summed_up(warnings))
-    if any(it.fatal for it in findings):
+    if any(finding.fatal for finding in findings):
         raise ConfigError(
             "Preflight found that this run would not reach a score, so nothing was started.\n"
-            f"{summed_up(it for it in findings if it.fatal)}\n"
-            "To run anyway, pass --skip-preflight to fastvllm, or give the partitioner "
+            f"{summed_up(finding for finding in findings if finding.fatal)}\n"
+            "To run anyway, pass --skip-preflight, or give the partitioner "
             "preflight=False."
         )
 
@@ -33,8 +33,8 @@ def _findings(
     work: Sequence[Work], run: RunFolder, mode: str, judge_models: Sequence[Any]
 ) -> Iterator[PreflightFinding]:
     to_infer, to_score = [], []
-    for model, its_datasets, answers_only in work:
-        paths = [(dataset, files_of(run, model, dataset)) for dataset in its_datasets]
+    for model, model_datasets, answers_only in work:
+        paths = [(dataset, files_of(run, model, dataset)) for dataset in model_datasets]
         if mode in ("all", "infer"):
             to_infer.append(
                 Work(model, [dataset for dataset, files in paths if not files.predictions.exists()])
@@ -61,4 +61,4 @@ def _findings(
 
 
 def _by_name(work: Sequence[Work]) -> dict[str, Any]:
-    return {name: dataset for it in work for name, dataset in it.by_name.items()}
+    return {name: dataset for part in work for name, dataset in part.by_name.items()}

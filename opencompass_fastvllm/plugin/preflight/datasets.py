@@ -1,4 +1,4 @@
-"""Whether a dataset loads, and has the rows and columns that its config expects."""
+"""Check that a dataset loads, and has the rows and columns that its config expects."""
 
 import os
 from collections import Counter
@@ -15,7 +15,7 @@ LOCAL_FIX = "put OpenCompass's data/ folder under the folder that COMPASS_DATA_C
 
 
 def check(name: str, dataset: Any) -> tuple[Any, list[PreflightFinding]]:
-    """Also gives the dataset, if it loads."""
+    """Return the loaded dataset, or None if it does not load, and the findings."""
     source, path = os.environ.get("DATASET_SOURCE", ""), str(dataset.get("path"))
     known = DATASETS_MAPPING.get(path)
     nameless = known and source in SOURCE_KEYS and not known.get(SOURCE_KEYS[source])

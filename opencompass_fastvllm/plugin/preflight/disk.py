@@ -1,4 +1,4 @@
-"""Whether the run's folder can take what will be written."""
+"""Check that the run's folder is writable and has enough free space."""
 
 import contextlib
 import os
@@ -15,8 +15,8 @@ from opencompass_fastvllm.settings.model import ModelSettings
 from opencompass_fastvllm.tasks.benchmarks import hinted_length
 
 # A token is in the journal as an id and as text, in the predictions, and in the results.
-BYTES_A_TOKEN = 20
-BYTES_A_ROW = 4096
+BYTES_PER_TOKEN = 20
+BYTES_PER_ROW = 4096
 SPARE_BYTES = 50 << 20
 
 
@@ -26,18 +26,18 @@ def check(
     needed = SPARE_BYTES
     for model, datasets, _ in work:
         for dataset in datasets:
-            name, cap = dataset_abbr_from_cfg(dataset), model.get("max_out_len")
+            name, limit = dataset_abbr_from_cfg(dataset), model.get("max_out_len")
             with contextlib.suppress(ConfigError):  # another check names it
-                cap = ModelSettings.parse(model).cap_for(dataset).tokens
-            tokens = hinted_length(name, cap if isinstance(cap, int) else None)
-            needed += len(rows[name]) * (BYTES_A_ROW + BYTES_A_TOKEN * tokens)
+                limit = ModelSettings.parse(model).cap_for(dataset).tokens
+            tokens = hinted_length(name, limit if isinstance(limit, int) else None)
+            needed += len(rows[name]) * (BYTES_PER_ROW + BYTES_PER_TOKEN * tokens)
     yield from room(run_dir, needed, "the run", "choose another folder with -w")
 
 
 def room(folder: Path, needed: int, what: str, fix: str) -> Iterator[PreflightFinding]:
-    existing = next(it for it in (folder.absolute(), *folder.absolute().parents) if it.exists())
+    existing = next(filter(Path.exists, (folder.absolute(), *folder.absolute().parents)))
     if not (existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)):
-        yield PreflightFinding(str(existing), f"it cannot be written to. Mend that, or {fix}.")
+        yield PreflightFinding(str(existing), f"it cannot be written to. Fix that, or {fix}.")
     elif (free := shutil.disk_usage(existing).free) < needed:
         yield PreflightFinding(
             str(existing),

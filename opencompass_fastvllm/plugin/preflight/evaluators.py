@@ -1,4 +1,4 @@
-"""Whether evaluators and postprocessors exist, take their arguments and can import their needs."""
+"""Check that evaluators and postprocessors exist, take their arguments, and can be run."""
 
 import inspect
 from collections.abc import Iterator
@@ -32,7 +32,7 @@ REGISTRIES = {
 def check(
     name: str, dataset: Any, rows: Any, model: Any, answers_only: bool, tried: dict[str, str]
 ) -> Iterator[PreflightFinding]:
-    """`tried` keeps what each part's trial found, since many datasets share one."""
+    """Check a dataset's scoring. `tried` caches the trials, since datasets share evaluators."""
     eval_cfg = dataset.get("eval_cfg") or {}
     if not eval_cfg.get("evaluator"):
         yield PreflightFinding(name, "it has no eval_cfg evaluator. Add one, or pass -m infer.")
@@ -78,13 +78,13 @@ def _find(key: str, part: Any, registry: Any) -> Any:
     if not callable(kind):
         raise ConfigError(f"its {key} {named!r} is not known. Check the name, or import it.")
     parameters = inspect.signature(kind).parameters
-    if all(it.kind is not it.VAR_KEYWORD for it in parameters.values()):
+    if all(option.kind is not option.VAR_KEYWORD for option in parameters.values()):
         reject_unknown(part.keys() - {"type"}, parameters, f"its {key} {kind.__name__}")
     return kind
 
 
 def _require_what_ifeval_needs(rows: Any) -> None:
-    """Only a few of its rows use these, so one trial row would not show their lack."""
+    """Raise if a package is missing. Few rows use these, so a trial row would not show it."""
     import nltk
 
     lists = (row.get("reference", {}).get("instruction_id_list", ()) for row in rows)

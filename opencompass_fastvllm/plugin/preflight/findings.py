@@ -1,11 +1,9 @@
-"""What a check found."""
+"""The problems that preflight finds, and their text."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from opencompass_fastvllm.errors import FastVLLMError
-
-SUBJECTS_NAMED = 3
+from opencompass_fastvllm.errors import FastVLLMError, some_of
 
 
 class PreflightFinding(NamedTuple):
@@ -20,13 +18,8 @@ def cause(error: BaseException) -> str:
 
 
 def summed_up(findings: Iterable[PreflightFinding]) -> str:
-    """One line for each problem, however many datasets have it."""
+    """Return one line for each problem, however many datasets have it."""
     subjects: dict[str, dict[str, None]] = {}
     for finding in findings:
         subjects.setdefault(finding.text, {})[finding.subject] = None
-    lines = []
-    for text, names in subjects.items():
-        others = len(names) - SUBJECTS_NAMED
-        named = ", ".join(list(names)[:SUBJECTS_NAMED]) + f" and {others} more" * (others > 0)
-        lines.append(f"- {named}: {text}")
-    return "\n".join(lines)
+    return "\n".join(f"- {some_of(list(names))}: {text}" for text, names in subjects.items())

@@ -1,4 +1,4 @@
-"""Whether each judge is complete, and answers."""
+"""Check that each judge's config is complete, and that the judge replies."""
 
 import inspect
 import logging
@@ -23,7 +23,7 @@ from opencompass_fastvllm.settings.model import ModelSettings
 from opencompass_fastvllm.settings.values import jsonable, plain
 
 VARIABLES = ("OC_JUDGE_MODEL", "OC_JUDGE_API_KEY", "OC_JUDGE_API_BASE")
-# What other model classes share with ours, to say where their files are.
+# The keys that locate a model's files, in our model class and in others.
 FILE_KEYS = ("path", "model_kwargs", "lora_path")
 ANSWER_SECONDS = 120
 QUESTION = "Reply with the letter A, and nothing else."
@@ -34,10 +34,10 @@ def check(datasets: Mapping[str, Any], judge_models: Sequence[Any]) -> Iterator[
     for name, dataset in datasets.items():
         eval_cfg = dataset.get("eval_cfg") or {}
         for part in (
-            it for key in ("evaluator", "llm_evaluator") for it in parts_named(eval_cfg, key)
+            found for key in ("evaluator", "llm_evaluator") for found in parts_named(eval_cfg, key)
         ):
             if judge := part.get("judge_cfg"):
-                asked += [(name, it) for it in judge.get("judgers", [judge])]
+                asked += [(name, member) for member in judge.get("judgers", [judge])]
             elif _uses_default_judge(part):
                 unset = [variable for variable in VARIABLES if not os.environ.get(variable)]
                 if unset:
@@ -58,7 +58,7 @@ def check(datasets: Mapping[str, Any], judge_models: Sequence[Any]) -> Iterator[
 def _uses_default_judge(part: Any) -> bool:
     try:
         return is_a(part, ICL_EVALUATORS, GenericLLMEvaluator)
-    except RuntimeError:  # it cannot be imported, which another check says
+    except RuntimeError:  # it cannot be imported, which another check reports
         return False
 
 
@@ -81,13 +81,13 @@ def _problems(judge: dict[str, Any]) -> list[str]:
     if kind is None:
         return [f"is of the type {judge['type']!r}, which cannot be imported."]
     if is_ours(judge):
-        found = [it.text for it in models.check(judge, [], {}) if it.fatal]
+        found = [finding.text for finding in models.check(judge, [], {}) if finding.fatal]
         if found or not judge.get("servers"):
             return [f"cannot run: {text}" for text in found]
     elif not kind.is_api:  # asking it would load its weights
         return [
-            f"cannot run: {it.text}"
-            for it in models.check_files(
+            f"cannot run: {finding.text}"
+            for finding in models.check_files(
                 judge["path"], ModelSettings.parse({key: judge.get(key) for key in FILE_KEYS})
             )
         ]

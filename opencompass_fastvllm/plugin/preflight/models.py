@@ -1,4 +1,4 @@
-"""Whether a model's settings hold and its files are whole, and whether it is set up to reason."""
+"""Check a model's settings, its files, and whether it is set up for reasoning."""
 
 import contextlib
 import re
@@ -27,7 +27,7 @@ from opencompass_fastvllm.settings.model import ModelSettings
 from opencompass_fastvllm.traces.formats import THINK
 
 # QwQ's AIME outputs average 15,000 tokens.
-LOW_CAP = 16384
+LOW_OUTPUT_LIMIT = 16384
 FLAWS_NAMED = 5
 
 
@@ -47,8 +47,10 @@ def check(
     broken = [] if settings.servers else list(check_files(name, settings))
     yield from broken
     if settings.lora_path and not broken:
-        yield from _as_an_adapter(name, settings, settings.lora_path)
-    if not (settings.servers or installed.has_vllm()):  # the engines are elsewhere, or lacking
+        yield from _check_adapter(name, settings, settings.lora_path)
+    if not (
+        settings.servers or installed.has_vllm()
+    ):  # the engines are elsewhere, or vLLM is missing
         return
     try:
         built = build_unsized(model)
@@ -56,7 +58,7 @@ def check(
         if not broken:
             yield PreflightFinding(name, f"{cause(error)}.")
     else:
-        yield from _as_a_reasoner(name, settings, datasets, built.chat_model)
+        yield from _check_reasoning(name, settings, datasets, built.chat_model)
         for abbr, dataset in Work(model, list(datasets)).by_name.items():
             yield from prompts.check(abbr, dataset, loaded.get(abbr), built)
 
@@ -84,11 +86,11 @@ def check_files(name: str, model: ModelSettings) -> Iterator[PreflightFinding]:
         ):
             listed = "; ".join(flaws[:FLAWS_NAMED]) + "; and more" * (len(flaws) > FLAWS_NAMED)
             yield PreflightFinding(
-                name, f"{folder} is not whole: {listed}. Copy or download it again."
+                name, f"{folder} is incomplete: {listed}. Copy or download it again."
             )
 
 
-def _as_an_adapter(name: str, model: ModelSettings, adapter: str) -> Iterator[PreflightFinding]:
+def _check_adapter(name: str, model: ModelSettings, adapter: str) -> Iterator[PreflightFinding]:
     with contextlib.suppress(FastVLLMError, OSError, ValueError):  # a server may hold it
         base = adapter_config(adapter).get("base_model_name_or_path")
         if base and Path(base).name.lower() not in model.path.lower():
@@ -107,15 +109,15 @@ def _still_to_download(name: str, revision: str | None, cache: Path) -> int:
     with contextlib.suppress(Exception):  # a mirror may not list files
         files = model_info(name, revision=revision, files_metadata=True, timeout=20).siblings
         return sum(
-            it.size
-            for it in files
-            if re.fullmatch(r"[^/]+\.safetensors", it.rfilename)
-            and not try_to_load_from_cache(name, it.rfilename, cache, revision)
+            file.size
+            for file in files
+            if re.fullmatch(r"[^/]+\.safetensors", file.rfilename)
+            and not try_to_load_from_cache(name, file.rfilename, cache, revision)
         )
     return 0
 
 
-def _as_a_reasoner(
+def _check_reasoning(
     name: str, model: ModelSettings, datasets: Sequence[Any], built: ChatModel
 ) -> Iterator[PreflightFinding]:
     thinking = built.recipes.thinking(model.reasoning.for_dataset(None))
@@ -134,12 +136,14 @@ def _as_a_reasoner(
             "published with generation_kwargs=dict(temperature=0.6, top_p=0.95)."
         )
         yield PreflightFinding(name, text, fatal=False)
-    window = model.engine.get("max_model_len")
-    if datasets and isinstance(window, int) and 0 < window < LOW_CAP:
-        text = f"max_model_len={window} is low for a reasoning model, and will cut its thinking."
+    context_length = model.engine.get("max_model_len")
+    if datasets and isinstance(context_length, int) and 0 < context_length < LOW_OUTPUT_LIMIT:
+        text = (
+            f"max_model_len={context_length} is low for a reasoning model, and cuts its thinking."
+        )
         yield PreflightFinding(name, text, fatal=False)
     for dataset in datasets:
-        cap = model.cap_for(dataset)
-        if cap.tokens and cap.tokens < LOW_CAP:
-            text = f"{cap} is low for a reasoning model, and will cut its thinking. {cap.fix}."
+        limit = model.cap_for(dataset)
+        if limit.tokens and limit.tokens < LOW_OUTPUT_LIMIT:
+            text = f"{limit} is low for a reasoning model, and cuts its thinking. {limit.fix}."
             yield PreflightFinding(dataset_abbr_from_cfg(dataset), text, fatal=False)

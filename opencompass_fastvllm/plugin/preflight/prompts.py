@@ -1,4 +1,4 @@
-"""Whether a model's chat template takes a dataset's real prompts."""
+"""Check that a model's chat template accepts a dataset's real prompts."""
 
 from collections.abc import Iterator
 from types import SimpleNamespace
@@ -14,7 +14,7 @@ from opencompass_fastvllm.prompts.encoder import Message
 from opencompass_fastvllm.prompts.image_sources import image_locations
 from opencompass_fastvllm.settings.datasets import inferencer_of
 
-# One bad row spoils only itself.
+# Several rows are tried, since one bad row does not stop a run.
 ROWS_TRIED = 3
 
 
@@ -41,7 +41,7 @@ def check(name: str, dataset: Any, loaded: Any, model: Any) -> Iterator[Prefligh
 
 
 def _first_chats(dataset: Any, loaded: Any, model: Any) -> Iterator[list[Message]]:
-    """Without examples, since a retriever can take minutes to find them."""
+    """Yield the first rows' chats, without the examples that a retriever is slow to find."""
     infer, inferencer = dataset["infer_cfg"], inferencer_of(dataset)
     retriever, rows = ZeroRetriever(loaded), range(min(ROWS_TRIED, len(loaded.test)))
     templates = {

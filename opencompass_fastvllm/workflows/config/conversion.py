@@ -1,4 +1,4 @@
-"""Turns other chat models' config dicts into ours, keeping how they sample."""
+"""Convert other chat model classes' configs to VLLMFastChat, with the same sampling."""
 
 import contextlib
 import json
@@ -16,7 +16,7 @@ SHARED = (
 )  # fmt: skip
 SAMPLING_ONLY = ("temperature", "top_k", "top_p", "min_p")
 TRANSFORMERS_DEFAULTS = {"temperature": 1.0, "top_k": 50}
-# These say where or how fast the model runs, which vLLM settles for itself.
+# These only affect where or how fast the model runs, which vLLM decides itself.
 HF_PLACEMENT = {"attn_implementation", "device_map", "low_cpu_mem_usage", "use_flash_attention_2"}
 HF_PADDING = {"padding_side", "truncation_side", "trust_remote_code", "use_fast"}
 TURBOMIND_DEFAULTS = {"top_k": 50}
@@ -41,7 +41,7 @@ def from_huggingface(model: Mapping[str, Any]) -> dict[str, Any]:
         engine["tokenizer"] = model["tokenizer_path"]
     engine["tensor_parallel_size"] = max(1, model.get("run_cfg", {}).get("num_gpus", 1))
 
-    # transformers, unlike stock vLLM, takes what is not given from generation_config.json.
+    # transformers, unlike VLLMwithChatTemplate, takes its defaults from generation_config.json.
     shipped = shipped_sampling(model["path"], engine.get("revision"))
     sampling = TRANSFORMERS_DEFAULTS | shipped | dict(model.get("generation_kwargs") or {})
     return _common(model, engine, sampling, model.get("peft_path"), model.get("mode") == "mid")
@@ -92,6 +92,7 @@ def _common(
 
 
 def shipped_sampling(path: str, revision: str | None) -> dict[str, Any]:
+    """Return the sampling settings in a model's generation_config.json."""
     file, wanted = "generation_config.json", (*SAMPLING_ONLY, "do_sample", "repetition_penalty")
     with contextlib.suppress(ConfigError):
         shipped = json.loads((hubs.locate(path, revision, file) / file).read_bytes())

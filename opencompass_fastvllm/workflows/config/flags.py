@@ -1,4 +1,4 @@
-"""OpenCompass's flags that it would drop in silence. Each is applied, or said to do nothing."""
+"""Apply the flags that OpenCompass would silently drop, or warn that they have no effect."""
 
 from argparse import Namespace
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,15 +22,15 @@ CUSTOM_DATASET_FLAGS = (
     "custom_dataset_data_type", "custom_dataset_infer_method", "custom_dataset_meta_path",
     "custom_dataset_path",
 )  # fmt: skip
-# What -a leaves out of a chat model, and vLLM's class takes as it is.
+# OpenCompass's -a drops these from a chat model, although its vLLM class accepts them.
 CHAT_ARGUMENTS = ("chat_template_kwargs", "fastchat_template", "meta_template")
 
 
 def load_with_flags(args: Namespace, words: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
-    """The config, and what the user should be told about it."""
+    """Return the config with the flags applied, and the messages for the user."""
     notes = list(_without_effect(args, words))
 
-    def accelerate_whole(accelerate: Stock, models: list[Any], accelerator: str) -> list[Any]:
+    def accelerate_and_restore(accelerate: Stock, models: list[Any], accelerator: str) -> list[Any]:
         converted: list[Any] = accelerate(models, accelerator)
         for old, new in zip(models, converted, strict=True):
             notes.extend(_restore(old, new, accelerator) if new is not old else ())
@@ -38,12 +38,12 @@ def load_with_flags(args: Namespace, words: Sequence[str]) -> tuple[dict[str, An
 
     # OpenCompass applies this only without a config, and only to datasets that have an `n`.
     repeats, args.dataset_num_runs = args.dataset_num_runs, 1
-    with hooks.accelerating(accelerate_whole):
+    with hooks.accelerating(accelerate_and_restore):
         config = load_config(args)
     if repeats > 1 or any(word.startswith("--dataset-num-runs") for word in words):
         for dataset in (
             *config["datasets"],
-            *(d for work in all_work(config) for d in work.datasets),
+            *(dataset for work in all_work(config) for dataset in work.datasets),
         ):
             dataset.update(n=repeats, k=repeats)
         notes.append(f"each dataset is repeated {repeats} times")
@@ -55,15 +55,15 @@ def load_with_flags(args: Namespace, words: Sequence[str]) -> tuple[dict[str, An
 def _without_effect(args: Namespace, words: Sequence[str]) -> Iterator[str]:
     defaults = hooks.default_flags()
     typed = {word.partition("=")[0] for word in words}
-    beaten = {"min_out_len": ""}
+    ignored = {"min_out_len": ""}
     if args.datasets:
-        beaten |= dict.fromkeys(CUSTOM_DATASET_FLAGS, " beside --datasets")
+        ignored |= dict.fromkeys(CUSTOM_DATASET_FLAGS, " beside --datasets")
     if args.models:
-        beaten |= dict.fromkeys(HF_MODEL_FLAGS, " beside --models")
+        ignored |= dict.fromkeys(HF_MODEL_FLAGS, " beside --models")
     if args.config:
         names = (*HF_MODEL_FLAGS, *CUSTOM_DATASET_FLAGS, "datasets", "models", "summarizer")
-        beaten |= dict.fromkeys(names, " beside a config")
-    for name, where in beaten.items():
+        ignored |= dict.fromkeys(names, " beside a config")
+    for name, where in ignored.items():
         flag = f"--{name.replace('_', '-')}"
         if flag in typed or getattr(args, name) != getattr(defaults, name):
             yield f"warning: {flag} has no effect{where}. Set it in a config."
@@ -75,7 +75,7 @@ def _restore(old: Mapping[str, Any], new: dict[str, Any], accelerator: str) -> I
         lost.pop("generation_kwargs", None)
     if adapter := lost.pop("peft_path", None):
         if lost.get("peft_kwargs"):
-            raise _cannot_load(new, adapter, f"-a {accelerator} has no equal of peft_kwargs")
+            raise _cannot_load(new, adapter, f"-a {accelerator} has no equivalent of peft_kwargs")
         _give_adapter(new, adapter)
         yield f"{new['abbr']}: its adapter {adapter} is kept, as lora_path"
     if accelerator == "vllm":
@@ -104,10 +104,10 @@ def _give_adapter(model: dict[str, Any], adapter: str) -> None:
         model["peft_path"] = adapter
     elif any(name.startswith("VLLM") for name in families):
         model["lora_path"] = adapter
-        if families[0] == "VLLM":  # our own class sees to this itself
+        if families[0] == "VLLM":  # VLLMFastChat sets enable_lora itself
             model["model_kwargs"] = {"enable_lora": True, **(model.get("model_kwargs") or {})}
     else:
-        raise _cannot_load(model, adapter, f"{model['type']} takes none in this way")
+        raise _cannot_load(model, adapter, f"{model['type']} cannot be given an adapter by a flag")
 
 
 def _cannot_load(model: Mapping[str, Any], adapter: str, why: str) -> ConfigError:

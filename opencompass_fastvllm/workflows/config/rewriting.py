@@ -1,4 +1,4 @@
-"""The changes that `fastvllm run` makes to a stock config. Each is yielded in words."""
+"""The changes that `fastvllm run` makes to a config. Each function yields its messages."""
 
 from collections.abc import Iterator, MutableMapping
 from typing import Any
@@ -21,7 +21,7 @@ Config = MutableMapping[str, Any]
 
 def swap_models(config: Config, convert: bool) -> Iterator[str]:
     lists = [config["models"]]
-    lists += [it["models"] for it in config.get("model_dataset_combinations") or ()]
+    lists += [group["models"] for group in config.get("model_dataset_combinations") or ()]
     for models in lists:
         for index, model in enumerate(models):
             abbr, kind = model_abbr_from_cfg(model), MODELS.get(model["type"])
@@ -54,7 +54,9 @@ def use_the_pool(config: Config, workers: int | None, per_gpu: int, local: bool)
     old = infer["partitioner"]
     is_pooled = is_a(old, PARTITIONERS, DataParallelPartitioner)
     jobs = workers or old.get("num_worker") or infer["runner"].get("max_num_workers", 2)
-    readers = (it.get("reader_cfg", {}) for work in all_work(config) for it in work.datasets)
+    readers = (
+        dataset.get("reader_cfg", {}) for work in all_work(config) for dataset in work.datasets
+    )
     can_shard = all(isinstance(reader.get("test_range", ""), str) for reader in readers)
     if not (local or is_pooled) and jobs != 1 and can_shard:  # a pool is one job, and so one node
         if workers and "num_worker" in old:
@@ -75,14 +77,14 @@ def use_the_pool(config: Config, workers: int | None, per_gpu: int, local: bool)
         if new != old:
             count = new.get("num_worker", "auto")
             yield f"the partitioner is now DataParallelPartitioner, with num_worker={count!r}"
-        infer["partitioner"] = new | {"preflight": False}  # the command does it, and knows its mode
+        infer["partitioner"] = new | {"preflight": False}  # the command runs it instead
     if not infer["runner"]["task"]["type"].endswith("FastInferTask"):
         infer["runner"]["task"] = {"type": "opencompass_fastvllm.FastInferTask"}
         yield f"the task is now FastInferTask, on your {infer['runner']['type'].split('.')[-1]}"
 
 
 def score_whole_datasets(config: Config) -> Iterator[str]:
-    """These would look for shards of a pool's predictions, and no summary reads shards' scores."""
+    """Replace a partitioner that scores in shards, since a pool writes whole datasets."""
     old = config["eval"]["partitioner"]
     if any(map(is_ours, config["models"])) and PARTITIONERS.get(old["type"]) in SHARDING:
         kept = {key: old[key] for key in old.keys() & {"keep_keys"}}

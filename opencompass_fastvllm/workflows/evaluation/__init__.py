@@ -1,1 +1,1 @@
-"""A model and some tasks in, and scores out, with no config to write."""
+"""`fastvllm eval` and `evaluate()`: score a model on tasks, with no config to write."""

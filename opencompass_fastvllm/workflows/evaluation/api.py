@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from opencompass_fastvllm.errors import EngineError, FastVLLMError
-from opencompass_fastvllm.errors.wording import KEYWORDS, reword, rewording, rewording_errors
+from opencompass_fastvllm.errors.wording import KEYWORDS, rewording, rewording_errors
 from opencompass_fastvllm.replicas.imports import search_working_folder_last, without_collecting
 from opencompass_fastvllm.replicas.launch import worker_environment
 from opencompass_fastvllm.replicas.process import GuardedProcess
@@ -72,7 +72,8 @@ def evaluate(
 
 
 def _texts(given: PathLike | Sequence[PathLike]) -> list[str]:
-    return list(map(os.fspath, [given] if isinstance(given, str | os.PathLike) else given))
+    paths = [given] if isinstance(given, str | os.PathLike) else given
+    return [os.fspath(path) for path in paths]
 
 
 @rewording(KEYWORDS)

@@ -1,4 +1,4 @@
-"""From tasks to the datasets of a config."""
+"""Build the dataset configs of a task."""
 
 import copy
 import re
@@ -57,5 +57,5 @@ def _of_file(task: OwnFile, request: EvalRequest) -> dict[str, Any]:
 
 
 def safe_name(text: str) -> str:
-    """For an abbr, which OpenCompass puts into paths, tables and shell commands."""
+    """Make a text safe as an abbr, which OpenCompass puts into paths and shell commands."""
     return re.sub(r"[^\w.-]+", "_", text).strip("._") or "unnamed"

@@ -1,4 +1,4 @@
-"""Where an evaluation's engines run, and about how long they will take."""
+"""Choose where an evaluation's engines run, and estimate how long they will take."""
 
 import contextlib
 import os
@@ -32,24 +32,24 @@ def lay_out(
     """Fill in the model's config, and estimate the time. `samples` has the known dataset sizes."""
     if servers := model.get("servers"):
         model["run_cfg"] = {"num_gpus": 0}
-        say(f"layout: the running {', '.join(servers)}")
-        return "none, since a server's cards are not known"
-    if cards := gpus.local_cards():
-        return _on_gpus(model, datasets, samples, cards, say)
+        say(f"layout: the running servers {', '.join(servers)}")
+        return "unknown, since a server's GPUs are not known"
+    if devices := gpus.local_cards():
+        return _on_gpus(model, datasets, samples, devices, say)
     if gpu_build():
         raise ConfigError(
             "This machine shows no GPU, and its vLLM needs one. Use --server URL, or install the "
             "CPU build as docs/install.md shows."
         )
     _on_cpu(model, say)
-    return "none for a CPU, which suits only a small model and a few rows"
+    return "unknown on a CPU, which suits only a small model and a few rows"
 
 
 def _on_gpus(
     model: dict[str, Any],
     datasets: Sequence[Any],
     samples: Mapping[str, int],
-    cards: list[gpus.Card],
+    devices: list[gpus.Card],
     say: Say,
 ) -> str:
     settings, engine = ModelSettings.parse(model), model["model_kwargs"]
@@ -59,17 +59,20 @@ def _on_gpus(
         del engine["tensor_parallel_size"]
     try:
         plan = plan_here(settings, workload)
-        size, time = plan.setup.tensor_parallel, "none, since this card's speed is not known"
-        if cards[0].teraflops:
+        size, time = plan.setup.tensor_parallel, "unknown, since this GPU's speed is not known"
+        if devices[0].teraflops:
             time = f"{duration(plan.estimate.seconds)} and start-up, at a reasoning model's lengths"
-    except Unsized as error:  # all the cards are the likeliest to hold it
-        size, time = 1 << min(len(cards), MOST_TENSOR_PARALLEL).bit_length() - 1, f"none. {error}"
+    except Unsized as error:  # a model of unknown size is most likely to fit on all GPUs
+        size, time = (
+            1 << min(len(devices), MOST_TENSOR_PARALLEL).bit_length() - 1,
+            f"unknown. {error}",
+        )
     engine.setdefault("tensor_parallel_size", size)
     each = EngineSpec(model["path"], engine).ranks
     model["run_cfg"] = {"num_gpus": each}
     say(
-        f"layout: tensor parallel {engine['tensor_parallel_size']} × {len(cards) // each} "
-        f"on {len(cards)}×{cards[0].name}"
+        f"layout: tensor parallel {engine['tensor_parallel_size']} × {len(devices) // each} "
+        f"on {len(devices)}×{devices[0].name}"
     )
     return time
 
@@ -80,7 +83,7 @@ def _on_cpu(model: dict[str, Any], say: Say) -> None:
     needed = model["max_out_len_override"] + ROOM_FOR_A_PROMPT
     chosen: dict[str, Any] = {
         "enforce_eager": True,
-        "gpu_memory_utilization": 0.2,  # of the host's memory, which it insists is free
+        "gpu_memory_utilization": 0.2,  # of the host's memory, which vLLM requires to be free
         "kv_cache_memory_bytes": CPU_KV_BYTES,
         "max_model_len": min(needed, window_of(config, given) or needed),
     }
@@ -88,8 +91,8 @@ def _on_cpu(model: dict[str, Any], say: Say) -> None:
         if shape_of(config, {}).weight_bytes < SMALL_MODEL_BYTES:
             chosen["dtype"] = "float32"
         shape = shape_of(config, chosen | given)
-        window_bytes = shape.kv_bytes() * (chosen | given)["max_model_len"]
-        chosen["kv_cache_memory_bytes"] = max(CPU_KV_BYTES, int(1.1 * window_bytes))
+        context_bytes = shape.kv_bytes() * (chosen | given)["max_model_len"]
+        chosen["kv_cache_memory_bytes"] = max(CPU_KV_BYTES, int(1.1 * context_bytes))
     model["model_kwargs"], model["run_cfg"] = chosen | given, {"num_gpus": 0}
     for name, value in CPU_ENVIRONMENT.items():
         os.environ.setdefault(name, value)

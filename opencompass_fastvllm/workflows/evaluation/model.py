@@ -1,4 +1,4 @@
-"""A model's config, with what the user left open chosen. Each choice is said, with its reason."""
+"""Build a model's config, choosing what the user left open and printing each reason."""
 
 import os
 from collections.abc import Callable
@@ -17,8 +17,8 @@ from opencompass_fastvllm.workflows.config.conversion import FAST, SAMPLING_ONLY
 from opencompass_fastvllm.workflows.evaluation.datasets import safe_name
 from opencompass_fastvllm.workflows.evaluation.request import EvalRequest
 
-PLAIN_CAP = 4096
-CPU_CAP = 1024  # there, one output that rambles to the other cap takes minutes
+NON_THINKING_LIMIT = 4096
+CPU_LIMIT = 1024  # on a CPU, one output of 4,096 tokens takes minutes
 THINKING_SWITCHES = ("enable_thinking", "thinking")
 ASKS_TO_THINK: dict[str, dict[str, Any]] = {"deepseek_v32": {"thinking": True}}
 
@@ -26,22 +26,22 @@ Say = Callable[[str], None]
 
 
 def model_for(request: EvalRequest, say: Say) -> dict[str, Any]:
-    """Without its layout."""
-    path, engine = _anchored(request.model), dict(request.engine)
+    """Return the model's config, which `lay_out` then completes."""
+    path, engine = _absolute(request.model), dict(request.engine)
     config = read_config(path, engine.get("revision"))
     template = request.template_kwargs.get("chat_template") or chat_template(
         str(engine.get("tokenizer") or path), engine.get("revision")
     )
     arguments = ASKS_TO_THINK.get(str(config.get("model_type")), {}) | request.template_kwargs
-    way = formats.named_in(template)
-    may_think = way or "thinking" in arguments or is_named_a_reasoner(path)
+    fmt = formats.named_in(template)
+    may_think = fmt or "thinking" in arguments or is_named_a_reasoner(path)
     thinks = bool(may_think) and all(arguments.get(switch, True) for switch in THINKING_SWITCHES)
-    if way and thinks:
-        say(f"reasoning format: {way.name}, from the chat template")
+    if fmt and thinks:
+        say(f"reasoning format: {fmt.name}, from the chat template")
     elif thinks:
         say("reasoning format: found from its vocabulary and its outputs")
     else:
-        say("reasoning format: none asked for by the template; an output that thinks is noticed")
+        say("reasoning format: none in the chat template; thinking in an output is still detected")
     if arguments != request.template_kwargs:
         say(f"chat template: {arguments}, since it would otherwise not think")
     name = Path(os.path.abspath(request.lora or path)).name  # noqa: PTH100
@@ -51,11 +51,11 @@ def model_for(request: EvalRequest, say: Say) -> dict[str, Any]:
         "path": path,
         "model_kwargs": engine,
         "generation_kwargs": _sampling(request, path, thinks, say),
-        "max_out_len_override": _cap(request, window_of(config, engine), thinks, say),
+        "max_out_len_override": _output_limit(request, window_of(config, engine), thinks, say),
     }
     optional = {
         "chat_template_kwargs": arguments,
-        "lora_path": request.lora and _anchored(request.lora),
+        "lora_path": request.lora and _absolute(request.lora),
         "reasoning": request.budget is not None and {"budget": request.budget},
         "servers": request.server,
     }
@@ -63,13 +63,14 @@ def model_for(request: EvalRequest, say: Say) -> dict[str, Any]:
 
 
 def window_of(config: dict[str, Any], engine: dict[str, Any]) -> int | None:
+    """Return the context length: the one given to the engine, or else the model's own."""
     text = {**config, **(config.get("text_config") or {})}
     sizes = (engine.get("max_model_len"), text.get("max_position_embeddings"))
     return next((size for size in sizes if isinstance(size, int) and size > 0), None)
 
 
-def _anchored(name: str) -> str:
-    """So that the saved config works from any folder."""
+def _absolute(name: str) -> str:
+    """Make a local path absolute, so that the saved config works from any folder."""
     return str(Path(name).expanduser().absolute()) if is_local(name) else name
 
 
@@ -78,7 +79,7 @@ def _sampling(request: EvalRequest, path: str, thinks: bool, say: Say) -> dict[s
     samples = shipped.pop("do_sample", "temperature" in shipped)
     sampling: dict[str, Any]
     if entry := published_for(path, request.template_kwargs):
-        sampling, reason = dict(entry.sampling), "as its makers publish"
+        sampling, reason = dict(entry.sampling), "as its authors publish"
     elif samples:
         sampling, reason = {"temperature": 1.0, **shipped}, "from its generation_config.json"
     elif thinks:
@@ -90,7 +91,7 @@ def _sampling(request: EvalRequest, path: str, thinks: bool, say: Say) -> dict[s
         sampling, reason = sampling | given, f"with your {' and '.join(given)}"
     if not sampling["temperature"]:
         if given.keys() & {"top_p", "top_k"}:
-            raise ConfigError("--top-p and --top-k do nothing when greedy. Give a --temperature.")
+            raise ConfigError("--top-p and --top-k do nothing when greedy. Set --temperature.")
         sampling = {name: sampling[name] for name in sampling if name not in SAMPLING_ONLY}
     words = [] if "temperature" in sampling else ["greedy"]
     words += [f"{name}={value}" for name, value in sampling.items()]
@@ -98,17 +99,22 @@ def _sampling(request: EvalRequest, path: str, thinks: bool, say: Say) -> dict[s
     return sampling
 
 
-def _cap(request: EvalRequest, window: int | None, thinks: bool, say: Say) -> int:
-    if cap := request.max_tokens:
+def _output_limit(request: EvalRequest, context_length: int | None, thinks: bool, say: Say) -> int:
+    if limit := request.max_tokens:
         reason = "as you asked"
     else:
         if thinks:
-            cap, reason = USUAL_CAP, "for a reasoning model"
+            limit, reason = USUAL_CAP, "for a reasoning model"
         elif request.server or local_cards():
-            cap, reason = PLAIN_CAP, "for a model that does not think"
+            limit, reason = NON_THINKING_LIMIT, "for a model that does not think"
         else:
-            cap, reason = CPU_CAP, "for a model that does not think, on a CPU"
-        if window and cap > (room := window - min(ROOM_FOR_A_PROMPT, window // 4)):
-            cap, reason = room, f"which leaves room for a prompt in its window of {window:,}"
-    say(f"output cap: {cap:,} tokens for every dataset, {reason}")
-    return cap
+            limit, reason = CPU_LIMIT, "for a model that does not think, on a CPU"
+        if context_length and limit > (
+            room := context_length - min(ROOM_FOR_A_PROMPT, context_length // 4)
+        ):
+            limit, reason = (
+                room,
+                f"which leaves room for a prompt in its context length of {context_length:,}",
+            )
+    say(f"output limit: {limit:,} tokens for every dataset, {reason}")
+    return limit

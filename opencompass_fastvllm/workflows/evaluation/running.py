@@ -14,6 +14,7 @@ from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.errors.wording import reword
 from opencompass_fastvllm.files import write_text
 from opencompass_fastvllm.reporting.published import gaps_of
+from opencompass_fastvllm.results.scores import Score
 from opencompass_fastvllm.resume.earlier_runs import LIMIT_KEY
 from opencompass_fastvllm.storage.run_folder import RunFolder
 from opencompass_fastvllm.tasks.benchmarks import Benchmark
@@ -41,7 +42,7 @@ def run_evaluation(
     say = partial(_say_reworded, say)
     with leaving_no_trace(), tempfile.TemporaryDirectory() as scratch:
         with hubs.signed_in(request.engine.get("hf_token")):
-            config, _ = _config_for(request, tasks, say)
+            config = _config_for(request, tasks, say)
         text = HEADING + Config(config).pretty_text
         write_text(file := Path(scratch, "config.py"), text)
 
@@ -55,10 +56,10 @@ def run_evaluation(
         command = Command(words, None, None, False, preflight, True, say, keep_config)
         abbr = config["models"][0]["abbr"]
         scores = command.run().get(abbr, [])
-    sheets = command.sheets(abbr, scores)
-    samples = [sample for sheet in sheets for sample in sheet.samples]
+    results = command.sheets(abbr, scores)
+    samples = [sample for result in results for sample in result.samples]
     failed = command.failed or ([] if "--dry-run" in flags else _without_score(config, scores))
-    return Evaluation(command.folder.path, scores, list(gaps_of(sheets)), samples), failed
+    return Evaluation(command.folder.path, scores, list(gaps_of(results)), samples), failed
 
 
 def _say_reworded(say: Say, message: str) -> None:
@@ -72,20 +73,15 @@ def _without_score(config: dict[str, Any], scores: Sequence[Score]) -> list[str]
     return [f"scoring {name} (it gave no score)" for name in names if name not in scored]
 
 
-def _config_for(
-    request: EvalRequest, tasks: Sequence[Task], say: Say
-) -> tuple[dict[str, Any], dict[str, set[str]]]:
-    """Return the config, and the names of the datasets of each benchmark that has several."""
+def _config_for(request: EvalRequest, tasks: Sequence[Task], say: Say) -> dict[str, Any]:
     model = model_for(request, say)
     is_greedy = "temperature" not in model["generation_kwargs"]
     if is_greedy and (request.repeats or 1) > 1:
         say("warning: greedy decoding makes every repeat the same. Set --temperature.")
     datasets: dict[str, Any] = {}
-    samples, subjects = {}, {}
+    samples = {}
     for task in tasks:
         own = datasets_of(task, request)
-        if isinstance(task, Benchmark) and task.datasets > 1:
-            subjects[task.name] = {dataset["abbr"] for dataset in own}
         for dataset in own:
             usual = task.repeats if isinstance(task, Benchmark) else dataset.get("n", 1)
             repeats = request.repeats or (1 if is_greedy or request.limit else usual)
@@ -112,4 +108,4 @@ def _config_for(
         config[LIMIT_KEY] = request.limit
         say(f"limit: the first {request.limit} questions of each dataset, so this is only a trial")
     say(f"estimated time: {lay_out(model, config['datasets'], samples, say)}")
-    return config, subjects
+    return config

@@ -1,4 +1,4 @@
-"""What each task's name means. It imports nothing slow, so that a slip is named at once."""
+"""Resolve each task's name. Nothing slow is imported, so a typo is reported at once."""
 
 import functools
 from difflib import get_close_matches
@@ -19,11 +19,11 @@ class OwnFile(NamedTuple):
     questions: list[Question]
 
 
-class StockConfig(NamedTuple):
+class ConfigFile(NamedTuple):
     path: Path
 
 
-Task = Benchmark | OwnFile | StockConfig
+Task = Benchmark | OwnFile | ConfigFile
 
 
 def find_tasks(request: EvalRequest) -> list[Task]:
@@ -33,7 +33,7 @@ def find_tasks(request: EvalRequest) -> list[Task]:
         if (task := _find(name, columns)) not in tasks:
             tasks.append(task)
     if any(columns) and not any(isinstance(task, OwnFile) for task in tasks):
-        raise ConfigError("The column flags are for a file of your own. Name one, or drop them.")
+        raise ConfigError("Column names apply only to a question file, and no task is one.")
     for task in tasks:
         if isinstance(task, Benchmark) and task.runs_code and not request.allow_code:
             raise runs_code(task.name)
@@ -49,7 +49,7 @@ def runs_code(name: str) -> ConfigError:
 
 def is_task(word: str) -> bool:
     is_file = Path(word).suffix.lower() in SUFFIXES and Path(word).is_file()
-    return bool(is_file or benchmarks.named(word) or word in _stock_configs())
+    return bool(is_file or benchmarks.named(word) or word in _opencompass_configs())
 
 
 def _find(name: str, columns: Columns) -> Task:
@@ -57,23 +57,23 @@ def _find(name: str, columns: Columns) -> Task:
     if benchmark := benchmarks.named(name):
         return benchmark
     if path.suffix == ".py" and path.is_file():
-        return StockConfig(path)
+        return ConfigFile(path)
     if path.is_file() or path.suffix.lower() in SUFFIXES:
         return OwnFile(path.resolve(), read_questions(path, columns))
-    stock = _stock_configs()
-    if file := stock.get(name.removesuffix(".py")):
-        return StockConfig(file)
+    configs = _opencompass_configs()
+    if file := configs.get(name.removesuffix(".py")):
+        return ConfigFile(file)
     ours = [entry.name for entry in BENCHMARKS]
-    near = get_close_matches(name.lower(), ours, n=3) or get_close_matches(name, stock, n=3)
+    near = get_close_matches(name.lower(), ours, n=3) or get_close_matches(name, configs, n=3)
     hint = f" Did you mean {' or '.join(sorted(near))}?" if near else ""
     raise ConfigError(
-        f"{name!r} is no task, file or dataset config of OpenCompass's.{hint} `fastvllm tasks` "
-        "lists the tasks."
+        f"{name!r} is not a built-in benchmark, a file or an OpenCompass dataset config.{hint} "
+        "`fastvllm tasks` lists the benchmarks."
     )
 
 
 @functools.cache
-def _stock_configs() -> dict[str, Path]:
+def _opencompass_configs() -> dict[str, Path]:
     if not (home := opencompass_folder()):  # `fastvllm check` runs without it
         return {}
     folders = (home / "configs" / name for name in ("dataset_collections", "datasets"))
