@@ -132,7 +132,9 @@ def test_the_published_score_stands_beside_ours(path, answering, public_data):
     flags = ["--repeats", "2", "--temperature", "1", "--debug"]
     printed = fastvllm("eval", name, "aime2024", *flags).stdout
     assert "aime2024: 3.3 here, and 55.5 in the README of deepseek-ai/DeepSeek-R1" in printed
-    assert "temperature is 1.0, and theirs 0.6; the output cap is 6144, and theirs 32768" in printed
+    assert (
+        "temperature is 1.0, and theirs 0.6; the output limit is 6144, and theirs 32768" in printed
+    )
 
 
 @pytest.mark.parametrize(
