@@ -1,4 +1,4 @@
-"""Stable hashes. Journals and seeds depend on them, so they never change."""
+"""Stable hashes. Stored journals and seeds depend on them, so they must never change."""
 
 import hashlib
 import json
@@ -23,10 +23,10 @@ def digest_tokens(tokens: Sequence[int]) -> str:
 
 
 def digest_prompts(prompts: Iterable[str]) -> str:
-    """Of prompts' own digests. It is the same for one repeat of a dataset as for all of them."""
+    """Combine prompt digests. Duplicates are ignored, so the number of repeats has no effect."""
     return digest_json(list(dict.fromkeys(prompts)))
 
 
 def derive_seed(*parts: str | int) -> int:
-    """A seed that fits the signed 64 bits which every engine accepts."""
+    """Return a seed that fits in a signed 64-bit integer, which every engine accepts."""
     return int(digest_json(parts), 16) >> 1

@@ -1,4 +1,4 @@
-"""Open files: locks and atomic writes that also hold on NFS, and their limits."""
+"""File locks and atomic writes that also work on NFS, and the limit on open files."""
 
 import errno
 import fcntl
@@ -19,27 +19,27 @@ NO_LOCK_SUPPORT = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
 def write_failure(path: Path, error: OSError) -> StorageError:
     return StorageError(
-        f"Cannot write {path}: {error.strerror}. Free some space or mend the folder, then run "
-        "again with -r; what the journal holds is kept."
+        f"Cannot write {path}: {error.strerror}. Free some space or fix the folder's permissions, "
+        "then run again with -r. Saved samples are kept."
     )
 
 
 def close_in_forks(handle: IO[bytes]) -> None:
-    """A forked child that kept this open would hide its owner's death."""
-    _private.add(handle)
+    """Close `handle` in forked children, so that it does not stay open after its owner exits."""
+    _closed_in_forks.add(handle)
 
 
-def _close_private() -> None:
-    for handle in list(_private):
+def _close_after_fork() -> None:
+    for handle in list(_closed_in_forks):
         handle.close()
 
 
-_private: "weakref.WeakSet[IO[bytes]]" = weakref.WeakSet()
-os.register_at_fork(after_in_child=_close_private)
+_closed_in_forks: "weakref.WeakSet[IO[bytes]]" = weakref.WeakSet()
+os.register_at_fork(after_in_child=_close_after_fork)
 
 
 def allow_open_files(wanted: int = 1 << 15) -> int:
-    """Raise the limit on open files as far as is allowed, and give the result."""
+    """Raise the limit on open files towards `wanted`, and return how many are allowed."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     allowed = wanted if hard == resource.RLIM_INFINITY else min(hard, wanted)
     if 0 <= soft < allowed:
@@ -48,7 +48,10 @@ def allow_open_files(wanted: int = 1 << 15) -> int:
 
 
 def lock(path: Path, *, shared: bool = False, wait: bool = False) -> BinaryIO:
-    """Hold `path` until the result is closed or the process ends. Raises BlockingIOError."""
+    """Lock `path` until the returned file is closed or the process exits.
+
+    Raises BlockingIOError if another process holds the lock and `wait` is false.
+    """
     handle = path.open("a+b")
     close_in_forks(handle)
     mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
@@ -59,7 +62,7 @@ def lock(path: Path, *, shared: bool = False, wait: bool = False) -> BinaryIO:
             handle.close()
             raise
         if not wait:
-            log.warning("%s has no file locks, so a second run here goes unnoticed.", path.parent)
+            log.warning("%s has no file locks, so do not start a second run there.", path.parent)
     return handle
 
 
@@ -68,17 +71,17 @@ def write_json(path: Path, value: object) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
-    """Write all of it or nothing: OpenCompass takes any file that exists as done."""
-    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
+    """Write a file atomically, because OpenCompass treats any existing file as complete."""
+    temporary = path.with_name(f".{uuid.uuid4().hex}.draft")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         # A lone surrogate comes out as \udXXX, which is its JSON escape.
-        with draft.open("w", encoding="utf-8", errors="backslashreplace") as file:
+        with temporary.open("w", encoding="utf-8", errors="backslashreplace") as file:
             file.write(text)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
+        temporary.replace(path)
     except OSError as error:
         raise write_failure(path, error) from error
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)

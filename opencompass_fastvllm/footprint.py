@@ -1,7 +1,7 @@
-"""How much of a KV cache one sequence holds, by its length.
+"""Models how much KV cache one sequence takes at a given length.
 
-The unit is a token that every attention layer keeps. So where all layers keep all tokens, a
-sequence's footprint is its length.
+The unit is one token stored in every attention layer. With full attention in all layers, a
+sequence's footprint therefore equals its length.
 """
 
 import math
@@ -10,18 +10,18 @@ from typing import NamedTuple
 
 
 class KVLayerGroup(NamedTuple):
-    """Layers that keep tokens in the same way."""
+    """Attention layers with the same sliding window and block size."""
 
-    share: float  # of the unit
+    share: float  # this group's fraction of one token's KV cache
     window: float = math.inf
-    block: int = 1  # they take memory for this many tokens at a time
+    block: int = 1  # memory is allocated for this many tokens at a time
 
 
 @dataclass(frozen=True)
 class Footprint:
     keepers: tuple[KVLayerGroup, ...] = (KVLayerGroup(1),)
-    state: float = 0  # linear attention's, which is the same at any length
-    shared: float = 1  # what a token saves by being in a prefix that another sequence holds
+    state: float = 0  # the state of linear attention layers, the same at any length
+    shared: float = 1  # the fraction of a token's cache that prefix caching shares
 
     def at(self, length: int) -> int:
         held = self.state
@@ -30,7 +30,7 @@ class Footprint:
         return round(held)
 
     def while_growing(self, prompt: float, output: float) -> float:
-        """The mean over an output's steps, leaving out part-filled blocks."""
+        """Return the mean footprint while an output is generated, ignoring partly filled blocks."""
         held = self.state
         for share, window, _ in self.keepers:
             rise = min(output, max(0, window - prompt))
@@ -39,10 +39,13 @@ class Footprint:
         return held
 
     def longest_within(self, room: float, in_flight: int) -> float:
-        """vLLM starts only if one sequence fits with the steps in flight added to each window."""
+        """Return the longest sequence with which vLLM will start in a cache of size `room`.
+
+        vLLM adds the tokens in flight to each sliding window when it checks this.
+        """
         room -= self.state
-        growth = sum(keeper.share for keeper in self.keepers)
-        for share, window, _ in sorted(self.keepers, key=lambda keeper: keeper.window):
+        growth = sum(group.share for group in self.keepers)
+        for share, window, _ in sorted(self.keepers, key=lambda group: group.window):
             if room <= growth * (window + in_flight):
                 return max(0, room / growth)
             room -= share * (window + in_flight)

@@ -1,4 +1,4 @@
-"""This machine's NVIDIA GPUs, asked of the driver so that CUDA is never started."""
+"""Lists this machine's NVIDIA GPUs through the driver, without initialising CUDA."""
 
 import os
 from typing import NamedTuple
@@ -12,10 +12,10 @@ class InstalledGpu(NamedTuple):
     name: str
     total_mib: float
     used_mib: float
-    generation: int | None = None  # of its compute capability
+    generation: int | None = None  # the major version of its compute capability
 
     def is_called(self, visible_name: str) -> bool:
-        """As in CUDA_VISIBLE_DEVICES: by its index, or the start of its UUID."""
+        """Return whether a CUDA_VISIBLE_DEVICES entry (index or UUID prefix) names this GPU."""
         return visible_name == str(self.number) or self.uuid.startswith(visible_name)
 
 
@@ -26,7 +26,7 @@ def installed_gpus() -> list[InstalledGpu]:
             return list(map(_describe, range(pynvml.nvmlDeviceGetCount())))
         finally:
             pynvml.nvmlShutdown()
-    except pynvml.NVMLError:  # no driver, or a card that does not say its memory
+    except pynvml.NVMLError:  # no driver, or a GPU that does not report its memory
         return []
 
 
@@ -39,9 +39,9 @@ def visible_gpus() -> list[InstalledGpu]:
 
 
 def _describe(number: int) -> InstalledGpu:
-    card = pynvml.nvmlDeviceGetHandleByIndex(number)
+    handle = pynvml.nvmlDeviceGetHandleByIndex(number)
     # The first version of this call counts the driver's own memory as used.
-    memory = pynvml.nvmlDeviceGetMemoryInfo(card, version=pynvml.nvmlMemory_v2)
-    uuid, name = pynvml.nvmlDeviceGetUUID(card), pynvml.nvmlDeviceGetName(card)
-    generation, _ = pynvml.nvmlDeviceGetCudaComputeCapability(card)
+    memory = pynvml.nvmlDeviceGetMemoryInfo(handle, version=pynvml.nvmlMemory_v2)
+    uuid, name = pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle)
+    generation, _ = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
     return InstalledGpu(number, uuid, name, memory.total >> 20, memory.used >> 20, generation)

@@ -1,4 +1,4 @@
-"""What a model's small files say."""
+"""Reads a checkpoint's config and chat template, without loading the model or its tokenizer."""
 
 import contextlib
 import json
@@ -13,7 +13,7 @@ from opencompass_fastvllm.errors import ConfigError
 
 REASONING_NAME = re.compile(r"(?<![a-z0-9])r1(?![0-9])|qwq|think|reason|magistral", re.IGNORECASE)
 VISION_KEY = re.compile(r"vision|visual|image|^mm_")
-# vLLM picks these modes by architecture, in a step that comes before its loader of tokenizers.
+# vLLM picks these modes by architecture before it loads the tokenizer, so we must do the same.
 TOKENIZER_MODES = {
     "DeepseekV32ForCausalLM": "deepseek_v32",
     "DeepseekV4ForCausalLM": "deepseek_v4",
@@ -36,9 +36,12 @@ def is_named_a_reasoner(path: str) -> bool:
 
 
 def is_adapter(folder: Path) -> bool:
-    """Some trainers save the base model's config.json beside an adapter."""
-    has_more = any(not file.name.startswith("adapter_") for file in weight_files(folder))
-    is_a_model = has_more and (folder / "config.json").exists()
+    """Return whether a folder holds only a LoRA adapter.
+
+    Some trainers save the base model's config.json beside an adapter, so that file proves nothing.
+    """
+    has_full_weights = any(not file.name.startswith("adapter_") for file in weight_files(folder))
+    is_a_model = has_full_weights and (folder / "config.json").exists()
     return (folder / ADAPTER_CONFIG).exists() and not is_a_model
 
 
@@ -48,12 +51,12 @@ def adapter_config(name: str) -> Any:
 
 def sees_images(folder: Path) -> bool:
     config = read_model_config(folder)
-    # A text model may name image tokens, and yet have no part that could use them.
+    # A text-only model may define image token ids without having a vision encoder.
     return any(VISION_KEY.search(key) and not key.endswith("_token_id") for key in config)
 
 
 def tokenizer_mode(folder: Path, engine: Mapping[str, Any]) -> str:
-    """The user's own, or else the one that vLLM gives this architecture."""
+    """Return the user's tokenizer mode, or else the one that vLLM picks for this architecture."""
     if (given := engine.get("tokenizer_mode") or "auto") != "auto":
         return str(given)
     overrides = engine.get("hf_overrides")
@@ -63,7 +66,7 @@ def tokenizer_mode(folder: Path, engine: Mapping[str, Any]) -> str:
 
 
 def chat_template(name: str, revision: str | None) -> str:
-    """Without loading the tokenizer, which takes a slow import."""
+    """Return the chat template, or "" if there is none. This avoids importing transformers."""
     for file in ("tokenizer_config.json", "chat_template.jinja"):
         with contextlib.suppress(ConfigError, OSError, ValueError):
             content = (locate(name, revision, file) / file).read_text()

@@ -1,4 +1,4 @@
-"""Telling one set of weights from another."""
+"""Fingerprints a model's weights and tokenizer, to detect that they have changed."""
 
 import hashlib
 import os
@@ -28,7 +28,10 @@ PROBE_BYTES = 1 << 16
 def fingerprint(
     name: str, revision: str | None = None, marker: str = "config.json", timed: bool = True
 ) -> str:
-    """Changes when the weights do, without reading them all. docs/resume.md has the rule."""
+    """Return a fingerprint of the weights, without reading them all.
+
+    docs/resume.md has the rule.
+    """
     path = locate(name, revision, marker)
     if not is_local(name):
         return f"{name}@{path.name}"  # the hub's cache names each folder after its commit

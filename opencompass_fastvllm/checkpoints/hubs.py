@@ -1,4 +1,4 @@
-"""The one place that turns a model's name into files: a folder, Hugging Face or ModelScope."""
+"""Resolves a model's name to files, in a local folder or on Hugging Face or ModelScope."""
 
 import functools
 import os
@@ -6,12 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 from opencompass_fastvllm.errors import ConfigError
 
 WEIGHT_SUFFIXES = {".bin", ".gguf", ".pt", ".pth", ".safetensors"}
-# Beside a model's own weights, these are copies in other formats.
+# Copies of the weights in other formats, which need not be downloaded.
 OTHER_FORMATS = ["*.gguf", "*.h5", "*.msgpack", "*.onnx", "*.onnx_data", "*.pth"]
 
 
@@ -29,7 +28,10 @@ def is_local(name: str) -> bool:
 
 
 def resolve(name: str, revision: str | None = None, weights: bool = True) -> str:
-    """What to hand to transformers and vLLM, which fetch from Hugging Face by themselves."""
+    """Return the name or path to give transformers and vLLM, downloading from ModelScope if set.
+
+    They download from Hugging Face by themselves.
+    """
     if is_local(name):
         return str(Path(name).expanduser()) if name.startswith("~") else name
     if not uses_modelscope():
@@ -39,7 +41,7 @@ def resolve(name: str, revision: str | None = None, weights: bool = True) -> str
 
 
 def locate(name: str, revision: str | None = None, marker: str = "config.json") -> Path:
-    """The model's local folder. For a hub name, only `marker` is fetched."""
+    """Return the model's local folder. For a hub name, only the file `marker` is downloaded."""
     path = Path(name).expanduser()
     if not is_local(name):
         fetch = _marker_from_modelscope if uses_modelscope() else _marker_from_hugging_face
@@ -57,8 +59,8 @@ def _marker_from_hugging_face(name: str, revision: str | None, marker: str) -> P
     try:
         return Path(hf_hub_download(name, marker, revision=revision)).parent
     except Exception as error:
-        other_ways = ", set HF_ENDPOINT to a mirror, set VLLM_USE_MODELSCOPE=1"
-        raise _not_given(name, marker, constants.ENDPOINT, error, other_ways) from error
+        other_fixes = ", set HF_ENDPOINT to a mirror, set VLLM_USE_MODELSCOPE=1"
+        raise _download_error(name, marker, constants.ENDPOINT, error, other_fixes) from error
 
 
 def _marker_from_modelscope(name: str, revision: str | None, marker: str) -> Path:
@@ -78,10 +80,12 @@ def _from_modelscope(name: str, revision: str | None, **patterns: tuple[str, ...
     try:
         return str(snapshot_download(name, revision, local_files_only=is_offline(), **options))
     except Exception as error:
-        raise _not_given(name, "files", "ModelScope", error, "") from error
+        raise _download_error(name, "files", "ModelScope", error, "") from error
 
 
-def _not_given(name: str, what: str, hub: str, error: Exception, other_ways: str) -> ConfigError:
+def _download_error(
+    name: str, what: str, hub: str, error: Exception, other_fixes: str
+) -> ConfigError:
     if is_offline():
         return ConfigError(
             f"{name!r} is not a local folder, HF_HUB_OFFLINE is set, and its {what} cannot be "
@@ -90,7 +94,7 @@ def _not_given(name: str, what: str, hub: str, error: Exception, other_ways: str
     cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
     return ConfigError(
         f"{name!r} is not a local folder, and {hub} did not give its {what} ({cause}). Check the "
-        f"name{other_ways}, or download the model and give its folder."
+        f"name{other_fixes}, or download the model and give its folder."
     )
 
 
@@ -100,9 +104,15 @@ def _is_on(variable: str) -> bool:
 
 @contextmanager
 def signed_in(token: object) -> Iterator[None]:
-    """transformers and vLLM fetch a tokenizer by themselves, with the environment's token."""
+    """Set HF_TOKEN temporarily, since transformers and vLLM read it to download a tokenizer."""
     if not isinstance(token, str):
         yield
         return
-    with patch.dict(os.environ, HF_TOKEN=token):
+    previous = os.environ.get("HF_TOKEN")
+    os.environ["HF_TOKEN"] = token
+    try:
         yield
+    finally:
+        os.environ.pop("HF_TOKEN", None)
+        if previous is not None:
+            os.environ["HF_TOKEN"] = previous

@@ -1,4 +1,4 @@
-"""Whether a checkpoint's files are all there, and whole. Only their headers are read."""
+"""Checks that a checkpoint's files are present and complete, reading only their headers."""
 
 import json
 import re
@@ -16,10 +16,10 @@ ZIP_START, LFS_START = b"PK", b"version https://git-lfs"
 
 
 def flaws(folder: Path) -> list[str]:
-    """Each names a file or a tensor, and what is wrong with it."""
+    """Return one description for each missing or damaged file or tensor."""
     if not folder.is_dir():  # one GGUF file
         return []
-    found = [it for file in sorted(folder.glob("[!.]*.json")) for it in _of_json(file)]
+    found = [flaw for file in sorted(folder.glob("[!.]*.json")) for flaw in _json_flaws(file)]
     if not any((folder / name).exists() for name in ("config.json", ADAPTER_CONFIG)):
         found.append("config.json is missing")
     weights = weight_files(folder)
@@ -27,21 +27,21 @@ def flaws(folder: Path) -> list[str]:
     weights = [file for file in weights if file.suffix == ".safetensors"] or weights
     if not weights:
         return [*found, "it has no weight files"]
-    missing = (name for name in _expected(folder, weights) if not (folder / name).exists())
+    missing = (name for name in _expected_shards(folder, weights) if not (folder / name).exists())
     found += [f"{name} is missing" for name in sorted(set(missing))]
-    found += [f"{file.name} {flaw}" for file in weights if (flaw := _of_weights(file))]
+    found += [f"{file.name} {flaw}" for file in weights if (flaw := _weights_flaw(file))]
     return found or [f"the tensor {name} is missing" for name in missing_tensors(folder)]
 
 
-def _of_json(file: Path) -> Iterator[str]:
+def _json_flaws(file: Path) -> Iterator[str]:
     if re.search(r"config\.json$|index\.json$|^tokenizer\.json$", file.name):
         try:
             json.loads(file.read_bytes())
         except (OSError, ValueError):
-            yield f"{file.name} is not whole JSON"
+            yield f"{file.name} is not valid JSON"
 
 
-def _expected(folder: Path, weights: list[Path]) -> Iterator[str]:
+def _expected_shards(folder: Path, weights: list[Path]) -> Iterator[str]:
     for index in folder.glob(f"[!.]*{weights[0].suffix}.index.json"):
         try:
             yield from json.loads(index.read_bytes())["weight_map"].values()
@@ -55,7 +55,7 @@ def _expected(folder: Path, weights: list[Path]) -> Iterator[str]:
         yield from (f"{stem}-{n + first:05}-of-{count}{suffix}" for n in range(int(count)))
 
 
-def _of_weights(file: Path) -> str | None:
+def _weights_flaw(file: Path) -> str | None:
     try:
         size = file.stat().st_size
         with file.open("rb") as handle:
@@ -63,8 +63,10 @@ def _of_weights(file: Path) -> str | None:
             if start == LFS_START:
                 return "is a Git LFS pointer (run `git lfs pull`)"
             if file.suffix != ".safetensors":
-                whole = size and (not start.startswith(ZIP_START) or zipfile.is_zipfile(handle))
-                return None if whole else "is cut short"
+                is_complete = size and (
+                    not start.startswith(ZIP_START) or zipfile.is_zipfile(handle)
+                )
+                return None if is_complete else "is cut short"
         with safe_open(file, framework="numpy"):
             return None
     except OSError as error:

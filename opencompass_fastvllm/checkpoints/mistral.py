@@ -1,4 +1,4 @@
-"""Mistral's own tokenizer, with the parts of a Hugging Face one that we and OpenCompass use."""
+"""Wraps Mistral's own tokenizer in the Hugging Face interface that we and OpenCompass use."""
 
 import re
 from collections.abc import Iterable
@@ -10,7 +10,10 @@ NEVER_SKIPPED = ("[THINK]", "[/THINK]", "[TOOL_CALLS]")
 
 
 def adapted(tokenizer: Any) -> Any:
-    """Any other is left as it is. Mistral's comes inside transformers' class, and maybe vLLM's."""
+    """Wrap a Mistral tokenizer, and return any other unchanged.
+
+    Mistral's tokenizer arrives inside transformers' wrapper, which may be inside vLLM's.
+    """
     inner = getattr(getattr(tokenizer, "transformers_tokenizer", tokenizer), "tokenizer", None)
     instruct = getattr(inner, "instruct_tokenizer", None)
     return MistralTokenizer(tokenizer, instruct.tokenizer) if instruct else tokenizer
@@ -21,7 +24,7 @@ class MistralTokenizer:
 
     def __init__(self, loaded: Any, plain: Any) -> None:
         self.loaded = loaded
-        self._plain = plain  # it never makes a control token out of text
+        self._plain = plain  # never parses text as a control token
         self._names = {token: str(plain.id_to_piece(token)) for token in loaded.all_special_ids}
         self._ids = {name: token for token, name in self._names.items()}
         self._skipped = {token for token, name in self._names.items() if name not in NEVER_SKIPPED}
@@ -34,7 +37,11 @@ class MistralTokenizer:
         return dict(self.loaded.get_vocab())
 
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
-        """Text that needs a start token is a user's. Other text has control tokens written out."""
+        """Encode text.
+
+        With `add_special_tokens`, the text is a user's and is taken literally. Without it, the text
+        is a rendered prompt, whose control tokens are parsed.
+        """
         if add_special_tokens:
             return list(self._plain.encode(text, bos=True, eos=False))
         tokens: list[int] = []
@@ -46,7 +53,7 @@ class MistralTokenizer:
         return tokens
 
     def decode(self, ids: int | Iterable[int], /, *, skip_special_tokens: bool = False) -> str:
-        """Its own decoding gives raw SentencePiece pieces whenever it keeps control tokens."""
+        """Decode tokens. Mistral's own method returns raw pieces when it keeps control tokens."""
         tokens = [ids] if isinstance(ids, int) else ids
         if skip_special_tokens:
             tokens = [token for token in tokens if token not in self._skipped]

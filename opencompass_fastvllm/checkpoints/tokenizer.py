@@ -1,4 +1,4 @@
-"""Turning text into tokens and back, with or without an engine."""
+"""Loads a tokenizer for encoding and decoding, with or without an engine."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -17,7 +17,7 @@ class Tokenizer(NamedTuple):
 
 
 def load_tokenizer(name: str) -> Tokenizer:
-    """Reads tokenizer.json where there is one, which is many seconds quicker than transformers."""
+    """Load a tokenizer, from tokenizer.json if possible, which is much faster than transformers."""
     try:
         path = hubs.locate(name, marker=FAST_FILE)
     except ConfigError:
@@ -28,14 +28,17 @@ def load_tokenizer(name: str) -> Tokenizer:
     except Exception as error:
         raise ConfigError(
             f"The tokenizer of {name} does not load: {type(error).__name__}: {error}. "
-            f"Name a model that has a whole {FAST_FILE}."
+            f"Name a model that has a valid {FAST_FILE}."
         ) from error
     require_vocabulary(name, *tokenizer)
     return tokenizer
 
 
 def require_vocabulary(name: str, encode: Callable[[str], Sequence[int]], decode: Decode) -> None:
-    """With no vocabulary file, transformers silently makes a tokenizer of special tokens alone."""
+    """Raise if the tokenizer has no vocabulary.
+
+    Without a vocabulary file, transformers silently builds a tokenizer of special tokens only.
+    """
     read = decode(list(encode("What is 2 + 2?")), skip_special_tokens=True)
     if not any(map(str.isalnum, read)):
         raise ConfigError(
@@ -62,7 +65,7 @@ def _load_slow(name: str) -> Tokenizer:
 
 
 def decoder(tokenizer: Any) -> Decode:
-    """Decoding as vLLM does it: no clean-up of spaces, and straight to Rust where possible."""
+    """Return a function that decodes as vLLM does: with no space clean-up, in Rust if possible."""
     if isinstance(tokenizer, mistral.MistralTokenizer):
         return tokenizer.decode
     if backend := getattr(tokenizer, "backend_tokenizer", None):

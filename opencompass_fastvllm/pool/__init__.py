@@ -1,1 +1,1 @@
-"""Which sample runs where, and when."""
+"""Schedules samples across vLLM replicas, and recovers them when a replica crashes."""

@@ -1,4 +1,4 @@
-"""The replicas' lives: starting them, starting them again, and giving up on them."""
+"""Starts replicas, restarts them after a crash or a stall, and gives up on hopeless ones."""
 
 import logging
 import threading
@@ -13,12 +13,12 @@ from opencompass_fastvllm.replicas.protocol import Died, Event, Measured, Ready,
 log = logging.getLogger(__name__)
 
 MAX_RESTARTS = 4
-MOST_CULPRITS = 8
+MAX_POISON_PROMPTS = 8
 STALL_SECONDS = 600.0
-# After a stall a replica is given few samples, so its first token has no reason to be slow.
+# After a stall a replica gets only a few samples, so its first token should come sooner.
 STALL_AGAIN_SECONDS = 120.0
-MOST_SILENCES = 3
-# Replicas start together. One that is this far behind the first has no share kept for it.
+MAX_STALLS = 3
+# Work is reserved for replicas that are still starting, until this long after the first is ready.
 STRAGGLER_SECONDS = 60.0
 UNLIMITED = 1 << 40
 
@@ -27,144 +27,155 @@ Listener = Callable[[ReplicaSlot, Replica, Event], None]
 
 class Fleet:
     def __init__(
-        self, lanes: Sequence[ReplicaSlot], listener: Listener, clock: Callable[[], float]
+        self, slots: Sequence[ReplicaSlot], listener: Listener, clock: Callable[[], float]
     ):
-        self.lanes = lanes
-        self.window: int | None = None
+        self.slots = slots
+        self.context_length: int | None = None
         self.failure: EngineError | None = None
         self._listener = listener
         self._clock = clock
         self._first_ready_at = 0.0
-        self._culprits = 0
+        self._poison_prompts = 0
         self._closers: list[threading.Thread] = []
 
     @property
     def ready(self) -> list[ReplicaSlot]:
-        return [lane for lane in self.lanes if lane.capacity]
+        return [slot for slot in self.slots if slot.capacity]
 
     @property
-    def sharers(self) -> int:
+    def expected_replicas(self) -> int:
+        """The number of replicas that are ready or should be soon."""
         if self._clock() - self._first_ready_at > STRAGGLER_SECONDS:
             return len(self.ready)
-        return sum(bool(lane.capacity) or not (lane.lost or lane.restarts) for lane in self.lanes)
+        return sum(bool(slot.capacity) or not (slot.lost or slot.restarts) for slot in self.slots)
 
     def start(self) -> None:
-        for lane in self.lanes:
-            its_turn = lane.after is None or lane.after.capacity or lane.after.lost
-            if lane.replica is None and not lane.lost and its_turn:
-                self._start(lane)
+        for slot in self.slots:
+            may_start = slot.after is None or slot.after.capacity or slot.after.lost
+            if slot.replica is None and not slot.lost and may_start:
+                self._start(slot)
 
-    def admit(self, lane: ReplicaSlot, capacity: Ready) -> None:
+    def admit(self, slot: ReplicaSlot, capacity: Ready) -> None:
+        """Put a replica that has finished loading into service, if it matches the others."""
         now = self._clock()
         try:
-            lane.verify()
+            slot.verify()
         except FastVLLMError as error:
-            self._give_up(lane, f"cannot be used: {error}")
+            self._give_up(slot, f"cannot be used: {error}")
             return
-        if self.window is None:
-            self.window, self._first_ready_at = capacity.window, now
-        if capacity.window < self.window:
-            cause = f"its window is {capacity.window}, and another's is {self.window}"
-            self._give_up(lane, f"did not start:\n{cause}. Set model_kwargs max_model_len.")
+        if self.context_length is None:
+            self.context_length, self._first_ready_at = capacity.window, now
+        if capacity.window < self.context_length:
+            cause = (
+                f"its context length is {capacity.window}, not {self.context_length} like others"
+            )
+            self._give_up(slot, f"did not start:\n{cause}. Set model_kwargs max_model_len.")
             return
-        lane.capacity, lane.heard_at = capacity, now
-        lane.kv_tokens, lane.footprint = capacity.kv_tokens or UNLIMITED, capacity.footprint
-        lane.startup_seconds = now - lane.started_at
+        slot.capacity, slot.last_event_at = capacity, now
+        slot.kv_tokens, slot.footprint = capacity.kv_tokens or UNLIMITED, capacity.footprint
+        slot.startup_seconds = now - slot.started_at
         self.start()
 
-    def bury(self, lane: ReplicaSlot, death: Died) -> None:
-        """A replica that had worked is started again. One that never did would fail again."""
-        cause, lost_its_port = death.cause, death.fault is Fault.PORT_TAKEN
-        if lane.has_remedy(death, lane.capacity is not None) and lane.capacity is None:
-            self._retire(lane)
-            self._start(lane)
-        elif lane.capacity is None and not lane.restarts and not lost_its_port:
-            self._give_up(lane, f"did not start:\n{cause}")
-        elif death.final:
-            self._give_up(lane, f"is lost:\n{cause}")
-        elif lane.silences == MOST_SILENCES:
-            self._give_up(
-                lane, f"takes requests and answers none, whichever rows it gets:\n{cause}"
-            )
-        elif lane.restarts - lane.forgiven == MAX_RESTARTS:
-            self._give_up(lane, f"died {lane.restarts + 1} times. The last cause:\n{cause}")
+    def handle_crash(self, slot: ReplicaSlot, crash: Died) -> None:
+        """Restart a crashed replica, or give up on it.
+
+        A replica that never became ready would fail the same way again, so it is restarted only if
+        its settings will change or its port was taken.
+        """
+        cause, port_taken = crash.cause, crash.fault is Fault.PORT_TAKEN
+        if slot.has_remedy(crash, slot.capacity is not None) and slot.capacity is None:
+            self._close_replica(slot)
+            self._start(slot)
+        elif slot.capacity is None and not slot.restarts and not port_taken:
+            self._give_up(slot, f"did not start:\n{cause}")
+        elif crash.final:
+            self._give_up(slot, f"is lost:\n{cause}")
+        elif slot.stalls == MAX_STALLS:
+            self._give_up(slot, f"takes requests and answers none, whatever the prompt:\n{cause}")
+        elif slot.restarts - slot.excused_restarts == MAX_RESTARTS:
+            self._give_up(slot, f"died {slot.restarts + 1} times. The last cause:\n{cause}")
         else:
-            self._retire(lane)
-            lane.restarts += 1
-            # With its number, since OpenCompass's logger drops a warning that it has seen.
+            self._close_replica(slot)
+            slot.restarts += 1
+            # OpenCompass's logger drops repeated warnings, so the restart number makes each unique.
             log.warning(
-                "%s died, and starts again (restart %d). Its samples go on.\n%s",
-                *(lane.name, lane.restarts, cause),
+                "%s died and is restarting (restart %d). Its samples will continue.\n%s",
+                *(slot.name, slot.restarts, cause),
             )
-            self._start(lane, after=f"died:\n{cause}\nIt ")
+            self._start(slot, after=f"died:\n{cause}\nIt ")
 
-    def forgive(self, is_new: bool) -> None:
-        """The deaths so far were a sample's fault. An engine that dies of everything runs out."""
-        self._culprits += is_new
-        if self._culprits <= MOST_CULPRITS:
-            for lane in self.lanes:
-                lane.forgiven = lane.restarts
+    def reset_restart_budget(self, is_new: bool) -> None:
+        """Stop counting past crashes against the restart limit, because a prompt caused them.
 
-    def stalls(self) -> Iterator[tuple[ReplicaSlot, Died]]:
-        for lane in self.lanes:
-            patience = STALL_AGAIN_SECONDS if lane.silences else STALL_SECONDS
-            if lane.tickets and self._clock() - lane.heard_at > patience:
-                lane.silences += 1
-                yield lane, Died(f"it sent no token for {patience:.0f} s")
+        This applies to at most MAX_POISON_PROMPTS prompts, so an engine that crashes on every
+        prompt still reaches the limit.
+        """
+        self._poison_prompts += is_new
+        if self._poison_prompts <= MAX_POISON_PROMPTS:
+            for slot in self.slots:
+                slot.excused_restarts = slot.restarts
+
+    def stalled(self) -> Iterator[tuple[ReplicaSlot, Died]]:
+        """Yield each busy replica that has sent nothing for too long, with a crash event for it."""
+        for slot in self.slots:
+            timeout = STALL_AGAIN_SECONDS if slot.stalls else STALL_SECONDS
+            if slot.assigned and self._clock() - slot.last_event_at > timeout:
+                slot.stalls += 1
+                yield slot, Died(f"it sent no token for {timeout:.0f} s")
 
     def close(self) -> None:
-        for lane in self.lanes:
-            self._retire(lane)
+        for slot in self.slots:
+            self._close_replica(slot)
         for closer in self._closers:
             closer.join()
 
     def status(self) -> tuple[ReplicaStatus, ...]:
-        return tuple(map(_status, self.lanes))
+        return tuple(map(_status, self.slots))
 
-    def _start(self, lane: ReplicaSlot, after: str = "") -> None:
-        lane.started_at, lane.measured = self._clock(), Measured()
+    def _start(self, slot: ReplicaSlot, after: str = "") -> None:
+        slot.started_at, slot.measured = self._clock(), Measured()
         try:
-            lane.verify()
-            replica = lane.replica = lane.build()
+            slot.verify()
+            replica = slot.replica = slot.build()
         except FastVLLMError as error:
-            self._give_up(lane, f"{after}cannot start: {error}")
+            self._give_up(slot, f"{after}cannot start: {error}")
             return
-        replica.start(lambda event: self._listener(lane, replica, event))
+        replica.start(lambda event: self._listener(slot, replica, event))
 
-    def _retire(self, lane: ReplicaSlot) -> None:
-        replica, lane.replica, lane.capacity = lane.replica, None, None
+    def _close_replica(self, slot: ReplicaSlot) -> None:
+        replica, slot.replica, slot.capacity = slot.replica, None, None
         if replica is None:
             return
         closer = threading.Thread(target=replica.close, daemon=True)
         try:
             closer.start()
-        except RuntimeError:  # Python is exiting, and starts no more threads
+        except RuntimeError:  # Python is exiting, and refuses new threads
             replica.close()
         else:
             self._closers.append(closer)
 
-    def _give_up(self, lane: ReplicaSlot, what: str) -> None:
-        self._retire(lane)
-        lane.lost = True
-        if all(other.lost for other in self.lanes):
-            self.failure = EngineError(f"No vLLM engine is left: {lane.name} {what}")
+    def _give_up(self, slot: ReplicaSlot, what: str) -> None:
+        self._close_replica(slot)
+        slot.lost = True
+        if all(other.lost for other in self.slots):
+            self.failure = EngineError(f"No vLLM engine is left: {slot.name} {what}")
         else:
-            log.warning("The run goes on without %s, which %s", lane.name, what)
+            log.warning("The run continues without %s, which %s", slot.name, what)
             self.start()
 
 
-def _status(lane: ReplicaSlot) -> ReplicaStatus:
-    running = lane.running()
+def _status(slot: ReplicaSlot) -> ReplicaStatus:
+    running = slot.running()
     return ReplicaStatus(
-        name=lane.name,
-        ready=lane.capacity is not None,
-        samples=lane.samples,
-        tokens=lane.tokens,
+        name=slot.name,
+        ready=slot.capacity is not None,
+        samples=slot.samples,
+        tokens=slot.tokens,
         running=len(running),
-        kv_tokens=lane.capacity.kv_tokens if lane.capacity else lane.kv_tokens % UNLIMITED,
-        kv_used=lane.kv_used(running),
-        startup_seconds=lane.startup_seconds,
-        restarts=lane.restarts,
-        measured=lane.measured,
-        self_tests=tuple(lane.self_tests),
+        kv_tokens=slot.capacity.kv_tokens if slot.capacity else slot.kv_tokens % UNLIMITED,
+        kv_used=slot.kv_used(running),
+        startup_seconds=slot.startup_seconds,
+        restarts=slot.restarts,
+        measured=slot.measured,
+        self_tests=tuple(slot.self_tests),
     )

@@ -12,102 +12,108 @@ HINT_WEIGHT = 2
 
 
 @dataclass(eq=False)
-class Family:
-    """Datasets with the same prompts, which are repeats of one another."""
+class RepeatGroup:
+    """Datasets that have the same prompts, and so are scheduled as repeats of each other."""
 
     name: str
-    cap: int | None
+    output_limit: int | None
     unfinished: int = 0
     sources: set[Source] = field(default_factory=set)
     repeats: dict[int, deque[PendingSample]] = field(default_factory=dict)
-    asked: Counter[str] = field(default_factory=Counter)
-    longest: dict[str, int] = field(default_factory=dict)  # by prompt
+    times_submitted: Counter[str] = field(default_factory=Counter)
+    longest: dict[str, int] = field(default_factory=dict)  # the longest output of each prompt
     sorted_repeat: int = -1
 
     @property
     def expected_length(self) -> float:
-        """Unfinished tokens count too, since the outputs that finish first are the short ones."""
-        hint = hinted_length(self.name, self.cap)
+        """The expected tokens in one output.
+
+        Tokens of unfinished samples count too, because the outputs that finish first are the short
+        ones.
+        """
+        hint = hinted_length(self.name, self.output_limit)
         tokens = sum(source.tokens for source in self.sources) + HINT_WEIGHT * hint
         mean = tokens / (sum(source.finished for source in self.sources) + HINT_WEIGHT)
-        return min(mean, self.cap or mean)
+        return min(mean, self.output_limit or mean)
 
     def head(self) -> deque[PendingSample]:
+        """Return the waiting samples of the earliest repeat, in the order they should start."""
         repeat = min(self.repeats)
         if repeat != self.sorted_repeat:
             self.sorted_repeat = repeat
-            self.repeats[repeat] = deque(sorted(self.repeats[repeat], key=self._place))
+            self.repeats[repeat] = deque(sorted(self.repeats[repeat], key=self._start_order))
         return self.repeats[repeat]
 
-    def _place(self, ticket: PendingSample) -> tuple[int, int]:
-        if ticket.prefix:
-            return 0, ticket.prefix.first_row
-        return -self.longest.get(ticket.sample.key.prompt, 0), 0
+    def _start_order(self, pending: PendingSample) -> tuple[int, int]:
+        """Sort key: the longest known outputs first, and prompts with a shared prefix together."""
+        if pending.prefix:
+            return 0, pending.prefix.first_row
+        return -self.longest.get(pending.sample.key.prompt, 0), 0
 
 
 class Backlog:
     """Samples that have not started yet."""
 
     def __init__(self) -> None:
-        self._families: dict[str, Family] = {}
-        self._queue: list[Family] = []  # those with samples waiting, the first to start last
+        self._groups: dict[str, RepeatGroup] = {}
+        self._queue: list[RepeatGroup] = []  # groups with waiting samples; the last starts first
 
-    def family_of(self, ticket: PendingSample) -> Family:
-        return self._families[ticket.job.source.family]
+    def group_of(self, pending: PendingSample) -> RepeatGroup:
+        return self._groups[pending.job.source.prompts_digest]
 
     def add(self, job: Job) -> None:
         source = job.source
-        source.family = source.family or digest_json(sorted({it.key.prompt for it in job.samples}))
-        family = self._families.setdefault(source.family, Family(source.name, source.cap))
-        family.sources.add(source)
-        was_waiting = bool(family.repeats)
+        source.prompts_digest = source.prompts_digest or digest_json(
+            sorted({sample.key.prompt for sample in job.samples})
+        )
+        group = self._groups.setdefault(source.prompts_digest, RepeatGroup(source.name, source.cap))
+        group.sources.add(source)
+        was_waiting = bool(group.repeats)
         for sample, prefix in zip(job.samples, job.prefixes, strict=True):
-            repeat = family.asked[sample.key.prompt]
-            family.asked[sample.key.prompt] += 1
+            repeat = group.times_submitted[sample.key.prompt]
+            group.times_submitted[sample.key.prompt] += 1
             if sample.outcome is None:
-                family.repeats.setdefault(repeat, deque()).append(
-                    PendingSample(sample, job, prefix)
-                )
-                family.unfinished += 1
+                group.repeats.setdefault(repeat, deque()).append(PendingSample(sample, job, prefix))
+                group.unfinished += 1
         if not was_waiting:
-            self._queue.insert(0, family)
+            self._queue.insert(0, group)
             self.reorder()
 
     def reorder(self) -> None:
-        self._queue.sort(key=lambda family: family.expected_length)
+        self._queue.sort(key=lambda group: group.expected_length)
 
     def peek(self) -> PendingSample | None:
         return self._queue[-1].head()[0] if self._queue else None
 
     def pop(self) -> None:
-        family = self._queue[-1]
-        head = family.head()
+        group = self._queue[-1]
+        head = group.head()
         head.popleft()
         if not head:
-            del family.repeats[family.sorted_repeat]
-        if not family.repeats:
+            del group.repeats[group.sorted_repeat]
+        if not group.repeats:
             self._queue.pop()
 
-    def finish(self, ticket: PendingSample, tokens: int) -> None:
-        family, prompt = self.family_of(ticket), ticket.sample.key.prompt
-        family.unfinished -= 1
-        if family.asked[prompt] > 1:
-            family.longest[prompt] = max(tokens, family.longest.get(prompt, 0))
+    def finish(self, pending: PendingSample, tokens: int) -> None:
+        group, prompt = self.group_of(pending), pending.sample.key.prompt
+        group.unfinished -= 1
+        if group.times_submitted[prompt] > 1:
+            group.longest[prompt] = max(tokens, group.longest.get(prompt, 0))
 
     def remove(self, job: Job) -> None:
-        family = self._families[job.source.family]
-        family.unfinished -= job.remaining
+        group = self._groups[job.source.prompts_digest]
+        group.unfinished -= job.remaining
         kept = {
-            repeat: deque(ticket for ticket in tickets if ticket.job is not job)
-            for repeat, tickets in family.repeats.items()
+            repeat: deque(pending for pending in samples if pending.job is not job)
+            for repeat, samples in group.repeats.items()
         }
-        family.repeats = {repeat: tickets for repeat, tickets in kept.items() if tickets}
-        self._queue = [family for family in self._queue if family.repeats]
+        group.repeats = {repeat: samples for repeat, samples in kept.items() if samples}
+        self._queue = [group for group in self._queue if group.repeats]
 
-    def forget(self) -> None:
-        """Call it when the pool is idle, so that a long-lived model does not grow."""
-        self._families.clear()
+    def clear(self) -> None:
+        """Forget all groups. Call this when the pool is idle, so that memory stays bounded."""
+        self._groups.clear()
 
     @property
     def unfinished(self) -> int:
-        return sum(family.unfinished for family in self._families.values())
+        return sum(group.unfinished for group in self._groups.values())

@@ -1,4 +1,4 @@
-"""The coordinator on a thread of its own, behind a blocking, thread-safe `run`."""
+"""Runs the coordinator on its own thread, behind a blocking, thread-safe `run`."""
 
 import contextlib
 import threading
@@ -14,17 +14,17 @@ from opencompass_fastvllm.pool.source import Job, Source
 from opencompass_fastvllm.pool.status import Status
 
 TICK_SECONDS = 0.5
-# Events handled between two rounds of dispatch, so that a backlog cannot starve the engines.
+# The most events handled between two dispatches, so that a flood of events cannot starve engines.
 ROUND_EVENTS = 64
 SAVE_ON_INTERRUPT_SECONDS = 10
 
 
 class Pool:
-    """Its replicas start with the first job."""
+    """Runs jobs on a set of replicas, which start when the first job arrives."""
 
-    def __init__(self, lanes: Sequence[ReplicaSlot]) -> None:
+    def __init__(self, slots: Sequence[ReplicaSlot]) -> None:
         self._inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
-        self._coordinator = Coordinator(lanes, self._inbox.put, time.monotonic)
+        self._coordinator = Coordinator(slots, self._inbox.put, time.monotonic)
         self._status = self._coordinator.status()
         self._accepting = threading.Lock()
         self.closed = False
@@ -37,7 +37,7 @@ class Pool:
         return self._coordinator.idle
 
     def run(self, job: Job) -> None:
-        """Return when every sample of the job has its outcome."""
+        """Block until every sample of the job has an outcome, or raise the job's error."""
         if not job.remaining:
             return
         if not self._post(partial(self._coordinator.add, job)):
@@ -52,7 +52,7 @@ class Pool:
             raise job.error
 
     def warm_up(self) -> None:
-        """Start the replicas now, for work that is sure to come."""
+        """Start the replicas now, without waiting for the first job."""
         self._post(self._coordinator.fleet.start)
 
     def abort(self, source: Source, error: BaseException) -> None:

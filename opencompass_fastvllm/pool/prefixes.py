@@ -1,4 +1,4 @@
-"""Finds prompts that begin alike, whose shared tokens an engine computes and stores once."""
+"""Finds prompts with a common prefix, which vLLM's prefix cache computes and stores once."""
 
 from array import array
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ class Prefix:
 
 
 def shared_prefixes(prompts: Sequence["array[int]"]) -> list[Prefix | None]:
-    """For each prompt, the group with which it shares at least half of itself."""
+    """Return each prompt's prefix group, or None if it shares less than half of its tokens."""
     groups: list[Prefix | None] = [None] * len(prompts)
     long_rows = (row for row, prompt in enumerate(prompts) if len(prompt) >= LONG_PREFIX)
     for before, row in pairwise(sorted(long_rows, key=prompts.__getitem__)):

@@ -1,4 +1,4 @@
-"""Finds the sample that keeps killing replicas."""
+"""Isolates poison samples: those that crash any replica that runs them."""
 
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -7,110 +7,117 @@ from typing import NamedTuple
 from opencompass_fastvllm.pool.slot import PendingSample, ReplicaSlot
 from opencompass_fastvllm.pool.source import Job
 
-SUSPECT_AFTER_DEATHS = 2
-# More than a dying engine can have generated without sending it.
+SUSPECT_AFTER_CRASHES = 2
+# A suspect is cleared this many tokens past its crash point. That is more than a crashing engine
+# can have generated without sending.
 TRIAL_TOKENS = 64
 
 
-class Charge(NamedTuple):
-    deed: str
+class SampleFailure(NamedTuple):
+    symptom: str
     cause: str
-    was_fatal: bool = False
+    crashed: bool = False
 
 
 class Quarantine:
-    """Hundreds of samples are aboard when a replica dies, and at most a few are to blame.
+    """Finds which of a crashed replica's hundreds of samples caused the crash.
 
-    Those that were aboard twice, or at a stall, go back in groups that double in size, each until
-    it is past the point where it stood. If a group kills a replica, its members are tried one at
-    a time. One that kills a replica alone is accused. If another then gets on, the fault may have
-    passed, so it is tried once more before it is left out.
+    A sample that was in flight during two crashes, or during a stall, is a suspect. Suspects are
+    retried in groups that double in size, each until it passes the point it had reached. If a group
+    crashes the replica, its members are retried one at a time. A sample that crashes a replica
+    alone is recorded in `failed`. The fault may have been temporary, so once another sample makes
+    progress it gets one more try before it is dropped.
     """
 
     def __init__(self) -> None:
-        self.lane: ReplicaSlot | None = None  # it takes no other work during a trial
-        self.accused: dict[PendingSample, Charge] = {}
+        self.slot: ReplicaSlot | None = None  # runs the trial, and takes no new work meanwhile
+        self.failed: dict[PendingSample, SampleFailure] = {}
         self._on_trial: list[PendingSample] = []
         self._suspects: deque[PendingSample] = deque()
         self._to_try_alone: deque[PendingSample] = deque()
         self._group_size = 1
         self._retried: set[PendingSample] = set()
-        self._fatal_prompts: set[str] = set()
+        self._poison_prompts: set[str] = set()
 
-    def is_known(self, ticket: PendingSample) -> bool:
-        """Whether it, or a repeat of it, has killed a replica that others worked on."""
-        return ticket in self._retried or ticket.sample.key.prompt in self._fatal_prompts
+    def is_known(self, pending: PendingSample) -> bool:
+        """Return whether this sample, or a repeat of it, has already crashed a working replica."""
+        return pending in self._retried or pending.sample.key.prompt in self._poison_prompts
 
-    def verdicts(self) -> dict[PendingSample, Charge]:
-        """Those to leave out, now that another sample has made progress."""
-        accused, self.accused, guilty = self.accused, {}, {}
-        for ticket, charge in accused.items():
-            if charge.was_fatal and not self.is_known(ticket):
-                self._retried.add(ticket)
-                self._to_try_alone.append(ticket)
+    def confirm_poison(self) -> dict[PendingSample, SampleFailure]:
+        """Return the samples to drop, now that another sample has made progress."""
+        failed, self.failed, confirmed = self.failed, {}, {}
+        for pending, failure in failed.items():
+            if failure.crashed and not self.is_known(pending):
+                self._retried.add(pending)
+                self._to_try_alone.append(pending)
                 continue
-            guilty[ticket] = charge
-            if charge.was_fatal:
-                self._fatal_prompts.add(ticket.sample.key.prompt)
-        return guilty
+            confirmed[pending] = failure
+            if failure.crashed:
+                self._poison_prompts.add(pending.sample.key.prompt)
+        return confirmed
 
-    def sort_out(
-        self, lane: ReplicaSlot, aboard: Sequence[PendingSample]
+    def triage(
+        self, slot: ReplicaSlot, in_flight: Sequence[PendingSample]
     ) -> tuple[PendingSample | None, list[PendingSample]]:
-        """The one to accuse, if it is known, and those that may go on at once."""
-        accused: list[PendingSample] = []
-        if lane is self.lane:
-            accused = self._unproven(aboard)
-            self.lane, self._on_trial, self._group_size = None, [], 1
-        culprit = accused[0] if len(accused) == len(aboard) == 1 else None
-        if culprit is None:
-            self._to_try_alone += accused
-        free: list[PendingSample] = []
-        known = set(accused)
-        for ticket in aboard:
-            ticket.reached = max(ticket.reached, ticket.sample.generated)
-            if ticket not in known:
-                ticket.deaths += 1
-                suspect = ticket.deaths >= SUSPECT_AFTER_DEATHS or lane.silences
-                (self._suspects if suspect else free).append(ticket)
-        return culprit, free
+        """Return the sample that caused a crash, if known, and the samples to requeue."""
+        on_trial: list[PendingSample] = []
+        if slot is self.slot:
+            on_trial = self._not_cleared(in_flight)
+            self.slot, self._on_trial, self._group_size = None, [], 1
+        poison = on_trial[0] if len(on_trial) == len(in_flight) == 1 else None
+        if poison is None:
+            self._to_try_alone += on_trial
+        to_requeue: list[PendingSample] = []
+        already_suspect = set(on_trial)
+        for pending in in_flight:
+            pending.reached = max(pending.reached, pending.sample.generated)
+            if pending not in already_suspect:
+                pending.crashes += 1
+                suspect = pending.crashes >= SUSPECT_AFTER_CRASHES or slot.stalls
+                (self._suspects if suspect else to_requeue).append(pending)
+        return poison, to_requeue
 
     def begin_trial(
-        self, lanes: Sequence[ReplicaSlot], clear: Callable[[ReplicaSlot], None]
+        self, slots: Sequence[ReplicaSlot], clear: Callable[[ReplicaSlot], None]
     ) -> list[tuple[ReplicaSlot, PendingSample]]:
-        if self.lane and self._unproven(list(self.lane.tickets.values())):
+        """Return the next suspects to retry and their slot, or nothing while a trial is running."""
+        if self.slot and self._not_cleared(list(self.slot.assigned.values())):
             return []
-        self.lane, self._on_trial = None, []
+        self.slot, self._on_trial = None, []
         if not (self._suspects or self._to_try_alone):
             self._group_size = 1
             return []
-        # On the replica that has died least, so that a bad GPU convicts nobody.
-        lane = min(
-            (lane for lane in lanes if not lane.lost),
-            key=lambda lane: (lane.restarts, not lane.capacity),
+        # Use the replica with the fewest restarts, so that a faulty GPU is not blamed on a sample.
+        slot = min(
+            (slot for slot in slots if not slot.lost),
+            key=lambda slot: (slot.restarts, not slot.capacity),
             default=None,
         )
-        if lane is None or not lane.capacity:
+        if slot is None or not slot.capacity:
             return []
         if self._to_try_alone:
-            clear(lane)
+            clear(slot)
             self._on_trial = [self._to_try_alone.popleft()]
         else:
             size = min(self._group_size, len(self._suspects))
             self._on_trial = [self._suspects.popleft() for _ in range(size)]
             self._group_size *= 2
-        self.lane = lane
-        return [(lane, ticket) for ticket in self._on_trial]
+        self.slot = slot
+        return [(slot, pending) for pending in self._on_trial]
 
     def remove(self, job: Job) -> None:
-        self.accused = {it: charge for it, charge in self.accused.items() if it.job is not job}
-        self._suspects = deque(it for it in self._suspects if it.job is not job)
-        self._to_try_alone = deque(it for it in self._to_try_alone if it.job is not job)
+        self.failed = {
+            pending: failure for pending, failure in self.failed.items() if pending.job is not job
+        }
+        self._suspects = deque(pending for pending in self._suspects if pending.job is not job)
+        self._to_try_alone = deque(
+            pending for pending in self._to_try_alone if pending.job is not job
+        )
 
-    def _unproven(self, aboard: Sequence[PendingSample]) -> list[PendingSample]:
-        present = set(aboard)
+    def _not_cleared(self, in_flight: Sequence[PendingSample]) -> list[PendingSample]:
+        present = set(in_flight)
         return [
-            ticket
-            for ticket in self._on_trial
-            if ticket in present and ticket.sample.generated < ticket.reached + TRIAL_TOKENS
+            pending
+            for pending in self._on_trial
+            if pending in present and pending.sample.generated < pending.reached + TRIAL_TOKENS
         ]

@@ -1,63 +1,71 @@
-"""Which samples to take back from a replica, so that they can go on somewhere better."""
+"""Chooses samples to take back from a replica, so that they can continue on a less busy one."""
 
 from collections.abc import Iterator, Sequence
 
 from opencompass_fastvllm.pool.slot import PendingSample, ReplicaSlot
 
-# Below this, a step takes hardly longer than it would for half as many samples.
-CROWD = 32
+# With fewer samples than this, halving the batch hardly shortens a decode step.
+MIN_BATCH_TO_SPLIT = 32
 
 
-def recalls(
-    lanes: Sequence[ReplicaSlot], anything_waiting: bool
+def samples_to_move(
+    slots: Sequence[ReplicaSlot], anything_waiting: bool
 ) -> Iterator[tuple[ReplicaSlot, list[int]]]:
-    """The caller takes each list back before it asks for the next."""
-    for lane in lanes:
-        _believe_engine(lane)
-        if lane.projected > lane.kv_tokens:
-            # An engine starts nothing behind a preempted sample, and so leaves KV unused.
-            yield lane, [key for key, it in _movable(lane) if it.heard and lane.is_silent(it)]
+    """Yield slots with the request ids to take back from each.
+
+    The caller must take each list back before it asks for the next.
+    """
+    for slot in slots:
+        _correct_kv_capacity(slot)
+        if slot.projected > slot.kv_tokens:
+            # vLLM starts nothing behind a preempted request, which leaves KV cache unused.
+            started = ((key, pending) for key, pending in _movable(slot) if pending.streaming)
+            yield slot, [key for key, pending in started if slot.is_waiting(pending)]
     if anything_waiting:
         return
-    for taker in lanes:
-        giver = max(lanes, key=lambda lane: len(lane.tickets))
-        if giver is not taker:
-            yield giver, _for_taker(giver, taker)
+    for target in slots:
+        busiest = max(slots, key=lambda slot: len(slot.assigned))
+        if busiest is not target:
+            yield busiest, _requests_for(busiest, target)
 
 
-def _believe_engine(lane: ReplicaSlot) -> None:
-    tickets = list(lane.tickets.values())
-    if all(ticket.heard and ticket.heard_step == lane.step for ticket in tickets):
-        lane.kv_tokens = max(lane.kv_tokens, lane.kv_used(tickets))
+def _correct_kv_capacity(slot: ReplicaSlot) -> None:
+    """Raise the slot's KV capacity to its estimated use, if the engine is running every sample."""
+    samples = list(slot.assigned.values())
+    if all(pending.streaming and pending.last_token_step == slot.step for pending in samples):
+        slot.kv_tokens = max(slot.kv_tokens, slot.kv_used(samples))
 
 
-def _movable(lane: ReplicaSlot) -> list[tuple[int, PendingSample]]:
+def _movable(slot: ReplicaSlot) -> list[tuple[int, PendingSample]]:
     return [
-        (key, ticket)
-        for key, ticket in lane.tickets.items()
-        if ticket.sample.continuable or not ticket.sample.generated
+        (request_id, pending)
+        for request_id, pending in slot.assigned.items()
+        if pending.sample.continuable or not pending.sample.generated
     ]
 
 
-def _for_taker(giver: ReplicaSlot, taker: ReplicaSlot) -> list[int]:
-    assert giver.capacity and taker.capacity
-    even = (len(giver.tickets) - len(taker.tickets)) // 2
-    slots = min(even, taker.capacity.max_sequences - len(taker.tickets))
-    if slots <= 0:
+def _requests_for(busiest: ReplicaSlot, target: ReplicaSlot) -> list[int]:
+    """Return the requests to move from the busiest replica to one with room."""
+    assert busiest.capacity and target.capacity
+    even = (len(busiest.assigned) - len(target.assigned)) // 2
+    free = min(even, target.capacity.max_sequences - len(target.assigned))
+    if free <= 0:
         return []
-    # The oldest that has sent nothing may be in the middle of a long prefill.
-    unstarted = [(key, ticket) for key, ticket in _movable(giver) if not ticket.heard]
-    queued = set(list(giver.tickets)[giver.capacity.max_sequences :])
-    candidates = [
-        (key, ticket)
-        for place, (key, ticket) in enumerate(unstarted)
-        if key in queued or (place and giver.is_silent(ticket))
+    # The oldest request with no token yet may be in the middle of a long prefill, so it stays.
+    unstarted = [
+        (request_id, pending) for request_id, pending in _movable(busiest) if not pending.streaming
     ]
-    if not candidates and not taker.tickets and len(giver.tickets) >= CROWD:
-        candidates = sorted(_movable(giver), key=lambda item: item[1].sample.length)
-    room, chosen = taker.kv_tokens - taker.projected, []
-    for key, ticket in candidates[:slots]:
-        room -= taker.cost(ticket)
+    queued = set(list(busiest.assigned)[busiest.capacity.max_sequences :])
+    candidates = [
+        (request_id, pending)
+        for place, (request_id, pending) in enumerate(unstarted)
+        if request_id in queued or (place and busiest.is_waiting(pending))
+    ]
+    if not candidates and not target.assigned and len(busiest.assigned) >= MIN_BATCH_TO_SPLIT:
+        candidates = sorted(_movable(busiest), key=lambda item: item[1].sample.length)
+    room, chosen = target.kv_tokens - target.projected, []
+    for request_id, pending in candidates[:free]:
+        room -= target.cost(pending)
         if room >= 0:
-            chosen.append(key)
+            chosen.append(request_id)
     return chosen

@@ -1,4 +1,4 @@
-"""A sample is a prompt and the tokens so far, which any replica can continue."""
+"""A sample: a prompt and the tokens generated so far, which any replica can continue."""
 
 from array import array
 from collections.abc import Mapping, Sequence
@@ -15,8 +15,8 @@ from opencompass_fastvllm.storage.journal import RecordKey
 from opencompass_fastvllm.traces.outcome import UNANSWERED, FinishReason, Outcome
 from opencompass_fastvllm.traces.trace import Trace, TraceRules, Verdict
 
-# These treat output tokens differently from prompt tokens, so moving the output into the
-# prompt would change what comes next.
+# These options treat output tokens differently from prompt tokens. A sample is continued by
+# appending its output to its prompt, so a sample that uses one must restart instead.
 OUTPUT_DEPENDENT_OPTIONS = (
     "bad_words", "frequency_penalty", "guided_decoding", "logits_processors", "presence_penalty",
     "repetition_detection", "structured_outputs", "thinking_token_budget",
@@ -25,14 +25,14 @@ OUTPUT_DEPENDENT_OPTIONS = (
 
 @dataclass(frozen=True)
 class GenerationSpec:
-    """What the samples of one call have in common."""
+    """The settings that all samples of one `generate` call share."""
 
     sampling: Mapping[str, Any]
     rules: TraceRules
-    cap: int | None
+    cap: int | None  # the output limit
     truncate_prompts: bool = False
     continues_images: bool = True
-    # Whether text that was decoded as stock does it has lost the thinking's markers.
+    # Whether unmodified OpenCompass would drop the thinking markers when it decodes the output.
     stock_drops_markers: bool = False
 
     @property
@@ -51,7 +51,7 @@ class Sample:
     # If set, nothing is generated: this many of the prompt's last tokens are scored.
     scored: int | None = None
     media: Media | None = None
-    problem: str = ""  # why its input cannot be used
+    problem: str = ""  # why the input cannot be used, if it cannot
     image_tokens: int = 0  # known once an engine has seen the images
     outcome: Outcome | None = None
     trace: Trace | None = field(default=None, init=False)
@@ -73,40 +73,45 @@ class Sample:
     def continuable(self) -> bool:
         return self.recipe.continuable and (self.media is None or self.recipe.continues_images)
 
-    def open(self, window: int) -> Outcome | None:
-        """Begin the trace. Gives the outcome at once if no engine is needed for it."""
-        cap = self.recipe.cap or window
+    def open(self, context_length: int) -> Outcome | None:
+        """Create the trace. Return the outcome at once if the sample needs no engine."""
+        limit = self.recipe.cap or context_length
         if self.problem:
             return self.reject("bad_input", self.problem)
         if self.scored == 0:
             return self.conclude_scoring(0.0)
-        if self.prompt_tokens >= window:
+        if self.prompt_tokens >= context_length:
             if self.media or not self.recipe.truncate_prompts:
-                problem = f"its prompt has {self.prompt_tokens} tokens and the window is {window}"
+                problem = (
+                    f"its prompt has {self.prompt_tokens} tokens and the context length is "
+                    f"{context_length}"
+                )
                 return self.reject("prompt_too_long", problem)
-            self._cut_middle(keep=window - min(cap, window // 2))
-        self.trace = Trace(self.recipe.rules, self.prompt, min(cap, window - self.prompt_tokens))
+            self._truncate_middle(keep=context_length - min(limit, context_length // 2))
+        self.trace = Trace(
+            self.recipe.rules, self.prompt, min(limit, context_length - self.prompt_tokens)
+        )
         inherited, self.inherited = self.inherited, ()
         verdict = self.trace.extend(inherited)
-        if verdict is Verdict.REDIRECTED:  # it has put back the closing that they hold
+        if verdict is Verdict.REDIRECTED:  # the trace closed the thinking again; replay the rest
             verdict = self.trace.extend(inherited[len(self.trace.tokens) :])
         return self.conclude() if verdict is Verdict.FINISHED else None
 
-    def resize(self, image_tokens: int, window: int) -> Outcome | None:
-        """Its limits move with the size of its images, so the trace is read again."""
+    def resize(self, image_tokens: int, context_length: int) -> Outcome | None:
+        """Record how many tokens the images take, and replay the trace under the new limits."""
         self.inherited = self.trace.tokens if self.trace else ()
         self.image_tokens, self.trace = image_tokens, None
-        return self.open(window)
+        return self.open(context_length)
 
     def located(self, outcome: Outcome) -> Outcome | None:
-        """Another's outcome, with where its answer starts. None if its text cannot show that."""
+        """Fill in a stored outcome's `answer_start`. Return None if its text cannot show that."""
         if outcome.answer_start is not UNSET:
             return outcome
         if self.recipe.stock_drops_markers and self.scored is None:
             return None
         thinking = self.recipe.rules.thinking
-        ways = (way for way in thinking.alternatives if way.format.opens(outcome.text))
-        found = thinking if thinking.opened_by_prompt else next(ways, thinking)
+        options = (option for option in thinking.alternatives if option.format.opens(outcome.text))
+        found = thinking if thinking.opened_by_prompt else next(options, thinking)
         start = found.format.find_answer(outcome.text, found.opened_by_prompt)
         name = "" if start == 0 else found.format.name
         return replace(
@@ -115,13 +120,13 @@ class Sample:
 
     def reject(self, reason: FinishReason, problem: str) -> Outcome:
         return Outcome(
-            self._shown(""), reason, 0, self.prompt_tokens, problem=problem, answer_start=0
+            self._never_blank(""), reason, 0, self.prompt_tokens, problem=problem, answer_start=0
         )
 
-    def _shown(self, text: str) -> str:
+    def _never_blank(self, text: str) -> str:
         return UNANSWERED if self.media and not text.strip() else text
 
-    def _cut_middle(self, keep: int) -> None:
+    def _truncate_middle(self, keep: int) -> None:
         self.prompt = self.prompt[: keep // 2] + self.prompt[keep // 2 - keep :]
         self._truncated = True
         self.scored = self.scored and min(self.scored, keep - 1)
@@ -133,26 +138,26 @@ class Sample:
         if minimum := self.recipe.rules.min_tokens:
             sampling["min_tokens"] = max(0, min(minimum, self.trace.limit) - done)
         if sampling["temperature"] > 0:
-            # A continued request restarts its random stream, which must not be replayed.
+            # A continued request restarts the random stream, so it needs a seed of its own.
             sampling["seed"] = derive_seed(self.seed, done)
         return Request(
             request_id, self.prompt + self.trace.tokens, sampling, self.scored, self.media
         )
 
     def interrupt(self) -> None:
-        """Note that its request ended early."""
+        """Handle a request that ended early: discard the output if it cannot be continued."""
         if not self.continuable:
             self.trace = None
 
     def conclude(self) -> Outcome:
         assert self.trace is not None
         outcome = self.trace.outcome()
-        capped = self.trace.limit == self.recipe.cap
+        at_output_limit = self.trace.limit == self.recipe.cap
         return replace(
             outcome,
-            text=self._shown(outcome.text),
+            text=self._never_blank(outcome.text),
             prompt_tokens=self.prompt_tokens,
-            hit_window=outcome.finish_reason == "length" and not capped,
+            hit_window=outcome.finish_reason == "length" and not at_output_limit,
             prompt_truncated=self._truncated,
         )
 
@@ -168,6 +173,7 @@ class Sample:
         )
 
     def settle(self, outcome: Outcome) -> None:
+        """Store the outcome, and free the prompt, images and trace."""
         self.outcome = outcome
         self.trace = self.media = None
         self.prompt = array("i")

@@ -1,7 +1,8 @@
-"""Which waiting sample goes to which replica, and when.
+"""Decides which waiting sample goes to which replica, and when.
 
-Samples bind late. Short prompts all fit at first, so a replica is filled by projected KV use,
-and whatever its engine leaves waiting comes back here to start wherever there is room.
+A sample is assigned as late as possible. Short prompts all fit at first and then grow, so a replica
+is filled by projected KV cache use. Samples that its engine leaves waiting are requeued here, and
+start wherever there is room.
 """
 
 import itertools
@@ -13,71 +14,80 @@ from opencompass_fastvllm.pool.ordering import Backlog
 from opencompass_fastvllm.pool.slot import PendingSample, ReplicaSlot
 from opencompass_fastvllm.pool.source import Job
 
-# How many of the parked samples are tried for a gap before a new one gets it.
-PARKED_TRIED = 64
-# Decoded images are large. This many keep a replica busy for a second or two.
-IMAGES_AHEAD = 128
+# How many requeued samples are offered free room before new samples are.
+REQUEUED_TRIED = 64
+# Decoded images take much memory. This many keep a replica busy for a second or two.
+MAX_QUEUED_IMAGES = 128
 
 
 class Scheduler:
     def __init__(self) -> None:
         self.backlog = Backlog()
-        self._parked: list[PendingSample] = []  # started once, and now on no replica
+        self._requeued: list[PendingSample] = []  # started earlier, and now on no replica
         self._ranks = itertools.count(1)
 
     @property
     def anything_waiting(self) -> bool:
-        return bool(self._parked or self.backlog.peek())
+        return bool(self._requeued or self.backlog.peek())
 
-    def park(self, ticket: PendingSample) -> None:
-        insort(self._parked, ticket, key=lambda it: it.rank)
+    def requeue(self, pending: PendingSample) -> None:
+        insort(self._requeued, pending, key=lambda other: other.rank)
 
     def remove(self, job: Job) -> None:
         self.backlog.remove(job)
-        self._parked = [ticket for ticket in self._parked if ticket.job is not job]
+        self._requeued = [pending for pending in self._requeued if pending.job is not job]
 
     def admissions(
-        self, lanes: Sequence[ReplicaSlot], sharers: int
+        self, slots: Sequence[ReplicaSlot], expected_replicas: int
     ) -> Iterator[tuple[ReplicaSlot, PendingSample]]:
-        """The caller places each ticket before it asks for the next.
+        """Yield waiting samples, each with the slot that should run it.
 
-        `sharers` also counts replicas that are about to start, whose share is kept for them.
+        The caller must assign each sample before it asks for the next. `expected_replicas` includes
+        replicas that are still starting, so that a share of the work is reserved for them.
         """
         if not self.anything_waiting:
             return
-        share = math.ceil(self.backlog.unfinished / sharers) if sharers > len(lanes) else math.inf
-        for ticket in self._parked[:PARKED_TRIED]:
-            if ticket.job.done.is_set():
+        share = (
+            math.ceil(self.backlog.unfinished / expected_replicas)
+            if expected_replicas > len(slots)
+            else math.inf
+        )
+        for pending in self._requeued[:REQUEUED_TRIED]:
+            if pending.job.done.is_set():
                 continue
-            if lane := self._choose(ticket, lanes, share):
-                self._parked.remove(ticket)
-                yield lane, ticket
-        while (fresh := self.backlog.peek()) and (lane := self._choose(fresh, lanes, share)):
+            if slot := self._choose(pending, slots, share):
+                self._requeued.remove(pending)
+                yield slot, pending
+        while (new := self.backlog.peek()) and (slot := self._choose(new, slots, share)):
             self.backlog.pop()
-            fresh.rank = next(self._ranks)
-            yield lane, fresh
+            new.rank = next(self._ranks)
+            yield slot, new
 
     def _choose(
-        self, ticket: PendingSample, lanes: Sequence[ReplicaSlot], share: float
+        self, pending: PendingSample, slots: Sequence[ReplicaSlot], share: float
     ) -> ReplicaSlot | None:
-        roomy = [lane for lane in lanes if len(lane.tickets) < share and _has_room(lane, ticket)]
-        if ticket.prefix:
-            # Together, but no replica takes more than its part of a dataset for that reason.
-            part = self.backlog.family_of(ticket).unfinished / max(1, len(lanes))
-            roomy = [it for it in roomy if 0 < it.prefixes[ticket.prefix] < part] or roomy
-        return min(roomy, key=_load, default=None)
+        candidates = [
+            slot for slot in slots if len(slot.assigned) < share and _has_room(slot, pending)
+        ]
+        if pending.prefix:
+            # Prefer a replica that has this prefix cached, up to its fair share of the dataset.
+            part = self.backlog.group_of(pending).unfinished / max(1, len(slots))
+            candidates = [
+                other for other in candidates if 0 < other.prefixes[pending.prefix] < part
+            ] or candidates
+        return min(candidates, key=_load, default=None)
 
 
-def _load(lane: ReplicaSlot) -> tuple[bool, float]:
-    assert lane.capacity is not None
-    return len(lane.tickets) >= lane.capacity.max_sequences, lane.projected / lane.kv_tokens
+def _load(slot: ReplicaSlot) -> tuple[bool, float]:
+    assert slot.capacity is not None
+    return len(slot.assigned) >= slot.capacity.max_sequences, slot.projected / slot.kv_tokens
 
 
-def _has_room(lane: ReplicaSlot, ticket: PendingSample) -> bool:
-    assert lane.capacity is not None
-    if ticket.sample.media and lane.images_ahead >= IMAGES_AHEAD:
+def _has_room(slot: ReplicaSlot, pending: PendingSample) -> bool:
+    assert slot.capacity is not None
+    if pending.sample.media and slot.queued_images >= MAX_QUEUED_IMAGES:
         return False
     # Twice what can run, so that the engine never waits for a refill.
-    if len(lane.tickets) >= 2 * lane.capacity.max_sequences:
+    if len(slot.assigned) >= 2 * slot.capacity.max_sequences:
         return False
-    return not lane.tickets or lane.projected + lane.cost(ticket) <= lane.kv_tokens
+    return not slot.assigned or slot.projected + slot.cost(pending) <= slot.kv_tokens

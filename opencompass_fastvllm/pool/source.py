@@ -1,4 +1,4 @@
-"""A dataset as the pool sees it: where its samples are recorded and counted."""
+"""A dataset and its jobs, as the pool sees them."""
 
 import threading
 from array import array
@@ -13,27 +13,29 @@ from opencompass_fastvllm.traces.outcome import Outcome
 
 @dataclass(eq=False)
 class Source:
+    """One dataset's journal and counters."""
+
     name: str
     journal: Journal | None = None
     # Called on the pool's thread for each generated outcome, so it must be quick.
     on_outcome: Callable[[Sample, Outcome], None] | None = None
-    # Only the pool's thread writes these. They leave out samples finished by earlier runs.
+    # Only the pool's thread writes these. They exclude samples that earlier runs finished.
     submitted: int = 0
     finished: int = 0
     tokens: int = 0
     finished_tokens: int = 0
-    cap: int | None = None
+    cap: int | None = None  # the output limit
     failure: BaseException | None = None
-    family: str = ""  # the same for datasets with the same prompts
+    prompts_digest: str = ""  # equal for datasets with the same prompts
 
     def save_progress(self, sample: Sample) -> None:
         if self.journal and sample.trace and sample.continuable:
             self.journal.save_progress(sample.key, sample.trace.tokens)
 
     def finish(self, sample: Sample, outcome: Outcome) -> None:
-        # A row that could not run is tried again on resume: its cause may have been mended.
+        # A row with bad input is not journaled, so a resume retries it after the user's fix.
         if self.journal and not outcome.problem:
-            if outcome.ending == "length":  # so that it can go on if it is given more room
+            if outcome.ending == "length":  # so that a higher output limit can extend it
                 self.save_progress(sample)
             self.journal.save_outcome(sample.key, outcome)
         self.finished += 1
@@ -47,7 +49,8 @@ class Source:
 class Job:
     """The samples of one `generate` call, whose caller waits for them all.
 
-    Some may have their outcome already. They still say which repeat the others belong to.
+    Samples that already have an outcome are included, because they determine the repeat number of
+    the others.
     """
 
     source: Source
@@ -61,5 +64,5 @@ class Job:
         self.remaining = sum(sample.outcome is None for sample in self.samples)
         # Prompts with images may have the same tokens and yet share nothing.
         self.prefixes = shared_prefixes(
-            [array("i") if it.media else it.prompt for it in self.samples]
+            [array("i") if sample.media else sample.prompt for sample in self.samples]
         )

@@ -1,4 +1,4 @@
-"""A bar on a terminal, and a line now and then in a log."""
+"""Shows progress: as bars on a terminal, or as a periodic line in a log."""
 
 import logging
 import sys
@@ -22,13 +22,16 @@ DATASETS_SHOWN = 10
 Line = tuple[int, int, str]  # done, total, text
 
 
-def tokens_left(tally: Tally, window: int) -> float:
-    """Finished outputs are the short ones, so their mean is too low. Counting unfinished
-    tokens too gives the mean of an exponential, whose remainder does not depend on its age.
+def tokens_left(tally: Tally, context_length: int) -> float:
+    """Estimate how many tokens a dataset has still to generate.
+
+    Finished outputs are the short ones, so their mean is too low. Counting unfinished tokens too
+    estimates the mean of an exponential distribution, for which the expected remainder is the same
+    however long an output already is.
     """
     source, left = tally.source, tally.total - tally.done
     spent = source.tokens + tally.inherited_tokens - source.finished_tokens
-    at_most = left * min(source.cap or window, window) - spent
+    at_most = left * min(source.cap or context_length, context_length) - spent
     if not tally.done:
         return max(at_most, 0)
     return max(min(at_most, left * (tally.output_tokens + spent) / tally.done), 0)
@@ -41,7 +44,7 @@ class Progress:
         self._bars: rich.progress.Progress | None = None
 
     def show(self, now: float, status: Status, tallies: Sequence[Tally]) -> None:
-        done, total = sum(t.done for t in tallies), sum(t.total for t in tallies)
+        done, total = sum(tally.done for tally in tallies), sum(tally.total for tally in tallies)
         detail = self.describe(now, status, tallies)
         if not sys.stderr.isatty() and now - self._logged_at >= LOG_SECONDS:
             self._logged_at = now
@@ -96,8 +99,10 @@ def _breakdown(status: Status, tallies: Sequence[Tally]) -> Iterator[Line]:
         for tally in unfinished[:DATASETS_SHOWN]:
             yield tally.done, tally.total, tally.source.name
         if hidden := unfinished[DATASETS_SHOWN:]:
-            done, total = sum(it.done for it in hidden), sum(it.total for it in hidden)
+            done, total = sum(tally.done for tally in hidden), sum(tally.total for tally in hidden)
             yield done, total, f"{len(hidden)} more datasets"
     if len(status.replicas) > 1:
-        running = (str(it.running) if it.ready else "not up" for it in status.replicas)
+        running = (
+            str(replica.running) if replica.ready else "not ready" for replica in status.replicas
+        )
         yield 0, 0, f"running on each replica: {', '.join(running)}"

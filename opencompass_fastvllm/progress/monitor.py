@@ -1,4 +1,4 @@
-"""Watches one model's datasets in this process: shows progress and keeps the report current."""
+"""Monitors one model's datasets in this process: shows progress and updates report.json."""
 
 import logging
 import threading
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 REFRESH_SECONDS = 1.0
 REPORT_SECONDS = 30.0
 
-# Gives the engines' settings, and why parts of the fast path are off.
+# Returns the engines' settings, and the reason for each part of the fast path that is off.
 Describe = Callable[[], tuple[dict[str, Any], dict[str, str]]]
 
 
@@ -63,7 +63,7 @@ class Monitor:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """Keep going between datasets, and sum up only once."""
+        """Keep the monitor running between datasets, so that it prints one summary at the end."""
         self._enter()
         try:
             yield
@@ -74,7 +74,7 @@ class Monitor:
         self._tallies.append(tally)
 
     def note_failure(self, name: str, error: Exception) -> None:
-        """For a dataset that may have failed before it began."""
+        """Record a dataset's failure, unless the dataset had begun and so is already recorded."""
         if all(tally.source.name != name for tally in self._tallies):
             tally = Tally(Source(name))
             _fail(tally, error)
@@ -109,7 +109,7 @@ class Monitor:
             status = self._status()
             self._timeline.add(status)
             progress.show(now, status, list(self._tallies))
-            # A dataset is written down as it begins, so that a killed run can be scored.
+            # Write the report as soon as a dataset begins, so that a killed run can be scored.
             begun = sum(bool(tally.total) for tally in list(self._tallies))
             if self._tallies and (now - written_at >= REPORT_SECONDS or begun > declared):
                 written_at, declared = now, begun
@@ -148,19 +148,19 @@ def task_entry(
 ) -> TaskEntry:
     replicas = [
         ReplicaEntry(
-            one.name,
-            one.samples,
-            one.tokens,
-            one.restarts,
-            one.kv_tokens,
-            round(one.startup_seconds, 2),
-            one.measured.tokens_per_step,
-            one.measured.draft_gain,
-            one.measured.packed_matrices or None,
-            one.measured.unpacked_matrices or None,
-            [SelfTestEntry(not it.problem, **asdict(it)) for it in one.self_tests],
+            replica.name,
+            replica.samples,
+            replica.tokens,
+            replica.restarts,
+            replica.kv_tokens,
+            round(replica.startup_seconds, 2),
+            replica.measured.tokens_per_step,
+            replica.measured.draft_gain,
+            replica.measured.packed_matrices or None,
+            replica.measured.unpacked_matrices or None,
+            [SelfTestEntry(not test.problem, **asdict(test)) for test in replica.self_tests],
         )
-        for one in status.replicas
+        for replica in status.replicas
     ]
     seconds = round(status.startup_seconds, 2), round(status.generation_seconds, 2)
     return TaskEntry(invocation, *seconds, status.window, engine, timeline, replicas)

@@ -22,7 +22,7 @@ class Tally:
     source: Source
     shard_of: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
-    prompts: str | None = None  # their digest, if they all came at once
+    prompts: str | None = None  # the prompts' digest, if they were all submitted at once
     thinking_format: str | None = None
     state: str = "running"
     error: str | None = None
@@ -34,13 +34,13 @@ class Tally:
     truncated_prompts: int = 0
     prompt_tokens: int = 0
     output_tokens: int = 0
-    inherited_tokens: int = 0  # of the samples that an earlier run left unfinished
+    inherited_tokens: int = 0  # tokens of samples that an earlier run left unfinished
     loops: int = 0
     forced_answers: int = 0
     ended_in_thinking: int = 0
     stops_in_thinking: int = 0
-    doubtful: int = 0
-    ran_out: int = 0
+    score_at_risk: int = 0  # samples that were cut, looped, or had an answer forced
+    hit_limit: int = 0
     lengths: "array[int]" = field(default_factory=lambda: array("i"))
     cut: list[CutSample] = field(default_factory=list)
     reasons: Counter[str] = field(default_factory=Counter)
@@ -65,8 +65,8 @@ class Tally:
         self.forced_answers += outcome.forced_answer
         self.ended_in_thinking += outcome.ended_in_thinking
         self.stops_in_thinking += outcome.stop_in_thinking
-        self.ran_out += outcome.ending == "length"
-        self.doubtful += (
+        self.hit_limit += outcome.ending == "length"
+        self.score_at_risk += (
             outcome.finish_reason in ("length", "loop", "budget")
             or outcome.loop_at is not None
             or outcome.ended_in_thinking
@@ -91,13 +91,13 @@ class Tally:
             unverified_samples=self.unverified,
             truncated_prompts=self.truncated_prompts,
             thinking_format=self.thinking_format,
-            cut=self.ran_out,
+            cut=self.hit_limit,
             loops=self.loops,
             forced_answers=self.forced_answers,
             ended_in_thinking=self.ended_in_thinking,
             stops_in_thinking=self.stops_in_thinking,
             # Rounded up, since it is a bound.
-            score_at_stake=math.ceil(10_000 * self.doubtful / max(self.total, 1)) / 100,
+            score_at_stake=math.ceil(10_000 * self.score_at_risk / max(self.total, 1)) / 100,
             finish_reasons=dict(self.reasons.copy()),
             prompt_tokens=self.prompt_tokens,
             output_tokens=Lengths(
@@ -114,7 +114,7 @@ class Tally:
 
 
 def finished_by_stock(name: str, predictions: Path) -> Tally | None:
-    """The account of a whole file that stock wrote, which stays as it is."""
+    """Return the tally of a predictions file that unmodified OpenCompass finished, if any."""
     if not (rows := count_stock_rows(predictions)):
         return None
     return Tally(Source(name), state="complete", total=rows, resumed=rows, unverified=rows)

@@ -1,4 +1,7 @@
-"""Where messages go. Outside --debug a task's output is a log file that nobody is watching."""
+"""Routes log messages and progress bars to the user's terminal.
+
+Without --debug, OpenCompass sends a task's output to a log file that the user does not see.
+"""
 
 import contextlib
 import functools
@@ -20,7 +23,7 @@ _drawing = threading.RLock()
 
 
 def screen() -> TextIO | None:
-    """The terminal that the user is looking at, if there is one."""
+    """Return the terminal that the user is looking at, if there is one."""
     if sys.stderr.isatty():
         return sys.stderr
     with contextlib.suppress(OSError):
@@ -42,7 +45,7 @@ def show(bars: Bars) -> None:
         if bars not in _showing:
             _showing.append(bars)
             bars.start()
-            bars.console.show_cursor()  # a killed task could not bring it back
+            bars.console.show_cursor()  # a killed task could not restore the cursor
         bars.refresh()
 
 
@@ -67,7 +70,7 @@ class _Forwarder(logging.Handler):
             relay.send(prefix + message)
         with _drawing, contextlib.suppress(OSError):
             for bars in list(_showing) if mirrored or sys.stderr.isatty() else ():
-                hide(bars)  # they come back below the message, within a second
+                hide(bars)  # the next refresh redraws them below the message
             self._target.log(record.levelno, message)
             if mirrored:
                 print(f"\r{prefix}{message}", file=terminal)

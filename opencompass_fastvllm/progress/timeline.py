@@ -1,4 +1,4 @@
-"""Speed, running samples and KV use over time, in a bounded number of points."""
+"""Records throughput, running samples and KV cache use over time, in a bounded number of points."""
 
 from opencompass_fastvllm.pool.status import Status
 from opencompass_fastvllm.storage.report import Point

@@ -1,1 +1,1 @@
-"""From messages to tokens and images."""
+"""Turns chat messages into token ids and images."""

@@ -1,4 +1,4 @@
-"""From prompts to the token ids that stock would send."""
+"""Encodes prompts to the same token ids as OpenCompass's `VLLMwithChatTemplate`."""
 
 import threading
 from array import array
@@ -18,7 +18,7 @@ PROBE = "A few words of no importance"
 
 
 class Dialect(NamedTuple):
-    """The caller's own forms of prompt."""
+    """The functions that convert OpenCompass's prompt types, passed in to avoid importing it."""
 
     to_messages: Callable[[Prompt], list[Message]]
     render_with_fastchat: Callable[[list[Message], str], str]
@@ -39,20 +39,20 @@ class PromptEncoder:
         self._fastchat_template = fastchat_template
         self.template_kwargs = template_kwargs
         self._vision = vision
-        # Some templates print the date, which must not change a prompt in mid-run or on a resume.
+        # Some templates print the date. Freeze it, so that prompts stay the same across a resume.
         self._clock = {"strftime_now": today.strftime} if today else {}
         self._needs_blocks = False
         # A fast tokenizer may change its own padding state as it encodes.
         self._encoding = threading.Lock()
 
     def check(self, path: str) -> None:
-        """Fail now if no prompt could ever be rendered."""
+        """Raise now if the chat template cannot render even a simple prompt."""
         try:
             # Some vision templates drop a message's content unless it is a list of blocks.
             self._needs_blocks = self._vision and PROBE not in self.render(PROBE)
             self.encode(PROBE)
         except Exception as error:
-            # Only now, because DeepSeek's tokenizers render with code and need no template.
+            # Checked only after a failure, because DeepSeek's tokenizers render without a template.
             has_template = getattr(self._tokenizer, "chat_template", True)
             if not (has_template or self.has_own_template):
                 raise ConfigError(
@@ -77,11 +77,11 @@ class PromptEncoder:
 
     @cached_property
     def format(self) -> formats.Format:
-        shown = formats.named_in(self.answer_cue())
-        return shown or formats.of_model(self.template, self._tokenizer.get_vocab())
+        in_cue = formats.named_in(self.answer_cue())
+        return in_cue or formats.of_model(self.template, self._tokenizer.get_vocab())
 
     def render(self, prompt: Prompt) -> str:
-        messages = [self._as_the_template_wants(message) for message in self.to_messages(prompt)]
+        messages = [self._adapt_content(message) for message in self.to_messages(prompt)]
         if self._fastchat_template:
             return self._render_with_fastchat(messages, self._fastchat_template)
         clock = self._clock if "strftime_now" in self.template else {}
@@ -98,16 +98,16 @@ class PromptEncoder:
                 "vision model, with no fastchat_template."
             )
 
-    def _as_the_template_wants(self, message: Message) -> Message:
+    def _adapt_content(self, message: Message) -> Message:
         content = message["content"]
         if isinstance(content, str) and self._needs_blocks:
             return {**message, "content": plain_blocks([content])}
         if isinstance(content, list) and not self._vision:
-            return {**message, "content": "\n".join(it.get("text", "") for it in content)}
+            return {**message, "content": "\n".join(block.get("text", "") for block in content)}
         return message
 
     def transcript(self, prompt: Prompt) -> str:
-        """A dialogue in the template, up to its last word and with no cue for thinking."""
+        """Render a dialogue up to the end of its last message, with no generation prompt."""
         messages = self.to_messages(prompt)
         if not messages:
             return ""
@@ -116,7 +116,7 @@ class PromptEncoder:
         return before + str(last["content"])
 
     def answer_cue(self) -> str:
-        """What the template writes between the user's last word and the model's first."""
+        """Return the template's text between the user's message and the model's output."""
         return self.render(PROBE).rpartition(PROBE)[2]
 
     def encode(self, prompt: Prompt) -> "array[int]":

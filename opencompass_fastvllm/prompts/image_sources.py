@@ -1,4 +1,4 @@
-"""Finds the image blocks in prompts, and turns what they name into references."""
+"""Finds the image blocks in prompts, and resolves their paths and URLs to image references."""
 
 import functools
 import http.client
@@ -27,7 +27,7 @@ DOWNLOAD_ERRORS = (OSError, ValueError, http.client.HTTPException)
 
 
 def plain_blocks(blocks: Sequence[Any]) -> list[dict[str, str]]:
-    """Every accepted form, as `{'type': 'text', 'text': …}` or `{'type': 'image', 'image': …}`."""
+    """Normalise content blocks to `{'type': 'text', 'text': …}` or the same with 'image'."""
     found = []
     for block in blocks:
         kind = block.get("type") if isinstance(block, Mapping) else None
@@ -48,11 +48,11 @@ def plain_blocks(blocks: Sequence[Any]) -> list[dict[str, str]]:
 def image_locations(messages: Iterable[Mapping[str, Any]]) -> Iterator[str]:
     for message in messages:
         if isinstance(message["content"], list):
-            yield from (it["image"] for it in message["content"] if it["type"] == "image")
+            yield from (block["image"] for block in message["content"] if block["type"] == "image")
 
 
 def resolve_all(locations: Iterable[str]) -> dict[str, ImageRef | BadImage]:
-    """Each is read once here, for its digest, and is not kept in memory."""
+    """Resolve each location to a reference or an error. Images are hashed, not kept in memory."""
     distinct = list(dict.fromkeys(locations))
     threads = ThreadPoolExecutor(READERS)
     try:
@@ -77,17 +77,19 @@ def _resolve(location: str) -> ImageRef | BadImage:
         return BadImage(str(problem))  # without the traceback, whose frames hold the content
 
 
-_spooling = threading.Lock()
+_creating_folder = threading.Lock()
 
 
 @functools.cache
-def _spool() -> "tempfile.TemporaryDirectory[str]":
+def _download_folder() -> "tempfile.TemporaryDirectory[str]":
     return tempfile.TemporaryDirectory(prefix="fastvllm-images-")
 
 
 def _download(name: str, url: str) -> Path:
-    with _spooling:  # two threads would each make a folder, and the spare one would be removed
-        path = Path(_spool().name, uuid.uuid4().hex)
+    with (
+        _creating_folder
+    ):  # two threads would each make a folder, and the spare one would be removed
+        path = Path(_download_folder().name, uuid.uuid4().hex)
     try:
         content = _fetch(quote(url, safe=string.punctuation))
     except DOWNLOAD_ERRORS as error:

@@ -1,4 +1,4 @@
-"""Images by reference: known by their content, and read only just before they are needed."""
+"""Image references, which identify an image by its digest and read it only when it is needed."""
 
 import base64
 import hashlib
@@ -14,7 +14,11 @@ MAX_PIXELS = 64_000_000
 
 
 class BadImage(Exception):
-    """It spoils its own row, and nothing else."""
+    """An image cannot be used. Only its own row fails.
+
+    The message is part of that row's prompt digest, so rewording one makes stored runs look
+    changed.
+    """
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +34,7 @@ class ImageRef:
         return content
 
     def inlined(self) -> "ImageRef":
-        """For a replica that cannot see this machine's files."""
+        """Return a copy that holds the content, for a replica on another machine."""
         return replace(self, source=self.read())
 
     def decode(self) -> Image.Image:
@@ -38,19 +42,20 @@ class ImageRef:
 
     def data_url(self) -> str:
         content = self.read()
-        decode(self.name, content)  # a server would blame the request, and not the image
+        decode(self.name, content)  # fail here, since a server's error would not name the image
         kind = _open(self.name, content).get_format_mimetype() or "image/png"
         return f"data:{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def refer_to(name: str, source: Path | str) -> ImageRef:
+    """Check and hash the image in a file or a data URL, and return a reference to it."""
     content = _read(name, source)
     _open(name, content)
     return ImageRef(name, source, _digest(content))
 
 
 def decode(name: str, content: bytes) -> Image.Image:
-    """Upright and on white, as vLLM's server would make it."""
+    """Decode to RGB as vLLM's server does: apply EXIF rotation, and put transparency on white."""
     try:
         image = ImageOps.exif_transpose(_open(name, content))
         if not image.has_transparency_data:

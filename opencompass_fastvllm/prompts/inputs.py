@@ -1,4 +1,4 @@
-"""Makes prompts into what a sample is built from: tokens, images and a digest of both."""
+"""Turns prompts into a sample's input: tokens, images and a digest of both."""
 
 from array import array
 from collections.abc import Sequence
@@ -22,7 +22,11 @@ class Input(NamedTuple):
 def read_inputs(
     encoder: PromptEncoder, prompts: Sequence[Prompt], names: Sequence[str], strict: bool
 ) -> list[Input]:
-    """Unless `strict`, a prompt that cannot be made spoils only its row, if any other can."""
+    """Encode prompts and resolve their images.
+
+    A prompt that cannot be encoded fails only its own row, unless `strict` is set or all of them
+    fail.
+    """
     inputs = []
     errors: list[ConfigError] = []
     with_images: dict[int, list[Message]] = {}
@@ -31,7 +35,7 @@ def read_inputs(
             messages, tokens = encoder.to_messages(prompt), encoder.encode(prompt)
         except Exception as error:
             problem = f"cannot be made into a prompt: {error}"
-            errors.append(ConfigError(f"{name} {problem}. Mend that row or its template."))
+            errors.append(ConfigError(f"{name} {problem}. Fix that row or its template."))
             inputs.append(Input(array("i"), "", problem=f"it {problem}"))
             continue
         if list(image_locations(messages)):
@@ -43,7 +47,9 @@ def read_inputs(
 
     if not with_images:
         return inputs
-    found = resolve_all(it for chat in with_images.values() for it in image_locations(chat))
+    found = resolve_all(
+        location for chat in with_images.values() for location in image_locations(chat)
+    )
     for index, messages in with_images.items():
         images = [found[location] for location in image_locations(messages)]
         good = tuple(image for image in images if isinstance(image, ImageRef))

@@ -13,12 +13,12 @@ from opencompass_fastvllm.traces.repetition import common_length
 
 
 class Rendered(str):
-    """Text from the chat template, which has written any start token itself."""
+    """Text rendered by the chat template, which already includes any start token."""
 
 
 class Passage(NamedTuple):
     tokens: "array[int]"
-    scored: int  # how many of them count, from the end
+    scored: int  # how many of the last tokens are scored
 
 
 class Scorer:
@@ -26,7 +26,7 @@ class Scorer:
         self._encoder = encoder
 
     def text(self, prompt: Prompt) -> str:
-        """A string is scored as it is, and a dialogue in the chat template."""
+        """Return the text to score: a string unchanged, or a dialogue in the chat template."""
         if isinstance(prompt, str):
             return prompt
         if list(image_locations(self._encoder.to_messages(prompt))):
@@ -38,24 +38,29 @@ class Scorer:
         return self._encoder.tokenize(text, add_special_tokens=not rendered)
 
     def after(self, prompt: Prompt, skipped: int) -> Passage:
+        """Return a passage that scores everything after the first `skipped` tokens."""
         tokens = self.tokens(self.text(prompt))
         return Passage(tokens, max(0, len(tokens) - max(1, skipped)))
 
     def ending(self, prompt: Prompt, continuation: str) -> Passage:
+        """Return a passage that scores only `continuation`, at the end of the prompt."""
         text = self.text(prompt)
         tokens = self.tokens(text)
         if not text.endswith(continuation):
             count = len(self._encoder.tokenize(continuation))
-        else:  # a token may straddle the seam, and then it counts
+        else:  # a token that spans the boundary counts as part of the continuation
             context = self.tokens(text.removesuffix(continuation), like=text)
             count = len(tokens) - common_length(context, tokens)
         return Passage(tokens, max(0, min(count, len(tokens) - 1)))
 
 
 def log_likelihoods(outcomes: Sequence[Outcome]) -> list[float]:
-    return [-math.inf if it.logprob is None else it.logprob for it in outcomes]
+    return [-math.inf if outcome.logprob is None else outcome.logprob for outcome in outcomes]
 
 
 def mean_losses(outcomes: Sequence[Outcome]) -> list[float]:
     totals = log_likelihoods(outcomes)
-    return [-total / max(1, it.scored_tokens) for total, it in zip(totals, outcomes, strict=True)]
+    return [
+        -total / max(1, outcome.scored_tokens)
+        for total, outcome in zip(totals, outcomes, strict=True)
+    ]

@@ -9,7 +9,7 @@ from opencompass_fastvllm.prompts.images import ImageRef
 
 @dataclass(frozen=True, slots=True)
 class Media:
-    """A prompt's images, for each of which its tokens hold one placeholder."""
+    """A prompt's images. The prompt's tokens hold one placeholder for each."""
 
     images: tuple[ImageRef, ...]
     # For a server, which takes images only in messages.

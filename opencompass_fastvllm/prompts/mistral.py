@@ -1,4 +1,4 @@
-"""Prompts for Mistral's own tokenizer, which goes from messages to tokens with no text between."""
+"""Encodes prompts with Mistral's own tokenizer, which turns messages directly into tokens."""
 
 from array import array
 
@@ -27,7 +27,7 @@ class MistralEncoder(PromptEncoder):
         )
 
     def render(self, prompt: Prompt) -> str:
-        """Only a transcript may end in the model's own words."""
+        """Return the prompt as text. A final assistant message is left open, as a transcript."""
         is_transcript = self.to_messages(prompt)[-1]["role"] == "assistant"
         return str(self._tokenizer.decode(self._tokens(prompt, is_transcript)))
 
@@ -36,7 +36,7 @@ class MistralEncoder(PromptEncoder):
 
     def _tokens(self, prompt: Prompt, is_transcript: bool) -> list[int]:
         tokens: list[int] = self._tokenizer.loaded.apply_chat_template(
-            [self._as_the_template_wants(message) for message in self.to_messages(prompt)],
+            [self._adapt_content(message) for message in self.to_messages(prompt)],
             add_generation_prompt=not is_transcript,
             continue_final_message=is_transcript,
             tokenize=True,

@@ -1,1 +1,1 @@
-"""Engines behind one protocol. The only importer of vLLM."""
+"""Local, Ray and server engines behind the one protocol that the pool uses."""

@@ -1,4 +1,7 @@
-"""Compile caches. Every replica is rank 0, so they would all write the same files at once."""
+"""Gives each replica its own vLLM cache folder.
+
+Every replica is rank 0, so with one folder they would all write the same files at once.
+"""
 
 import contextlib
 import os
@@ -20,7 +23,7 @@ def own_root(number: int) -> Path:
 
 
 def link_shared_parts(own: Path) -> None:
-    """What any replica or stock has compiled then serves them all."""
+    """Link the caches that are safe to share, so that any vLLM process's compilation is reused."""
     for part in SAFE_TO_SHARE:
         link, shared = own / part, own.parent / part
         with contextlib.suppress(OSError):  # linked already, or a file system without links

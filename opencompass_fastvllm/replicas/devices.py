@@ -1,4 +1,4 @@
-"""Which GPUs and cores each replica gets, and what keeps replicas out of each other's way."""
+"""Assigns each replica its GPUs, CPU cores, cache folder and ports."""
 
 import itertools
 import os
@@ -12,19 +12,21 @@ PORTS_PER_REPLICA = 100
 
 
 def visible_gpus() -> list[str]:
-    """As CUDA names them: indices or UUIDs."""
+    """Return the visible GPUs as CUDA names them: by index or by UUID."""
     if VISIBLE not in os.environ:
         import torch
 
         return [str(index) for index in range(torch.cuda.device_count())]
     names = (name.strip() for name in os.environ[VISIBLE].split(","))
     # CUDA ignores everything from the first invalid entry on.
-    valid = itertools.takewhile(lambda it: it.isdecimal() or it.startswith(("GPU-", "MIG-")), names)
+    valid = itertools.takewhile(
+        lambda name: name.isdecimal() or name.startswith(("GPU-", "MIG-")), names
+    )
     return list(valid)
 
 
 def number_visible_gpus() -> None:
-    """Name the same GPUs by index, for launchers that would read a UUID's digits as indices."""
+    """Rewrite CUDA_VISIBLE_DEVICES as indices, for launchers that misread UUIDs."""
     names = visible_gpus()
     if all(name.isdecimal() for name in names):
         return
@@ -39,7 +41,7 @@ def number_visible_gpus() -> None:
 
 
 def environments(layout: Layout) -> list[dict[str, str]]:
-    """For each replica, the variables that differ from this process's."""
+    """Return the environment variables to override for each replica."""
     if layout.gpus_each is None:
         return [{}]
     gpus, each, replicas = visible_gpus(), layout.gpus_each, layout.replicas or 1
@@ -51,11 +53,12 @@ def environments(layout: Layout) -> list[dict[str, str]]:
         if not each and replicas > 1 and "VLLM_CPU_OMP_THREADS_BIND" not in os.environ:
             env["VLLM_CPU_OMP_THREADS_BIND"] = _cores(number, replicas)
         by_gpu = layout.beside_others and each and gpus[first].isdecimal()
-        found.append(env | apart_from_others(int(gpus[first]) if by_gpu else number))
+        found.append(env | isolation_variables(int(gpus[first]) if by_gpu else number))
     return found
 
 
-def apart_from_others(number: int) -> dict[str, str]:
+def isolation_variables(number: int) -> dict[str, str]:
+    """Return the variables that give a replica its own cache folder and port range."""
     env = {}
     if number:
         env[caches.ROOT] = str(caches.own_root(number))

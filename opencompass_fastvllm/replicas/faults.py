@@ -1,20 +1,20 @@
-"""What went wrong in an engine. vLLM says so only in words, and only this module reads them."""
+"""Classifies engine errors. vLLM reports them only as text, which only this module parses."""
 
 import re
 from enum import Enum
 
-# A rank logs this and lives on, while the others wait minutes for it.
+# A failed rank logs this and stays alive, while the other ranks wait minutes for it.
 RANK_FAILED = "WorkerProc hit an exception"
 
 
 class Fault(Enum):
-    """Each with its wording. The first that matches is the one."""
+    """A kind of error, whose value is the pattern of its message. The first match wins."""
 
     HUNG_START = r"its start made no progress"
     OUT_OF_MEMORY = r"out of memory"
     MISSING_WEIGHTS = r"checkpoint lacks weights|were not initialized from checkpoint"
     PORT_TAKEN = r"address already in use"
-    # limit_mm_per_prompt is too low, which is no fault of the images.
+    # limit_mm_per_prompt is too low; the images themselves are fine.
     TOO_MANY_IMAGES = r"at most \d+ image"
     IMAGE_TOO_LARGE = r"encoder cache"
     PROMPT_TOO_LONG = r"maximum model length|context length|too large"

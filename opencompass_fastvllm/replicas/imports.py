@@ -1,4 +1,4 @@
-"""Faster and safer imports, for processes that are ours alone."""
+"""Makes imports faster and safer in the processes that this package starts."""
 
 import gc
 import sys
@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def without_collecting() -> Iterator[None]:
-    """A sixth of importing vLLM is the collector scanning objects that never die."""
+    """Pause garbage collection, which otherwise takes a sixth of the time to import vLLM."""
     gc.disable()
     try:
         yield
@@ -18,5 +18,8 @@ def without_collecting() -> Iterator[None]:
 
 
 def search_working_folder_last() -> None:
-    """`python -m` puts it first, where a user's evaluate.py would hide a library."""
+    """Move the working folder to the end of sys.path.
+
+    `python -m` puts it first, where a user's evaluate.py would shadow a library.
+    """
     sys.path.append(sys.path.pop(0))

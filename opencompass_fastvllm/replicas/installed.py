@@ -1,4 +1,4 @@
-"""Questions to the installed vLLM that can be answered before any weights load."""
+"""Checks settings against the installed vLLM, before any weights load."""
 
 import dataclasses
 import functools
@@ -19,7 +19,7 @@ TRANSFORMERS_ONLY = {
     "device_map": "Remove it, and give several GPUs as tensor_parallel_size.",
 }
 
-# What a server takes, and the values that we can check without vLLM.
+# The sampling options that `vllm serve` accepts, with the ranges we can check without vLLM.
 SERVER_SAMPLING: dict[str, Any] = {
     "frequency_penalty": Annotated[float, Meta(ge=-2, le=2)],
     "min_p": Annotated[float, Meta(ge=0, le=1)],
@@ -39,7 +39,7 @@ SERVER_SAMPLING: dict[str, Any] = {
 
 @functools.cache
 def has_vllm() -> bool:
-    """A driver of remote replicas may have none."""
+    """Return whether vLLM is usable here. A client of servers or of Ray may run without it."""
     try:
         require_vllm()
     except EngineError:
@@ -65,7 +65,7 @@ def require_vllm() -> None:
 
 
 def gpu_build() -> Version | None:
-    """The version for NVIDIA's cards, found without importing it."""
+    """Return the installed vLLM's version if it is a CUDA build, without importing it."""
     try:
         version = Version(metadata.version("vllm"))
     except metadata.PackageNotFoundError:
@@ -74,7 +74,7 @@ def gpu_build() -> Version | None:
 
 
 def takes_extensions() -> bool:
-    """Whether our drafter, attention and packed weights can be added to it."""
+    """Return whether this vLLM supports our speculative decoding, attention and packed weights."""
     return (gpu_build() or OLDEST_VLLM) >= Version(EXTENSIBLE_VLLM)
 
 
@@ -119,7 +119,7 @@ def check_sampling_values(sampling: Mapping[str, Any]) -> None:
 
 
 def load_tokenizer(path: str, engine_kwargs: Mapping[str, Any]) -> Any:
-    """The tokenizer that the engine will use: vLLM corrects the class for some models."""
+    """Load the tokenizer as the engine will, since vLLM corrects the class for some models."""
     name = engine_kwargs.get("tokenizer") or path
     options = {
         "trust_remote_code": engine_kwargs.get("trust_remote_code", True),

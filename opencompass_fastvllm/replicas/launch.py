@@ -1,4 +1,4 @@
-"""Starts worker processes, if possible ahead of need: importing vLLM takes many seconds."""
+"""Starts worker processes, in advance where possible, because importing vLLM is slow."""
 
 import os
 import socket
@@ -11,7 +11,7 @@ from typing import NamedTuple
 from opencompass_fastvllm.replicas import caches
 from opencompass_fastvllm.replicas.process import GuardedProcess
 
-# Left by torchrun. An engine that saw them would try to join the launcher's process group.
+# torchrun sets these. An engine that saw them would try to join the launcher's process group.
 RENDEZVOUS_VARIABLES = {
     "GROUP_RANK", "GROUP_WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_ADDR",
     "MASTER_PORT", "RANK", "ROLE_NAME", "ROLE_RANK", "ROLE_WORLD_SIZE", "WORLD_SIZE",
@@ -22,7 +22,7 @@ WORKER = "opencompass_fastvllm.engine.worker"
 
 
 class Launched(NamedTuple):
-    """A worker that imports vLLM, and then waits to be told what to load."""
+    """A worker process that imports vLLM and then waits to be told what to load."""
 
     process: GuardedProcess
     connection: Connection
@@ -32,7 +32,7 @@ class Launched(NamedTuple):
 _spares: dict[object, Launched] = {}
 
 
-def worker_environment(own: Mapping[str, str]) -> dict[str, str]:
+def worker_environment(overrides: Mapping[str, str]) -> dict[str, str]:
     env = {
         name: value
         for name, value in os.environ.items()
@@ -40,29 +40,29 @@ def worker_environment(own: Mapping[str, str]) -> dict[str, str]:
     }
     package_parent = str(Path(__file__).resolve().parents[2])
     env["PYTHONPATH"] = os.pathsep.join(filter(None, [env.get("PYTHONPATH"), package_parent]))
-    return {**env, "PYTHONUNBUFFERED": "1", **own}
+    return {**env, "PYTHONUNBUFFERED": "1", **overrides}
 
 
-def launch_ahead(own: Mapping[str, str]) -> None:
-    """It holds no GPU, and ends with this process if it is never taken."""
-    if (key := _key(own)) not in _spares:
-        _spares[key] = _launch(own)
+def launch_ahead(overrides: Mapping[str, str]) -> None:
+    """Start a spare worker. It holds no GPU, and exits with this process if it is never used."""
+    if (key := _key(overrides)) not in _spares:
+        _spares[key] = _launch(overrides)
 
 
-def take_worker(own: Mapping[str, str]) -> Launched:
-    return _spares.pop(_key(own), None) or _launch(own)
+def take_worker(overrides: Mapping[str, str]) -> Launched:
+    return _spares.pop(_key(overrides), None) or _launch(overrides)
 
 
-def _key(own: Mapping[str, str]) -> object:
-    return Path.cwd(), frozenset(own.items())  # a model's path may be relative
+def _key(overrides: Mapping[str, str]) -> object:
+    return Path.cwd(), frozenset(overrides.items())  # a model's path may be relative
 
 
-def _launch(own: Mapping[str, str]) -> Launched:
-    if caches.ROOT in own:
-        caches.link_shared_parts(Path(own[caches.ROOT]))
+def _launch(overrides: Mapping[str, str]) -> Launched:
+    if caches.ROOT in overrides:
+        caches.link_shared_parts(Path(overrides[caches.ROOT]))
     ours, theirs = socket.socketpair()
     ours.setblocking(True)  # in spite of any socket.setdefaulttimeout
-    connection, env = Connection(ours.detach()), worker_environment(own)
+    connection, env = Connection(ours.detach()), worker_environment(overrides)
     with theirs:
         connection.send(sys.path)
         command = [sys.executable, "-m", WORKER, str(theirs.fileno())]

@@ -1,4 +1,4 @@
-"""A replica on this machine: a worker process at the end of a socket."""
+"""A replica on this machine: a worker process that is reached through a socket."""
 
 import contextlib
 import os
@@ -24,20 +24,20 @@ class LocalReplica:
         self._outbox: SimpleQueue[object] = SimpleQueue()
         self._process: GuardedProcess | None = None
         self._ready = False
-        self._start_is_over = threading.Event()
+        self._startup_ended = threading.Event()
 
     def start(self, emit: Callable[[Event], None]) -> None:
         self._process, receiver, launched_with = take_worker(self._env)
-        set_since = dict(worker_environment(self._env).items() - launched_with.items())
+        changed_env = dict(worker_environment(self._env).items() - launched_with.items())
         if isinstance(token := self._spec.kwargs.get("hf_token"), str):
-            set_since["HF_TOKEN"] = token  # vLLM does not pass its own to every download
-        self._outbox.put((sys.path, set_since))
+            changed_env["HF_TOKEN"] = token  # vLLM does not pass hf_token to every download
+        self._outbox.put((sys.path, changed_env))
         self._outbox.put(self._spec)
         # Each thread owns a descriptor, so neither can close the other's.
         sender = Connection(os.dup(receiver.fileno()))
         threading.Thread(target=self._send, args=(sender, emit), daemon=True).start()
         threading.Thread(target=self._receive, args=(receiver, emit), daemon=True).start()
-        watched = self._process, self._spec, self._start_is_over
+        watched = self._process, self._spec, self._startup_ended
         threading.Thread(target=watch_start, args=watched, daemon=True).start()
 
     def submit(self, requests: Sequence[Request]) -> None:
@@ -47,7 +47,7 @@ class LocalReplica:
         self._outbox.put(("cancel", ids))
 
     def call(self, function: str, *arguments: object) -> None:
-        """Have the idle worker run `function(engine, *arguments)`, and emit its `Answer`."""
+        """Run `function(engine, *arguments)` in the idle worker, which emits a `ProbeReply`."""
         self._outbox.put(("call", (function, arguments)))
 
     def close(self) -> None:
@@ -62,7 +62,7 @@ class LocalReplica:
                 while (message := self._outbox.get()) is not None:
                     connection.send(message)
             except OSError:
-                pass  # the worker is gone, and _receive says why
+                pass  # the worker has exited, and _receive reports why
             except Exception as error:
                 emit(Died(f"a setting cannot be pickled for the engine's process: {error}"))
 
@@ -73,10 +73,10 @@ class LocalReplica:
             while not isinstance(event := connection.recv(), Died):
                 if isinstance(event, Ready):
                     self._ready = True
-                    self._start_is_over.set()
+                    self._startup_ended.set()
                     self._process.note_start()
                 emit(event)
             reported = event.cause
-        self._start_is_over.set()
+        self._startup_ended.set()
         self._process.stop(grace_seconds=1)
         emit(Died(self._process.explain(reported)))

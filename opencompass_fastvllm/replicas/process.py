@@ -1,4 +1,4 @@
-"""A process tree that cannot outlive its owner, and whose errors are remembered."""
+"""Runs a process tree that cannot outlive its owner, and collects the errors that it logs."""
 
 import contextlib
 import re
@@ -17,14 +17,15 @@ from opencompass_fastvllm.replicas.faults import RANK_FAILED, Fault, classify
 
 # Time for a failed rank to log its traceback.
 TRACEBACK_SECONDS = 2
-# By its path, since the package may not be on a new process's, and its folder must not be.
+# Run by path: a new process may not be able to import this package, and the script's folder must
+# stay off sys.path.
 REAPER = f"import runpy; runpy.run_path({reaper.__file__!r}, run_name='__main__')"
 EXCEPTION_LINE = re.compile(r"(?:^|[\s\])])((?:\w+\.)*\w*(?:Error|Exception)(?::\s.*|$))")
 
 
 class GuardedProcess:
     def __init__(self, command: Sequence[str], env: Mapping[str, str], pass_fd: int) -> None:
-        # A session of its own keeps Ctrl-C away from the engine, and gives one group to kill.
+        # A new session keeps Ctrl-C away from the engine, and gives one process group to kill.
         self._process = subprocess.Popen(
             command,
             env=env,
@@ -43,7 +44,7 @@ class GuardedProcess:
         assert self._reaper.stdin is not None
         close_in_forks(self._reaper.stdin)
         self._exceptions: deque[str] = deque(maxlen=3)
-        self._root_cause: list[str] = []  # one rank's is buried under the errors of the rest
+        self._root_cause: list[str] = []  # kept separately, or other ranks' errors would evict it
         self._has_started = self._a_rank_failed = False
         self._killed_for = ""
         self._files: set[str] = set()
@@ -80,14 +81,14 @@ class GuardedProcess:
         return reaper.members(self._process.pid)
 
     def note_start(self) -> None:
-        """Drop what was logged so far: the process survived it."""
+        """Record a successful start, and forget the errors logged so far, which were not fatal."""
         self._has_started, self._a_rank_failed = True, False
         self._files = reaper.untracked_files(self._process.pid)
         self._exceptions.clear()
         self._root_cause = []
 
     def stop(self, grace_seconds: float) -> None:
-        """Let the leader exit by itself for a moment, then kill whatever is left of the tree."""
+        """Give the main process `grace_seconds` to exit, then kill the rest of the tree."""
         with self._stopping:
             if self._reaper.returncode is not None:
                 return
@@ -100,7 +101,11 @@ class GuardedProcess:
             self._relay.join(timeout=2)
 
     def explain(self, reported: str | None) -> str:
-        """Why it ended. vLLM's own exception often only says to look at its children's log."""
+        """Return why the process ended.
+
+        This includes errors from its log, because vLLM's own exception often only refers to that
+        log.
+        """
         lines = dict.fromkeys([*self._root_cause, *self._exceptions])
         causes = [line for line in lines if not (reported and line in reported)]
         code = self._process.returncode

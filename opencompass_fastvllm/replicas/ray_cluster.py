@@ -1,4 +1,4 @@
-"""The connection to a Ray cluster. We join one that is running, and never start one."""
+"""Connects to a running Ray cluster. This package never starts one."""
 
 import contextlib
 import socket
@@ -15,12 +15,12 @@ _joining = threading.Lock()
 
 
 class Node(NamedTuple):
-    gpus: list[nvml.InstalledGpu]  # those that Ray would give one replica
+    gpus: list[nvml.InstalledGpu]  # the GPUs that Ray would give one replica
     takes_extensions: bool
 
 
 def connect(address: str) -> Any:
-    """The `ray` module, connected. A session that the user has open is used as it is."""
+    """Connect and return the `ray` module. If the user has already connected, reuse that."""
     try:
         import ray
     except ImportError as error:
@@ -46,7 +46,7 @@ def connect(address: str) -> Any:
 
 
 def bundle(gpus: int) -> dict[str, int]:
-    """One bundle holds a whole replica, so tensor parallelism stays within a node."""
+    """Return the Ray bundle for one whole replica, so tensor parallelism stays within a node."""
     return {"CPU": 1, "GPU": gpus} if gpus else {"CPU": 1}
 
 
@@ -58,7 +58,7 @@ def count_replicas(address: str, gpus_each: int, asked: int | None) -> int:
     if not 0 < wanted <= sum(fits):
         offered = [{name: int(node.get(name, 0)) for name in needs} for node in nodes]
         raise ConfigError(
-            f"The Ray cluster has room for {sum(fits)} replicas, and not {wanted or 1}: each needs "
+            f"The Ray cluster has room for {sum(fits)} replicas, not {wanted or 1}: each needs "
             f"{needs} on one node, and the nodes have {offered}. Lower num_worker or run_cfg "
             "num_gpus, or add nodes."
         )
@@ -66,24 +66,25 @@ def count_replicas(address: str, gpus_each: int, asked: int | None) -> int:
 
 
 def survey(address: str, gpus_each: int) -> list[Node]:
-    """Ask each node what a replica would find there. One whose GPUs are taken does not answer."""
+    """Return each node's GPUs and vLLM support. Nodes whose GPUs are busy are omitted."""
     ray = connect(address)
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    look = ray.remote(num_cpus=0, num_gpus=gpus_each, max_retries=0)(_this_node)
-    asked = [
-        look.options(
+    describe_node = ray.remote(num_cpus=0, num_gpus=gpus_each, max_retries=0)(_this_node)
+    tasks = [
+        describe_node.options(
             scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
         ).remote()
         for node in ray.nodes()
         if node["Alive"] and node["Resources"].get("GPU", 0) >= gpus_each
     ]
-    answered, silent = ray.wait(asked, num_returns=len(asked), timeout=SURVEY_SECONDS)
-    for task in silent:
+    answered, unanswered = ray.wait(tasks, num_returns=len(tasks), timeout=SURVEY_SECONDS)
+    for task in unanswered:
         ray.cancel(task)
     nodes = []
     for task in answered:
-        with contextlib.suppress(ray.exceptions.RayError):  # its replica will say what is wrong
+        # that node's replica will report the error
+        with contextlib.suppress(ray.exceptions.RayError):
             nodes.append(ray.get(task))
     return nodes
 

@@ -19,7 +19,7 @@ from opencompass_fastvllm.settings.engine import EngineSpec
 
 PLACEMENT_SECONDS = 60.0
 POLL_SECONDS = 0.02
-# Settings that travel to the nodes, unless a node has its own. The rest are about this machine.
+# Variables with these prefixes go to nodes that lack them, except the machine-specific ones below.
 FORWARDED_PREFIXES = ("VLLM_", "HF_ENDPOINT", "HF_HUB_OFFLINE")
 NOT_FORWARDED = ("_ROOT", "_DIR", "_PATH", "_HOST_IP", "_PORT", "_KEY", "_BIND")
 
@@ -36,8 +36,8 @@ def drain(queue: "SimpleQueue[T]", seconds: float = 0) -> list[T]:
     return items
 
 
-def weights_seen(spec: EngineSpec) -> list[str]:
-    """Without times, since each node may have its own copy."""
+def weight_fingerprints(spec: EngineSpec) -> list[str]:
+    """Fingerprint the weights without file times, since each node may have its own copy."""
     found = [fingerprint(spec.path, spec.kwargs.get("revision"), timed=False)]
     if spec.lora_path:
         marker = ADAPTER_CONFIG
@@ -46,20 +46,20 @@ def weights_seen(spec: EngineSpec) -> list[str]:
 
 
 class EngineActor:
-    """The actor. If it dies, however it dies, so does its engine."""
+    """The Ray actor that owns a local replica. The engine exits whenever the actor does."""
 
     def __init__(
         self, spec: EngineSpec, number: int, env: Mapping[str, str], weights: list[str]
     ) -> None:
-        if weights_seen(spec) != weights:
-            raise EngineError(f"this node's {spec.path} is not the driver's. Copy it again.")
+        if weight_fingerprints(spec) != weights:
+            raise EngineError(f"this node's {spec.path} differs from the driver's. Copy it again.")
         missing = {name: value for name, value in env.items() if name not in os.environ}
         self._events: SimpleQueue[Event] = SimpleQueue()
-        self._replica = LocalReplica(spec, missing | devices.apart_from_others(number))
+        self._replica = LocalReplica(spec, missing | devices.isolation_variables(number))
         self._replica.start(self._events.put)
 
     def exchange(self, commands: Sequence[Command]) -> list[Event]:
-        """One call carries both directions, which keeps everything in order."""
+        """Run commands and return new events. One call for both directions keeps them in order."""
         for method, argument in commands:
             getattr(self._replica, method)(argument)
         return drain(self._events, POLL_SECONDS)
@@ -88,19 +88,19 @@ class RayReplica:
 
     def _run(self) -> None:
         try:
-            with contextlib.ExitStack() as taken:
+            with contextlib.ExitStack() as cleanup:
                 ray = ray_cluster.connect(self._address)
-                if actor := self._place(ray, taken):
+                if actor := self._place(ray, cleanup):
                     self._relay(ray, actor)
-        except Exception as error:  # of Ray or the actor: the engine's own deaths are relayed
+        except Exception as error:  # from Ray or the actor; engine crashes arrive as events
             self._emit(Died(f"{type(error).__name__}: {error}", of_engine=False))
 
-    def _place(self, ray: Any, taken: contextlib.ExitStack) -> Any:
+    def _place(self, ray: Any, cleanup: contextlib.ExitStack) -> Any:
         from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
         needs = ray_cluster.bundle(self._gpus)
         group = ray.util.placement_group([needs])
-        taken.callback(ray.util.remove_placement_group, group)
+        cleanup.callback(ray.util.remove_placement_group, group)
         deadline = time.monotonic() + PLACEMENT_SECONDS
         while not group.wait(timeout_seconds=1):
             if self._closing.is_set():
@@ -119,8 +119,8 @@ class RayReplica:
         actor_class = ray.remote(num_cpus=1, num_gpus=self._gpus, scheduling_strategy=strategy)(
             EngineActor
         )
-        actor = actor_class.remote(self._spec, self._number, env, weights_seen(self._spec))
-        taken.callback(ray.kill, actor)
+        actor = actor_class.remote(self._spec, self._number, env, weight_fingerprints(self._spec))
+        cleanup.callback(ray.kill, actor)
         return actor
 
     def _relay(self, ray: Any, actor: Any) -> None:
@@ -134,6 +134,7 @@ class RayReplica:
                 self._emit(event)
 
     def _portable(self, command: Command) -> Command:
+        """Inline a command's images, because the node may not see this machine's files."""
         method, argument = command
         if method != "submit":
             return command

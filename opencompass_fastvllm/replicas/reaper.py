@@ -1,4 +1,4 @@
-"""Ends a process group when standard input closes, as it does however its owner ends."""
+"""Kills a process group when standard input closes, which happens however the owner exits."""
 
 import contextlib
 import os
@@ -11,15 +11,15 @@ from pathlib import Path
 
 import psutil
 
-# It removes the group's files in /dev/shm, once it is the last of the group.
+# Python's resource tracker removes the group's /dev/shm files after the other processes exit.
 TRACKER = "multiprocessing.resource_tracker"
 TRACKER_SECONDS = 2
-# Those that vLLM makes without telling it. Any other file there may be the user's.
+# Files that vLLM creates without the tracker. Any other file in /dev/shm may be the user's.
 UNTRACKED = re.compile(r"/dev/shm/(.*-cpushm_\d+|vllm_offload_.*\.mmap)")
 
 
 def members(group: int) -> list[psutil.Process]:
-    """Those that are alive."""
+    """Return the live processes of a process group."""
     found = []
     for pid in psutil.pids():
         with contextlib.suppress(OSError, psutil.Error):
@@ -38,6 +38,7 @@ def untracked_files(group: int) -> set[str]:
 
 
 def end(group: int, seen_earlier: Iterable[str] = ()) -> None:
+    """Kill a process group and remove its shared memory files."""
     files = {*seen_earlier, *untracked_files(group)}
     for process in members(group):
         with contextlib.suppress(psutil.Error):

@@ -1,4 +1,4 @@
-"""A replica that is a running `vllm serve`, which may hide many engines."""
+"""A replica backed by a running `vllm serve`, which may have several engines behind it."""
 
 import asyncio
 import contextlib
@@ -31,17 +31,17 @@ from opencompass_fastvllm.replicas.server_api import Load, Served
 from opencompass_fastvllm.settings.engine import EngineSpec
 from opencompass_fastvllm.traces.outcome import ENDINGS, Ending
 
-COME_BACK_SECONDS = 600.0
-MOST_FAILED_ROUNDS = 10
+RECONNECT_SECONDS = 600.0
+MAX_FAILED_ROUNDS = 10
 LOAD_SECONDS = 0.5
-FIRST_SEQUENCES = 64
-LEAST_SEQUENCES = 8  # for each engine
-MOST_SEQUENCES = 4096
+INITIAL_SEQUENCES = 64
+MIN_SEQUENCES = 8  # for each engine
+MAX_SEQUENCES = 4096
 REFUSALS = (400, 413, 422)
 
 
-class Setback(Exception):
-    """A request failed in a way that another try may not."""
+class RetryableError(Exception):
+    """A request failed, but may succeed if it is sent again."""
 
     def __init__(self, cause: str, status: int = 0) -> None:
         super().__init__(server_api.redacted(cause))
@@ -49,25 +49,26 @@ class Setback(Exception):
 
 
 def next_size(size: int, in_flight: int, load: Load) -> int:
-    """Grow until the server has a queue, and then match what it runs."""
+    """Return the next concurrency: double it until the server queues, then match what runs."""
     if load.waiting > load.engines:
-        return max(load.running, LEAST_SEQUENCES * load.engines)
+        return max(load.running, MIN_SEQUENCES * load.engines)
     return 2 * size if load.running >= size and in_flight >= size else size
 
 
 class ServerReplica:
     def __init__(self, url: str, spec: EngineSpec, served: Served, window: int) -> None:
-        self._url, self._spec, self._served, self._window = url, spec, served, window
+        self._url, self._spec, self._served, self._context_length = url, spec, served, window
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._tasks: dict[int, asyncio.Task[None]] = {}
         self._ended = asyncio.Event()
-        self._checking = asyncio.Lock()
-        # Cleared whenever no open stream vouches that this is still the same server.
-        self._checked = False
+        self._verifying = asyncio.Lock()
+        # Whether the server is known to serve our model. Cleared when no stream is open, because
+        # the server could then be replaced unnoticed.
+        self._verified = False
         self._failed_rounds = 0
-        self._last_setback = ""
-        self._size = FIRST_SEQUENCES
+        self._last_error = ""
+        self._size = INITIAL_SEQUENCES
 
     def start(self, emit: Callable[[Event], None]) -> None:
         self._emit = emit
@@ -94,14 +95,14 @@ class ServerReplica:
 
     async def _serve(self) -> None:
         async with server_probe.open_session() as self._session:
-            watcher = asyncio.create_task(self._guarded(self._watch()))
+            watcher = asyncio.create_task(self._report_errors(self._watch()))
             await self._ended.wait()
             tasks = [watcher, *self._tasks.values()]
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _guarded(self, work: Any) -> None:
+    async def _report_errors(self, work: Any) -> None:
         try:
             await work
         except Exception as error:
@@ -114,20 +115,22 @@ class ServerReplica:
 
     async def _watch(self) -> None:
         try:
-            await self._check(COME_BACK_SECONDS)
+            await self._verify_model(RECONNECT_SECONDS)
         except EngineError as error:
-            raise ConfigError(f"{error} It had {COME_BACK_SECONDS:.0f} s to come back.") from None
+            raise ConfigError(f"{error} It had {RECONNECT_SECONDS:.0f} s to come back.") from None
         # Each request is a connection, and the pool sends twice as many as can run.
-        most = min(MOST_SEQUENCES, allow_open_files() // 4)
-        self._emit(Ready(self._window, kv_tokens=0, max_sequences=min(self._size, most)))
+        max_size = min(MAX_SEQUENCES, allow_open_files() // 4)
+        self._emit(
+            Ready(self._context_length, kv_tokens=0, max_sequences=min(self._size, max_size))
+        )
         while True:
             for _ in range(round(LOAD_SECONDS / FLUSH_SECONDS)):
                 await asyncio.sleep(FLUSH_SECONDS)
                 self._bundler.flush()
             if self._tasks and (load := await self._load()):
-                self._resize(min(next_size(self._size, len(self._tasks), load), most))
-            elif self._checked and self._size < FIRST_SEQUENCES:  # after a 429
-                self._resize(min(self._size + 1, most))
+                self._resize(min(next_size(self._size, len(self._tasks), load), max_size))
+            elif self._verified and self._size < INITIAL_SEQUENCES:  # after a 429
+                self._resize(min(self._size + 1, max_size))
 
     async def _load(self) -> Load | None:
         with contextlib.suppress(ValueError, *server_probe.NETWORK_ERRORS):
@@ -142,52 +145,54 @@ class ServerReplica:
             self._size = size
             self._emit(Resized(size))
 
-    async def _check(self, seconds: float) -> None:
-        found = await server_probe.ask(self._session, self._url, self._spec, seconds)
+    async def _verify_model(self, seconds: float) -> None:
+        found = await server_probe.fetch_model(self._session, self._url, self._spec, seconds)
         if found != self._served:
             raise ConfigError(
-                f"{self._url} had {self._served}, and now has {found}. Start it again as it "
-                "was and use -r, or score the new model in a new run."
+                f"{self._url} had {self._served}, and now has {found}. Restart it with its "
+                "earlier settings and use -r, or score the new model in a new run."
             )
 
-    async def _wait_until_checked(self) -> None:
-        async with self._checking:
-            if self._checked:
+    async def _wait_until_verified(self) -> None:
+        async with self._verifying:
+            if self._verified:
                 return
-            if self._last_setback:
-                if self._failed_rounds == MOST_FAILED_ROUNDS:
-                    raise EngineError(f"{self._url} keeps failing: {self._last_setback}")
-                await asyncio.sleep(server_probe.pause(self._failed_rounds))
-                self._failed_rounds, self._last_setback = self._failed_rounds + 1, ""
-            await self._check(seconds=4)
-            self._checked = True
+            if self._last_error:
+                if self._failed_rounds == MAX_FAILED_ROUNDS:
+                    raise EngineError(f"{self._url} keeps failing: {self._last_error}")
+                await asyncio.sleep(server_probe.backoff_seconds(self._failed_rounds))
+                self._failed_rounds, self._last_error = self._failed_rounds + 1, ""
+            await self._verify_model(seconds=4)
+            self._verified = True
 
     def _begin(self, requests: Sequence[Request]) -> None:
         for request in requests:
-            self._tasks[request.id] = self._loop.create_task(self._guarded(self._carry(request)))
+            self._tasks[request.id] = self._loop.create_task(
+                self._report_errors(self._run_request(request))
+            )
 
     def _drop(self, ids: Sequence[int]) -> None:
         for request_id in ids:
             if task := self._tasks.pop(request_id, None):
                 task.cancel()  # its connection closes, and so the server aborts it
-        self._checked &= bool(self._tasks)
+        self._verified &= bool(self._tasks)
 
-    async def _carry(self, request: Request) -> None:
+    async def _run_request(self, request: Request) -> None:
         try:
-            await self._wait_until_checked()
+            await self._wait_until_verified()
             await self._post(request)
         except BadImage as problem:
             self._emit(Rejected(request.id, "bad_input", str(problem)))
-        except (Setback, *server_probe.NETWORK_ERRORS) as error:
-            status = error.status if isinstance(error, Setback) else 0
-            if status == 429 and self._checked:
+        except (RetryableError, *server_probe.NETWORK_ERRORS) as error:
+            status = error.status if isinstance(error, RetryableError) else 0
+            if status == 429 and self._verified:
                 self._resize(max(1, self._size // 2))
-            self._checked, self._last_setback = False, server_api.redacted(repr(error))
+            self._verified, self._last_error = False, server_api.redacted(repr(error))
             self._bundler.flush()
-            self._emit(Interrupted(request.id, self._last_setback, its_fault=status == 500))
+            self._emit(Interrupted(request.id, self._last_error, caused_by_request=status == 500))
         finally:
             self._tasks.pop(request.id, None)
-            self._checked &= bool(self._tasks)
+            self._verified &= bool(self._tasks)
 
     async def _post(self, request: Request) -> None:
         arguments = request, self._served.name, self._spec
@@ -197,7 +202,8 @@ class ServerReplica:
             route, body = server_api.route_and_body(*arguments)
         refusal = await self._exchange(request, route, body)
         if refusal and request.media and classify(refusal) is Fault.PROMPT_TOO_LONG:
-            # Only the server knows what room the images leave. The pool still applies the cap.
+            # Only the server knows how much room the images leave. The pool applies the output
+            # limit.
             route, body = await asyncio.to_thread(server_api.route_and_body, *arguments)
             refusal = await self._exchange(request, route, body | {"max_tokens": None})
         if refusal and request.media and (fault := classify(refusal)) is not Fault.TOO_MANY_IMAGES:
@@ -209,13 +215,14 @@ class ServerReplica:
             self._emit(Refused(request.id, refusal))
 
     async def _exchange(self, request: Request, route: str, body: dict[str, Any]) -> str | None:
-        """The server's reason, if it refuses the request."""
+        """Send one request and emit its results. Return the server's reason if it refuses."""
         async with self._session.post(self._url + route, json=body) as response:
             if not response.ok:
                 cause = f"HTTP {response.status}: {await response.text()}"
-                # A 401 or a 404 may mean another server, which the next check will say.
+                # A 401 or a 404 may mean that the server was replaced, which the next check
+                # detects.
                 if response.status not in REFUSALS:
-                    raise Setback(cause, response.status)
+                    raise RetryableError(cause, response.status)
                 return server_api.redacted(cause)
             if request.scored:
                 total = server_api.total_logprob(request, await response.json())
@@ -228,11 +235,11 @@ class ServerReplica:
         count = 0
         async for line in response.content:
             if line.startswith(b"data: [DONE]"):  # how vLLM fails a request before its first token
-                raise Setback("the server ended a request without finishing it", status=500)
+                raise RetryableError("the server ended a request without finishing it", status=500)
             if not (line.startswith(b"data: {") and line.endswith(b"\n")):
                 continue
             event = msgspec.json.decode(line[len(b"data: ") :])
-            # The engine's own refusal comes after the status, which is then already 200.
+            # A refusal by the engine arrives inside the stream, after the HTTP status 200.
             if isinstance(error := event.get("error"), dict) and error.get("code") in REFUSALS:
                 return server_api.redacted(f"HTTP {error['code']}: {error.get('message')}")
             if request.media and (prompt := event.get("prompt_token_ids")):
@@ -241,27 +248,32 @@ class ServerReplica:
             count += len(tokens)
             if tokens:
                 self._failed_rounds = 0
-            # A server may have a cap of its own, past which the sample goes on.
+            # The server may have a lower output limit of its own. The pool then continues the
+            # sample.
             if ending == "length" and count < request.sampling["max_tokens"] and not request.media:
                 self._bundler.add([(request.id, tokens, None)])
                 self._bundler.flush()
-                self._emit(Interrupted(request.id, "the server's own cap", its_fault=not count))
+                self._emit(
+                    Interrupted(
+                        request.id, "the server's own output limit", caused_by_request=not count
+                    )
+                )
                 return None
             if tokens or ending:
                 self._bundler.add([(request.id, tokens, ending)])
             if ending:
                 return None
-        raise Setback("the stream ended early")
+        raise RetryableError("the stream ended early")
 
     def _read(self, event: dict[str, Any]) -> tuple[list[int], Ending | None]:
         choice = (event.get("choices") or [{}])[0]
         tokens, reason = choice.get("token_ids") or [], choice.get("finish_reason")
         if "error" in event or reason in ("abort", "error"):
-            raise Setback(f"the server ended a request: {event.get('error', reason)}")
-        said = [value for key, value in (choice.get("delta") or {}).items() if key != "role"]
-        if choice.get("token_ids") is None and any([choice.get("text"), *said]):
+            raise RetryableError(f"the server ended a request: {event.get('error', reason)}")
+        contents = [value for key, value in (choice.get("delta") or {}).items() if key != "role"]
+        if choice.get("token_ids") is None and any([choice.get("text"), *contents]):
             raise ConfigError(
                 f"{self._url} sends no token ids. It needs vLLM 0.13 or later, and any gateway "
-                "before it must pass return_token_ids on."
+                "in front of it must forward return_token_ids."
             )
         return tokens, ENDINGS.get(reason, "stop") if reason else None

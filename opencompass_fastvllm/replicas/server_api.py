@@ -1,4 +1,4 @@
-"""What we send to `vllm serve`, and what we assume of its answers."""
+"""Builds requests for `vllm serve`, and parses its responses."""
 
 import os
 import uuid
@@ -15,7 +15,8 @@ from opencompass_fastvllm.replicas.protocol import Request
 from opencompass_fastvllm.settings.engine import EngineSpec
 
 API_KEY_VARIABLE = "VLLM_API_KEY"
-# A server fills in whatever is left out from the model's generation_config.json. Stock does not.
+# A server takes omitted options from the model's generation_config.json. Unmodified OpenCompass
+# does not, so we always send these.
 NEUTRAL_SAMPLING = {
     "frequency_penalty": 0.0, "min_p": 0.0, "presence_penalty": 0.0, "repetition_penalty": 1.0,
     "top_k": 0, "top_p": 1.0,
@@ -52,28 +53,28 @@ def headers() -> dict[str, str]:
 
 
 def redacted(text: str) -> str:
-    """Gateways like to quote the key that they refuse."""
+    """Remove the API key from an error message, since gateways often quote a key they refuse."""
     key = os.environ.get(API_KEY_VARIABLE, "").strip()
     return (text.replace(key, "[key]") if key else text)[:600]
 
 
 def find_model(listing: Any, spec: EngineSpec, url: str) -> Served:
     try:
-        cards = {card["id"]: card for card in listing["data"]}
+        models = {model["id"]: model for model in listing["data"]}
     except (KeyError, TypeError):
         raise ConfigError(f"{url} is not a vLLM server: it lists no models.") from None
     name = spec.kwargs.get("served_model_name")
     wanted = PurePosixPath(spec.lora_path or name or spec.path)
-    for card in cards.values():
-        if wanted in (PurePosixPath(card["id"]), PurePosixPath(card.get("root") or card["id"])):
-            base = cards.get(card.get("parent"), card)
+    for model in models.values():
+        if wanted in (PurePosixPath(model["id"]), PurePosixPath(model.get("root") or model["id"])):
+            base = models.get(model.get("parent"), model)
             if not base.get("max_model_len"):
                 raise ConfigError(f"{url} is not a vLLM server: it gives no max_model_len.")
-            roots = dict.fromkeys(str(it.get("root")) for it in (base, card))
-            return Served(card["id"], " + ".join(roots), base["max_model_len"])
-    offered = ", ".join(f"{card['id']!r} (from {card.get('root')})" for card in cards.values())
+            roots = dict.fromkeys(str(entry.get("root")) for entry in (base, model))
+            return Served(model["id"], " + ".join(roots), base["max_model_len"])
+    offered = ", ".join(f"{model['id']!r} (from {model.get('root')})" for model in models.values())
     raise ConfigError(
-        f"{url} serves {offered}, and not {str(wanted)!r}. If one of those is this model, name "
+        f"{url} serves {offered}, but not {str(wanted)!r}. If one of those is this model, name "
         "it with model_kwargs=dict(served_model_name=...)."
     )
 
@@ -81,13 +82,18 @@ def find_model(listing: Any, spec: EngineSpec, url: str) -> Served:
 def read_load(metrics: str) -> Load | None:
     names = ("vllm:num_requests_running", "vllm:num_requests_waiting")
     wanted = "".join(line for line in metrics.splitlines(True) if line.startswith(names))
-    found = [it for family in text_string_to_metric_families(wanted) for it in family.samples]
-    running, waiting = ([it.value for it in found if it.name == name] for name in names)
+    found = [
+        metric for family in text_string_to_metric_families(wanted) for metric in family.samples
+    ]
+    running, waiting = ([metric.value for metric in found if metric.name == name] for name in names)
     return Load(len(running), int(sum(running)), int(sum(waiting))) if running else None
 
 
 def route_and_body(request: Request, model: str, spec: EngineSpec) -> tuple[str, dict[str, Any]]:
-    """Blocks while it reads images. They go to the chat route, the only one that takes them."""
+    """Return the route and JSON body for a request. This blocks while it reads images.
+
+    A request with images goes to the chat route, the only one that accepts them.
+    """
     body = {"model": model, **NEUTRAL_SAMPLING, **request.sampling}
     if request.scored:
         return "/v1/completions", {**body, "prompt": list(request.tokens), "prompt_logprobs": 0}
@@ -106,10 +112,10 @@ def route_and_body(request: Request, model: str, spec: EngineSpec) -> tuple[str,
         return {"type": "image_url", "image_url": {"url": url}, "uuid": uuid.uuid4().hex}
 
     body["messages"] = [
-        {**it, "content": list(map(converted, it["content"]))}
-        if isinstance(it["content"], list)
-        else it
-        for it in request.media.messages
+        {**message, "content": list(map(converted, message["content"]))}
+        if isinstance(message["content"], list)
+        else message
+        for message in request.media.messages
     ]
     body["chat_template_kwargs"] = request.media.template_kwargs
     body["mm_processor_kwargs"] = spec.kwargs.get("mm_processor_kwargs")

@@ -1,4 +1,4 @@
-"""Asks a server what it serves, waiting a bounded time for it to answer."""
+"""Asks a server which model it serves, with retries for a limited time."""
 
 import asyncio
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ ANSWER_TIMEOUT = aiohttp.ClientTimeout(total=60)
 NETWORK_ERRORS = (aiohttp.ClientError, asyncio.TimeoutError, OSError)
 
 
-def pause(failures: int) -> float:
+def backoff_seconds(failures: int) -> float:
     return min(FIRST_PAUSE_SECONDS * 2.0 ** min(failures, 20), LONGEST_PAUSE_SECONDS)
 
 
@@ -37,23 +37,25 @@ def open_session() -> aiohttp.ClientSession:
     )
 
 
-async def ask(session: aiohttp.ClientSession, url: str, spec: EngineSpec, seconds: float) -> Served:
+async def fetch_model(
+    session: aiohttp.ClientSession, url: str, spec: EngineSpec, seconds: float
+) -> Served:
     retrying = tenacity.AsyncRetrying(
         retry=tenacity.retry_if_exception_type(EngineError),
         stop=tenacity.stop_before_delay(seconds),
-        wait=lambda attempt: pause(attempt.attempt_number - 1),
+        wait=lambda attempt: backoff_seconds(attempt.attempt_number - 1),
         reraise=True,
     )
-    served: Served = await retrying(_ask_once, session, url, spec)
+    served: Served = await retrying(_fetch_model_once, session, url, spec)
     return served
 
 
-async def _ask_once(session: aiohttp.ClientSession, url: str, spec: EngineSpec) -> Served:
+async def _fetch_model_once(session: aiohttp.ClientSession, url: str, spec: EngineSpec) -> Served:
     try:
         async with session.get(f"{url}/v1/models", timeout=ANSWER_TIMEOUT) as response:
             if response.status in (401, 403):
                 raise ConfigError(
-                    f"{url} refuses us (HTTP {response.status}). Put its API key in the "
+                    f"{url} refused access (HTTP {response.status}). Put its API key in the "
                     f"environment variable {server_api.API_KEY_VARIABLE}."
                 )
             if not is_temporary(response.status):
@@ -66,18 +68,19 @@ async def _ask_once(session: aiohttp.ClientSession, url: str, spec: EngineSpec) 
 
 
 def served_by(urls: Sequence[str], spec: EngineSpec, seconds: float | None = None) -> Served:
-    """The one model that all these servers serve."""
-    patience = FIRST_CONTACT_SECONDS if seconds is None else seconds
+    """Return the model that these servers serve, or raise if they differ."""
+    timeout = FIRST_CONTACT_SECONDS if seconds is None else seconds
 
-    async def ask_all() -> list[Served]:
+    async def fetch_all() -> list[Served]:
         async with open_session() as session:
-            return [await ask(session, url, spec, patience) for url in urls]
+            return [await fetch_model(session, url, spec, timeout) for url in urls]
 
-    with ThreadPoolExecutor(1) as thread:  # the caller's may have an event loop already
-        answers = thread.submit(asyncio.run, ask_all()).result()
+    with ThreadPoolExecutor(1) as thread:  # the caller's thread may already run an event loop
+        answers = thread.submit(asyncio.run, fetch_all()).result()
     for url, answer in zip(urls, answers, strict=True):
         if answer != answers[0]:
             raise ConfigError(
-                f"{urls[0]} has {answers[0]}, but {url} has {answer}. Start them all alike."
+                f"{urls[0]} has {answers[0]}, but {url} has {answer}. Start them all with the same "
+                "model and --max-model-len."
             )
     return answers[0]

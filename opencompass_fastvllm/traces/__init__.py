@@ -1,1 +1,1 @@
-"""Reads one output: its thinking, its stop strings and its loops."""
+"""Analyses one output as it is generated: its thinking, stop strings and loops."""

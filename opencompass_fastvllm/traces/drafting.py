@@ -1,6 +1,7 @@
-"""The drafter's rule: vote for what followed the same context before. docs/speed.md explains it.
+"""A CPU replay of our n-gram speculative decoding, which docs/speed.md explains.
 
-The engine runs it on the GPU, and this replays it on the CPU. A test holds the two equal.
+The draft token is chosen by a weighted vote among the tokens that followed the same context
+earlier. The engine runs this rule on the GPU, and a test checks that the two agree.
 """
 
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 DRAFTS = 8
-# A level is a length of context, in one sample's own text or in everyone's.
+# A level is one n-gram order, looked up either in the sample's own text or in all samples' text.
 ORDERS = (1, 2, 3, 4, 6, 9, 14, 24)
 LEVEL_ORDERS = (*ORDERS, *ORDERS)
 LEVEL_IS_OWN = (True,) * len(ORDERS) + (False,) * len(ORDERS)
@@ -23,7 +24,7 @@ UNSEEN_VOTE = 1.0
 # A context has this many slots, and new entries overwrite old ones, so memory is fixed.
 SLOTS = 16
 TABLE_SIZE = 1 << 25
-# An entry is a token, under a tag that tells its context from the others in that slot.
+# An entry packs a token with a tag, which distinguishes contexts that hash to the same slots.
 TOKEN_BITS = 19
 TOKEN_FACTOR, AGE_FACTOR, MIX_FACTOR = 0x2545F491, 0x3C6EF35F, 0x45D9F3B
 POSITIONS_AT_ONCE = 2048
@@ -33,7 +34,7 @@ Integers = NDArray[np.int64]
 
 
 class Entries(NamedTuple):
-    """Those that a row's contexts found, each with the position that it was looked up for."""
+    """The table entries that a text's contexts matched, each with the position of its lookup."""
 
     position: Integers
     level: Integers
@@ -48,41 +49,46 @@ def mix(values: Hashes) -> Hashes:
 
 
 def _tags(contexts: Hashes) -> Hashes:
-    """Never 0, which marks an empty slot."""
+    """Return each context's tag. A tag is never 0, which means an empty slot."""
     return (mix(contexts) >> np.uint32(TOKEN_BITS + 1)) + np.uint32(1)
 
 
-def _contexts(tokens: Hashes, author: int) -> Hashes:
-    """By position and level, a hash of the tokens before that position."""
+def _contexts(tokens: Hashes, sample_id: int) -> Hashes:
+    """Return a hash of the preceding tokens for each position and level."""
     padded = np.concatenate([np.zeros(ORDERS[-1], np.uint32), tokens]) * np.uint32(TOKEN_FACTOR)
     total: Hashes = np.zeros(len(tokens), np.uint32)
     sums = {}
     for age in range(1, ORDERS[-1] + 1):
         earlier = padded[ORDERS[-1] - age : len(padded) - age]
         total = sums[age] = total + mix(earlier + np.uint32(age * AGE_FACTOR % 2**32))
-    salts = np.array(LEVEL_IS_OWN, np.uint32) * np.uint32(author)
+    salts = np.array(LEVEL_IS_OWN, np.uint32) * np.uint32(sample_id)
     return mix(np.stack([sums[order] for order in LEVEL_ORDERS], axis=1) + salts)
 
 
 class Memory:
+    """The hash table of which tokens followed which contexts."""
+
     def __init__(self, size: int = TABLE_SIZE) -> None:
         self._table = np.zeros(size, np.uint32)
-        self._authors = 0
+        self._samples_seen = 0
 
     def read_and_learn(self, text: Sequence[int]) -> list[Entries]:
-        """Each position sees only what came before it."""
-        self._authors += 1
+        """Look up every position of `text` and add it to the table.
+
+        Each lookup sees only the positions before it.
+        """
+        self._samples_seen += 1
         tokens = np.array(text, np.uint32)
-        contexts = _contexts(tokens, self._authors)
+        contexts = _contexts(tokens, self._samples_seen)
         starts = range(0, len(tokens), POSITIONS_AT_ONCE)
         parts = (slice(start, start + POSITIONS_AT_ONCE) for start in starts)
-        return [self._pass(part.start, tokens[part], contexts[part]) for part in parts]
+        return [self._process_batch(part.start, tokens[part], contexts[part]) for part in parts]
 
-    def _pass(self, start: int, tokens: Hashes, contexts: Hashes) -> Entries:
+    def _process_batch(self, start: int, tokens: Hashes, contexts: Hashes) -> Entries:
         count = len(tokens)
         first = (contexts % np.uint32(len(self._table) // SLOTS)).astype(np.int64) * SLOTS
         tags, times = _tags(contexts), np.arange(count)
-        # By position, so that text which is read again after a preemption counts once.
+        # The slot depends on the position, so text that is recomputed after preemption counts once.
         places = first + (mix((start + times).astype(np.uint32)) % SLOTS)[:, None]
         entries = (tags << np.uint32(TOKEN_BITS) | tokens[:, None]).ravel()
 
@@ -98,7 +104,10 @@ class Memory:
 
 
 def _with_earlier_writes(seen: Hashes, places: Integers, entries: Hashes) -> Hashes:
-    """Lookup i and write i share their slots. Gives each lookup the writes that preceded it."""
+    """Update each lookup with the earlier writes of the same batch.
+
+    Lookup i and write i use the same group of slots.
+    """
     order = np.argsort(places // SLOTS, kind="stable")
     slots, rows = places[order] // SLOTS, np.arange(len(order))
     latest: NDArray[np.int32] = np.full((len(order) + 1, SLOTS), -1, np.int32)
@@ -109,8 +118,8 @@ def _with_earlier_writes(seen: Hashes, places: Integers, entries: Hashes) -> Has
     return seen
 
 
-def guesses(memory: Memory, text: Sequence[int]) -> Integers:
-    """The draft for each position. A tie goes to the lowest token."""
+def draft_tokens(memory: Memory, text: Sequence[int]) -> Integers:
+    """Return the draft token for each position. A tie goes to the lowest token id."""
     best = np.zeros(len(text), np.int64)
     for found in memory.read_and_learn(text):
         votes = np.take(WEIGHTS, found.level) / (found.level_size + np.take(DAMPING, found.level))
@@ -121,9 +130,12 @@ def guesses(memory: Memory, text: Sequence[int]) -> Integers:
 
 
 def steps_to_say(memory: Memory, prompt: Sequence[int], output: Sequence[int]) -> int:
-    """A step gives one token of its own, after the drafts that were right."""
-    right = guesses(memory, [*prompt, *output])[len(prompt) :] == np.array(output, np.int64)
-    steps, accepted = 0, DRAFTS  # the prompt's own step has no drafts
+    """Return how many decode steps speculative decoding needs to generate `output`.
+
+    Each step yields its accepted draft tokens and one more token.
+    """
+    right = draft_tokens(memory, [*prompt, *output])[len(prompt) :] == np.array(output, np.int64)
+    steps, accepted = 0, DRAFTS  # the prefill step has no draft tokens
     for is_right in right[:-1].tolist():
         accepted = accepted + 1 if is_right and accepted < DRAFTS else 0
         steps += not accepted

@@ -1,4 +1,4 @@
-"""How each family of models marks its thinking. Nothing else knows a marker."""
+"""The thinking markers of each model family. No other module hard-codes a format."""
 
 import functools
 from collections.abc import Container
@@ -11,11 +11,12 @@ class Format:
     name: str
     start: str
     end: str
-    # What ends the thinking when an answer is forced, if not `end` and a blank line.
+    # The text that closes the thinking when an answer is forced. The default is `end` and a blank
+    # line.
     forced_end: str = ""
-    # A token that gives the family away, where its markers are in no template or vocabulary.
+    # A token that identifies the family, if its markers are in neither template nor vocabulary.
     family_token: str = ""
-    # Any model might write these markers, so they count only with other evidence.
+    # Whether the markers are ordinary words, which count only together with other evidence.
     plain_words: bool = False
 
     @property
@@ -23,24 +24,27 @@ class Format:
         return self.forced_end or f"{self.end}\n\n"
 
     def is_left_open(self, cue: str) -> bool:
-        """Whether a prompt that ends in `cue` has begun the thinking for the model."""
+        """Return whether a prompt that ends in `cue` has already opened the thinking."""
         return cue.rfind(self.start) > cue.rfind(self.end)
 
     def opens(self, text: str, position: int = 0) -> bool:
-        return text.startswith(self.start, _past_blanks(text, position))
+        return text.startswith(self.start, _skip_whitespace(text, position))
 
     def answer_after(self, text: str, closed_at: int, forced: bool = False) -> int | None:
-        """Where the answer starts, given where the thinking first closed. None if nowhere."""
-        if forced:  # a model may think on past our closing, up to one of its own
+        """Return where the answer starts, given where the thinking first closed, or None."""
+        if forced:  # a model may keep thinking after a forced close, until its own end marker
             closed_at = max(closed_at, self._last_closing(text) or 0)
         while self.opens(text, closed_at):
             if (found := text.find(self.end, closed_at)) < 0:
                 return None
             closed_at = found + len(self.end)
-        return _past_blanks(text, closed_at)
+        return _skip_whitespace(text, closed_at)
 
     def find_answer(self, text: str, opened_by_prompt: bool) -> int | None:
-        """The same from the text alone. An output that never thinks is all answer."""
+        """Return where the answer starts, from the text alone, or None if there is no answer.
+
+        An output with no thinking is all answer.
+        """
         if not (opened_by_prompt or self.opens(text)):
             return 0
         closed_at = self._last_closing(text)
@@ -54,7 +58,7 @@ class Format:
 
 
 class Harmony(Format):
-    """gpt-oss writes a series of messages, and the one on the `final` channel is its answer."""
+    """The gpt-oss format: a series of messages, where the `final` channel holds the answer."""
 
     HEADER_END = "<|message|>"
 
@@ -75,7 +79,7 @@ HARMONY = Harmony(
     forced_end="<|end|><|start|>assistant<|channel|>final<|message|>",
 )
 GEMMA = Format("gemma4", "<|channel>", "<channel|>", forced_end="<channel|>")
-# Where a template or a vocabulary has several, the first is meant.
+# If a template or a vocabulary matches several formats, the first one wins.
 FORMATS = (
     HARMONY,
     GEMMA,
@@ -93,42 +97,42 @@ FORMATS = (
     Format("kimi", "◁think▷", "◁/think▷", family_token="<|im_middle|>"),
     Format("granite", "Here is my thought process:", "Here is my response:", plain_words=True),
 )
-# What is left of two formats in a file that was decoded without special tokens.
-HARMONY_REMAINS = Format("harmony", "analysis", "assistantfinal", plain_words=True)
-GEMMA_REMAINS = "thought\n"
+# How two formats look in text that was decoded without special tokens.
+HARMONY_STRIPPED = Format("harmony", "analysis", "assistantfinal", plain_words=True)
+GEMMA_STRIPPED = "thought\n"
 
 
 def named_in(template: str) -> Format | None:
-    return next(
-        (known for known in FORMATS if known.end in template or known.start in template), None
-    )
+    """Return the first format whose marker appears in a chat template, if any."""
+    return next((fmt for fmt in FORMATS if fmt.end in template or fmt.start in template), None)
 
 
 def of_model(template: str, vocabulary: Container[str]) -> Format:
-    held = (
-        known
-        for known in FORMATS
-        if (known.family_token or known.start) in vocabulary or known.start in vocabulary
+    """Return a model's format: from its template, else from its vocabulary, else `<think>`."""
+    in_vocabulary = (
+        fmt
+        for fmt in FORMATS
+        if (fmt.family_token or fmt.start) in vocabulary or fmt.start in vocabulary
     )
-    return named_in(template) or next(held, THINK)
+    return named_in(template) or next(in_vocabulary, THINK)
 
 
 def with_markers(start: str | None, end: str | None) -> Format:
-    """The user's own. One marker of a known format is enough to name it."""
-    for known in FORMATS:
-        if start in (None, known.start) and end in (None, known.end):
-            return known
+    """Return the format for the user's markers. One marker is enough to select a known format."""
+    for fmt in FORMATS:
+        if start in (None, fmt.start) and end in (None, fmt.end):
+            return fmt
     return Format("custom", start or THINK.start, end or THINK.end)
 
 
-def _past_blanks(text: str, position: int) -> int:
+def _skip_whitespace(text: str, position: int) -> int:
     while text[position : position + 1].isspace():
         position += 1
     return position
 
 
 def _final_message(text: str) -> str | None:
-    """None where the library is missing, or refuses an output that is cut or malformed."""
+    """Return the `final` message, or None if openai_harmony is missing or cannot parse the text."""
     if (encoding := _harmony_encoding()) is None:
         return None
     from openai_harmony import Role
@@ -144,7 +148,10 @@ def _final_message(text: str) -> str | None:
 
 @functools.cache
 def _harmony_encoding() -> Any:
-    """vLLM brings one of two packages that own this import name, so we depend on neither."""
+    """Load the Harmony encoding, or return None if it is unavailable.
+
+    vLLM installs one of two packages with this import name, so we depend on neither.
+    """
     try:
         from openai_harmony import load_harmony_encoding
 

@@ -1,4 +1,4 @@
-"""Where the answers start in saved outputs that have no record of it."""
+"""Infers where the answer starts in saved outputs that did not record it."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,11 +7,13 @@ from opencompass_fastvllm.errors import some_of
 from opencompass_fastvllm.traces import formats
 from opencompass_fastvllm.traces.formats import Format
 
-# Up to this share of outputs, an end marker that nothing opened is taken for a slip.
+# If at most this share of outputs has an end marker with no start marker, those are strays.
 STRAY_SHARE = 0.1
 
 
 class Unmarked(NamedTuple):
+    """A saved output with no record of where its answer starts."""
+
     row: str
     text: str
     cut: bool
@@ -20,8 +22,8 @@ class Unmarked(NamedTuple):
 class Guess(NamedTuple):
     format: Format
     opened_by_prompt: bool
-    doubt: str = ""  # for the user, where the outputs could be read either way
-    certain: bool = False  # the model's own template has said so
+    doubt: str = ""  # a warning for the user, if the outputs are ambiguous
+    certain: bool = False  # the format is known from the model's template
 
     def answer_start(self, text: str) -> int | None:
         closes = self.format.end in text and not (self.format.plain_words or self.certain)
@@ -29,24 +31,31 @@ class Guess(NamedTuple):
 
 
 def guess_format(texts: Sequence[str]) -> Format:
-    def showing(known: Format) -> tuple[int, bool]:
-        if known.plain_words:
-            count = sum(known.opens(text) and known.end in text for text in texts)
-        else:
-            count = sum(known.opens(text) or known.end in text for text in texts)
-        return count, known is formats.THINK
+    """Return the format whose markers appear in the most texts."""
 
-    return max((*formats.FORMATS, formats.HARMONY_REMAINS), key=showing)
+    def matches(fmt: Format) -> tuple[int, bool]:
+        if fmt.plain_words:
+            count = sum(fmt.opens(text) and fmt.end in text for text in texts)
+        else:
+            count = sum(fmt.opens(text) or fmt.end in text for text in texts)
+        return count, fmt is formats.THINK
+
+    return max((*formats.FORMATS, formats.HARMONY_STRIPPED), key=matches)
 
 
 def guess(
     outputs: Sequence[Unmarked], opened_by_prompt: bool | None = None, given: Format | None = None
 ) -> Guess:
-    """Outputs of a template that opens the thinking close what they never opened."""
+    """Infer the thinking format, and whether the chat template opened the thinking.
+
+    If the template opened it, the outputs have an end marker but no start marker.
+    """
     found = given or guess_format([output.text for output in outputs])
-    if remains := [out.row for out in outputs if out.text.startswith(formats.GEMMA_REMAINS)]:
+    if stripped := [
+        output.row for output in outputs if output.text.startswith(formats.GEMMA_STRIPPED)
+    ]:
         doubt = (
-            f"rows {some_of(remains)} look like Gemma's thinking without its markers, which "
+            f"rows {some_of(stripped)} look like Gemma's thinking without its markers, which "
             "cannot be told from the answer. Generate them again with VLLMFastChat."
         )
         return Guess(found, False, doubt)
@@ -54,18 +63,20 @@ def guess(
         return Guess(found, bool(opened_by_prompt), certain=given is not None)
 
     unopened = [output for output in outputs if not found.opens(output.text)]
-    closers = [output.row for output in unopened if found.end in output.text]
-    bare = [output.row for output in unopened if not (output.cut or found.end in output.text)]
-    if not (closers or bare):
+    with_end = [output.row for output in unopened if found.end in output.text]
+    without_end = [
+        output.row for output in unopened if not (output.cut or found.end in output.text)
+    ]
+    if not (with_end or without_end):
         if len(unopened) < len(outputs) or not outputs:
             return Guess(found, False)
-        return Guess(found, True, "every output is cut, so all are taken as unfinished thinking.")
-    share = len(closers) / (len(closers) + len(bare))
-    if not closers or share >= 0.5:
-        return Guess(found, bool(closers))
+        return Guess(found, True, "every output is cut, so all count as unfinished thinking.")
+    share = len(with_end) / (len(with_end) + len(without_end))
+    if not with_end or share >= 0.5:
+        return Guess(found, bool(with_end))
     opened = share > STRAY_SHARE
     doubt = (
-        f"only rows {some_of(closers)} close a thinking that they never opened. The rest are "
-        f"taken as {'unfinished thinking' if opened else 'answers'}."
+        f"only rows {some_of(with_end)} close their thinking without opening it. The other rows "
+        f"count as {'unfinished thinking' if opened else 'answers'}."
     )
     return Guess(found, opened, doubt)

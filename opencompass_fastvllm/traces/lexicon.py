@@ -1,4 +1,4 @@
-"""What kind of text a token is, learnt from the tokenizer one token at a time."""
+"""Classifies tokens as words, numbers or line ends, decoding each token once."""
 
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ class Lexicon(dict[int, TokenKind]):
 
     def __missing__(self, token: int) -> TokenKind:
         text = self._decode([token], skip_special_tokens=False)
-        # Part of a character is, nearly always, part of a word in a script with long encodings.
+        # A partial character is nearly always part of a word in a multi-byte script.
         is_word = any(char.isalpha() or char == INCOMPLETE_CHARACTER for char in text)
         is_number = any(char.isdigit() for char in text)
         self[token] = TokenKind(text.strip().casefold(), is_word, is_number, "\n" in text)

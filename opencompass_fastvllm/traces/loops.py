@@ -1,7 +1,7 @@
-"""Decides when an output has become a loop. docs/reasoning.md gives the rules and figures.
+"""Detects when an output has become a loop. docs/reasoning.md gives the rules and figures.
 
-A wrong cut is worse than a missed loop, so the less literal the repetition, the longer it
-must last. The detector keeps a few counters and reads a fixed span of the trace's own tokens.
+Stopping a good output is worse than missing a loop, so the less exact the repetition, the longer it
+must last. The detector keeps a few counters and reads a bounded span of recent tokens.
 """
 
 from array import array
@@ -14,12 +14,12 @@ from opencompass_fastvllm.traces.lexicon import Lexicon, TokenKind
 BLOCK = 512
 HISTORY = 8192
 LONGEST_PERIOD = 2304
-# Both lie beyond the 4,000 tokens of repetition that can be honest.
+# Both thresholds exceed 4,000 tokens, because legitimate repetition can last that long.
 EXACT_TOKENS = 4200
 ENOUGH_EVIDENCE = 60
 
 # What one block adds to the evidence.
-VERBATIM = 6  # a cut after 10 blocks
+VERBATIM = 6  # stops the output after 10 blocks
 SWAPPED_WORDS = 4  # after 15
 DRIFTING = 3  # after 20
 FRESH = -18
@@ -41,7 +41,7 @@ class LoopDetector:
         self.next_check = start + BLOCK
 
     def check(self, tokens: "array[int]") -> bool:
-        """Whether the first `next_check` tokens end in a loop. Moves `next_check` on."""
+        """Return whether the first `next_check` tokens end in a loop, and advance `next_check`."""
         end = self.next_check
         self.next_check += BLOCK
         recent = tokens[max(self._start, end - HISTORY) : end]
@@ -54,7 +54,8 @@ class LoopDetector:
         return not self._is_quotation(tokens, end)
 
     def _weigh(self, recent: "array[int]") -> int:
-        # Said three times, not two: writing something out again is ordinary work.
+        """Return the evidence of a loop that the latest block adds."""
+        # Require three occurrences, because writing something out a second time is normal.
         runs_of_8 = repetition.widen(repetition.as_hashes(recent), 1, 8)
         runs_of_16 = repetition.widen(runs_of_8, 8, 16)
         if repetition.said_thrice(runs_of_16, BLOCK).mean() < 0.3:
@@ -76,9 +77,9 @@ class LoopDetector:
         return DRIFTING if long_runs >= 0.5 and not computing else FRESH
 
     def _swaps_words(self, block: list[TokenKind], runs_of_8: repetition.Hashes) -> bool:
-        """Prose in which only a word or two changes, and that is not going through a list."""
+        """Return whether the block repeats prose with a few words changed, and is not a list."""
         if len({kind.stem for kind in block if kind.is_number}) > 5:
-            return False  # it counts
+            return False  # the model is counting
         old = repetition.covered(repetition.said_thrice(runs_of_8, BLOCK), 8)
         if old.mean() < 0.72:
             return False
@@ -87,7 +88,10 @@ class LoopDetector:
         return 2 * sum(stem in given for stem in new) <= len(new)
 
     def _is_quotation(self, tokens: "array[int]", end: int) -> bool:
-        """A prompt that repeats itself may be copied out, for as long as it is itself."""
+        """Return whether the repetition may be a copy of a repetitive prompt.
+
+        Such a copy is allowed to run for about as long as the text that it copies.
+        """
         if self._suspect_from is None:
             self._suspect_from = end - EXACT_TOKENS
         if end > self._excused_until:
@@ -103,7 +107,7 @@ def _is_periodic(recent: "array[int]") -> bool:
 
 
 def find_loop(tokens: "array[int]", lexicon: Lexicon, prompt: Sequence[int] = ()) -> int | None:
-    """Where a finished output would have been cut."""
+    """Return the position at which the detector would have stopped a finished output, if any."""
     detector = LoopDetector(lexicon, prompt)
     while (position := detector.next_check) <= len(tokens):
         if detector.check(tokens):

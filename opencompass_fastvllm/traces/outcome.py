@@ -1,13 +1,14 @@
-"""How a sample ended. Stored in the journal, so a new field needs a default."""
+"""The result of one sample. The journal stores it, so a new field needs a default."""
 
 from typing import Literal
 
 import msgspec
 
 Ending = Literal["stop", "length", "loop"]
-# By vLLM's finish reason. The last is from its own repetition_detection, if the user set that.
+# Keyed by vLLM's finish reason. "repetition" comes from vLLM's own repetition_detection option.
 ENDINGS: dict[str, Ending] = {"stop": "stop", "length": "length", "repetition": "loop"}
-# One empty prediction stops VLMEvalKitEvaluator. This has no capital, digit, "yes" or "no".
+# Stands in for an empty prediction, which would crash VLMEvalKitEvaluator. It has no capital
+# letter, digit, "yes" or "no" that could be read as an answer.
 UNANSWERED = "(unanswered)"
 FinishReason = Literal["stop", "length", "loop", "budget", "prompt_too_long", "bad_input"]
 
@@ -17,22 +18,22 @@ class Outcome(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     finish_reason: FinishReason
     output_tokens: int = 0
     prompt_tokens: int = 0
-    # The window, and not the output cap, is what ended it.
+    # Whether the context length ended it, and not the output limit.
     hit_window: bool = False
     prompt_truncated: bool = False
-    # None if it never thought.
+    # None if the output has no thinking.
     thinking_tokens: int | None = None
     ended_in_thinking: bool = False
     forced_answer: bool = False
     loop_at: int | None = None
-    # Its thinking holds one of the dataset's stop strings, where stock would have ended it.
+    # Whether the thinking has a dataset stop string, where unmodified OpenCompass would stop.
     stop_in_thinking: bool = False
-    # For a prompt that was scored: the total over its last `scored_tokens`.
+    # For a scored prompt: the total log-probability of its last `scored_tokens` tokens.
     logprob: float | None = None
     scored_tokens: int = 0
     # Why nothing was generated.
     problem: str = ""
-    # The place in `text`, or None if there is no answer. The first release recorded none.
+    # The answer's index in `text`, or None if there is no answer. UNSET in the oldest journals.
     answer_start: int | msgspec.UnsetType | None = msgspec.UNSET
     thinking_format: str = ""
     # How a forced answer ended, since `finish_reason` says why it was forced.

@@ -1,4 +1,4 @@
-"""Measures of how much of a token sequence was said before. No judgement is made here."""
+"""Measures repetition in token sequences. `loops` decides what counts as a loop."""
 
 from array import array
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ def as_hashes(tokens: Sequence[int]) -> Hashes:
 
 
 def widen(hashes: Hashes, width: int, to: int) -> Hashes:
-    """From hashes of runs of `width` tokens to hashes of runs of `to`, by doubling."""
+    """Turn hashes of `width`-token runs into hashes of `to`-token runs, by doubling."""
     while width < to:
         left = (hashes[:-width] + np.uint32(width)) * MULTIPLIER
         left ^= left >> np.uint32(15)
@@ -26,7 +26,7 @@ def widen(hashes: Hashes, width: int, to: int) -> Hashes:
 
 
 def said_thrice(hashes: Hashes, last: int) -> Mask:
-    """Which of the `last` runs occur at least three times in all."""
+    """Return a mask of which of the `last` runs occur at least three times in `hashes`."""
     ordered = np.sort(hashes)
     recent = hashes[-last:]
     third = np.searchsorted(ordered, recent) + 2
@@ -35,12 +35,12 @@ def said_thrice(hashes: Hashes, last: int) -> Mask:
 
 
 def covered(run_ends: Mask, width: int) -> Mask:
-    """The tokens that lie in any marked run of `width`."""
+    """Return a mask of the tokens that lie in any flagged run of `width` tokens."""
     return np.convolve(run_ends, np.ones(width))[width - 1 :] > 0
 
 
 def shared_tokens(source: Sequence[int], other: Sequence[int], width: int = 16) -> int:
-    """How many tokens of `source` end a run that `other` also holds."""
+    """Count the tokens of `source` that end a run which also occurs in `other`."""
     if min(len(source), len(other)) < width:
         return 0
     ours, theirs = (widen(as_hashes(tokens), 1, width) for tokens in (source, other))
@@ -48,6 +48,7 @@ def shared_tokens(source: Sequence[int], other: Sequence[int], width: int = 16) 
 
 
 def common_length(first: "array[int]", second: "array[int]") -> int:
+    """Return the length of the common prefix."""
     size = min(len(first), len(second))
     differing = np.flatnonzero(np.asarray(first)[:size] != np.asarray(second)[:size])
     return int(differing[0]) if len(differing) else size

@@ -4,7 +4,7 @@ from opencompass_fastvllm.traces.text import Hit, Needles, TokenText
 
 
 class StopSearch:
-    """`anywhere` applies throughout, and `in_answer` only once the answer has begun."""
+    """Searches for stop strings: `anywhere` in the whole output, and `in_answer` in the answer."""
 
     __slots__ = ("_answer_at", "_anywhere", "_in_answer", "_in_blanks", "_min_tokens", "_text")
 
@@ -20,7 +20,7 @@ class StopSearch:
 
     def begin_answer(self, position: int) -> None:
         self._answer_at = position
-        # Blank lines follow the thinking. An output with no thinking is left as stock has it.
+        # Skip the blank lines after thinking. With no thinking, match unmodified OpenCompass.
         self._in_blanks = position > 0
 
     def find(self, scanned: int, end: int) -> Hit | None:
@@ -33,4 +33,6 @@ class StopSearch:
             self._answer_at += self._in_blanks
         floor = self._answer_at
         other = self._text.find(self._in_answer, max(scanned, floor), end, floor)
-        return min(filter(None, (hit, other)), key=lambda it: (it.tokens, -it.tail), default=None)
+        return min(
+            filter(None, (hit, other)), key=lambda match: (match.tokens, -match.tail), default=None
+        )

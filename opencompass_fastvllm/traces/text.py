@@ -1,11 +1,11 @@
-"""Reading a stream of tokens as text, with no decoder state to save or restore."""
+"""Reads a token stream as text, with no decoder state to save or restore."""
 
 import functools
 from collections.abc import Sequence, Set
 from typing import NamedTuple, Protocol
 
 INCOMPLETE_CHARACTER = "\ufffd"
-# Enough to settle a leading space, or a character that is spread over several tokens.
+# Enough context to decode a leading space, or a character that spans several tokens.
 CONTEXT_TOKENS = 4
 SCAN_TOKENS = 64
 
@@ -19,7 +19,7 @@ def is_special(decode: Decode, token: int) -> bool:
 
 
 def keeping(kept: Set[int], decode: Decode) -> Decode:
-    """The same decoding, in which these special tokens are never skipped."""
+    """Wrap `decode` so that it never skips the special tokens in `kept`."""
     is_dropped = functools.cache(lambda token: token not in kept and is_special(decode, token))
 
     def decode_keeping(ids: list[int], /, *, skip_special_tokens: bool) -> str:
@@ -31,7 +31,7 @@ def keeping(kept: Set[int], decode: Decode) -> Decode:
 
 
 class Hit(NamedTuple):
-    """Where a string first appears."""
+    """The first occurrence of a string in an output."""
 
     needle: str
     tokens: int  # the fewest tokens whose text holds it
@@ -39,6 +39,8 @@ class Hit(NamedTuple):
 
 
 class Needles:
+    """A set of strings to search for."""
+
     def __init__(self, strings: Sequence[str]) -> None:
         self.strings = tuple(strings)
         # A token holds at least one byte, so no match spans more tokens than this.
@@ -46,7 +48,7 @@ class Needles:
 
 
 class TokenText:
-    """A view of an output's tokens, which may grow or shrink under it."""
+    """A text view of an output's token list, which the owner may extend or truncate."""
 
     __slots__ = ("_context", "_decode", "_skip_special", "_tokens")
 
@@ -68,7 +70,7 @@ class TokenText:
         return decode(self._context + ids, skip_special_tokens=skip)[len(known) :]
 
     def whole_characters(self, end: int) -> str:
-        """The text of `end` tokens, less a last character that was cut short, as vLLM gives it."""
+        """Decode the first `end` tokens, dropping an incomplete last character as vLLM does."""
         for dropped in range(min(end, CONTEXT_TOKENS) + 1):
             text = self.between(0, end - dropped)
             if not text.endswith(INCOMPLETE_CHARACTER):
@@ -76,9 +78,9 @@ class TokenText:
         return text
 
     def find(self, needles: Needles, scanned: int, end: int, floor: int = 0) -> Hit | None:
-        """The first match that ends after `scanned` tokens and within `end`.
+        """Return the first match that ends after token `scanned` and no later than token `end`.
 
-        With a `floor`, the text begins at that token, less its leading white space.
+        With a `floor`, the search starts at that token and skips leading whitespace.
         """
         if not needles.strings:
             return None

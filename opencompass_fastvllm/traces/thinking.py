@@ -1,4 +1,4 @@
-"""How a model marks its thinking, and when that thinking is closed for it."""
+"""A model's thinking format and thinking budget."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,11 +17,11 @@ DEFAULT_ANSWER_TOKENS = 2048
 class Thinking:
     format: Format
     opened_by_prompt: bool = False
-    # The closing phrase and the end marker.
+    # The tokens that force an answer: the closing phrase and the end marker.
     closing: Sequence[int] = ()
     budget: Budget = None
     answer_tokens: int | None = None
-    # A model's first words may show that it has another format than its files suggest.
+    # Other formats to try, since an output may open with one that the model's files do not show.
     alternatives: Sequence["Thinking"] = ()
 
     @cached_property
@@ -29,7 +29,7 @@ class Thinking:
         return Needles([self.format.end])
 
     def close_at(self, begun_at: int, limit: int) -> int | None:
-        """The output position at which the budget runs out, if it does before `limit`."""
+        """Return the output position at which to force an answer, or None if there is none."""
         if self.budget is None:
             return None
         if self.budget != "auto" and self.can_close(begun_at + self.budget, limit):

@@ -1,6 +1,6 @@
-"""One output as it grows, and the guard on it.
+"""One output as it grows, with its stop strings, thinking budget and loop detector.
 
-The result depends only on the tokens, not on how they were bundled. So a trace is restored
+The result depends only on the tokens, not on how they were batched. A trace is therefore restored
 by feeding its saved tokens to a new one.
 """
 
@@ -18,7 +18,7 @@ from opencompass_fastvllm.traces.text import Decode, Hit, Needles, TokenText
 from opencompass_fastvllm.traces.thinking import OnLoop, Thinking
 
 NEVER = sys.maxsize
-# Thinking is long, so it is read in strides. Whatever a stride overshoots is dropped.
+# Thinking is scanned this many tokens at a time, for speed. Tokens past a stop are dropped.
 THINKING_STRIDE = 32
 BLANKS_BEFORE_THINKING = 8
 
@@ -38,12 +38,12 @@ class TraceRules:
 
 class Verdict(Enum):
     CONTINUE = auto()
-    REDIRECTED = auto()  # the thinking was closed, so the engine must go on from `tokens`
+    REDIRECTED = auto()  # an answer was forced, so the request must be resent with `tokens`
     FINISHED = auto()
 
 
 class Phase(Enum):
-    OPENING = auto()  # the model may yet open its thinking
+    OPENING = auto()  # the model may still open its thinking
     THINKING = auto()
     ANSWER = auto()
 
@@ -74,8 +74,9 @@ class Trace:
             self._begin_thinking(0)
 
     def extend(self, tokens: Sequence[int], ending: Ending | None = None) -> Verdict:
+        """Append tokens from the engine, and return what should happen to the request."""
         self.tokens.extend(tokens)
-        if len(self.tokens) > self.limit:  # its images turned out to leave less room
+        if len(self.tokens) > self.limit:  # the prompt's images left less room than expected
             del self.tokens[self.limit :]
             ending = "length"
         end = len(self.tokens) - (ending == "stop" and len(tokens) > 0)
@@ -105,17 +106,19 @@ class Trace:
         return min(self._close_at, self._loops.next_check if self._loops else NEVER)
 
     def _read_opening(self, end: int, last: bool) -> bool:
-        """Whether it is now known if the model thinks."""
+        """Check whether the output opens with thinking. Return False if it is too early to tell."""
         possible = [self._thinking, *self._thinking.alternatives]
-        longest = BLANKS_BEFORE_THINKING + max(len(way.format.start.encode()) for way in possible)
+        longest = BLANKS_BEFORE_THINKING + max(
+            len(option.format.start.encode()) for option in possible
+        )
         for count in range(1, min(end, longest) + 1):
             opening = self._raw.whole_characters(count).lstrip()
-            for way in possible:
-                if opening.startswith(way.format.start):
-                    self._thinking = way
+            for option in possible:
+                if opening.startswith(option.format.start):
+                    self._thinking = option
                     self._begin_thinking(count)
                     return True
-            if not any(way.format.start.startswith(opening) for way in possible):
+            if not any(option.format.start.startswith(opening) for option in possible):
                 break
         else:
             if end < longest and not last:
@@ -133,7 +136,10 @@ class Trace:
         self._stops.begin_answer(position)
 
     def _read(self, end: int) -> bool:
-        """Read up to `end`, or to the end of the thinking. True if a stop string was met."""
+        """Scan up to `end` or to the end of the thinking.
+
+        Return whether a stop string was found.
+        """
         closed = None
         if self._phase is Phase.THINKING:
             since = max(self._scanned, self._thought_from or 0)
@@ -151,6 +157,7 @@ class Trace:
         return False
 
     def _decide(self) -> Verdict | None:
+        """Apply the loop detector and the thinking budget at the scanned position."""
         position, on_loop = self._scanned, self._rules.on_loop
         if self._loops and position == self._loops.next_check and self._loops.check(self.tokens):
             self._loop_at, self._loops = self._loop_at or position, None

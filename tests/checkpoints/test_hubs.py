@@ -55,14 +55,14 @@ def test_a_mirror_and_then_no_network_at_all():
 
 @pytest.fixture
 def modelscope(path, monkeypatch):
-    """A stand-in for its client."""
+    """Replace ModelScope's client with one that copies a local model."""
 
     def snapshot_download(name, revision, local_files_only, allow_patterns="*", ignore_patterns=()):
         cache = Path("modelscope", name).absolute()
         cache.mkdir(parents=True, exist_ok=True)
         for file in Path(path).iterdir():
             wanted, unwanted = (
-                any(fnmatch.fnmatch(file.name, it) for it in patterns)
+                any(fnmatch.fnmatch(file.name, pattern) for pattern in patterns)
                 for patterns in (allow_patterns, ignore_patterns)
             )
             if wanted and not unwanted:
@@ -76,7 +76,7 @@ def modelscope(path, monkeypatch):
 
 
 def test_modelscope_gives_the_engine_a_folder_and_a_plan_no_weights(modelscope, engine):
-    assert [it.name for it in hubs.locate("org/name").iterdir()] == ["config.json"]
+    assert [file.name for file in hubs.locate("org/name").iterdir()] == ["config.json"]
     data = saying(2)
     for _ in range(2):
         assert run([runs.model("org/name")], [data], "--debug").exit_code == 0

@@ -11,7 +11,7 @@ def test_each_stage_of_a_checkpoint_being_written():
     assert flaws(folder) == ["config.json is missing", "it has no weight files"]
     Path("config.json").write_text('{"model')
     Path("optimizer.pt").write_bytes(b"")
-    assert flaws(folder) == ["config.json is not whole JSON", "it has no weight files"]
+    assert flaws(folder) == ["config.json is not valid JSON", "it has no weight files"]
     Path("config.json").write_text("{}")
     first, second = (Path(f"model-0000{n}-of-00002.safetensors") for n in (1, 2))
     write_weights(first)

@@ -99,10 +99,10 @@ def test_a_continued_sample_gets_a_new_random_stream_and_the_remaining_limits():
     for inherited in ([], list(count_text(4).encode())):
         [sample] = samples_for(["50="], cap=20, min_tokens=10, sampling={"temperature": 1})
         sample.inherited = inherited
-        sample.open(window=100)
+        sample.open(context_length=100)
         requests.append(sample.request(0).sampling)
     assert requests[0]["seed"] != requests[1]["seed"]
-    assert [(it["max_tokens"], it["min_tokens"]) for it in requests] == [(20, 10), (16, 6)]
+    assert [(sent["max_tokens"], sent["min_tokens"]) for sent in requests] == [(20, 10), (16, 6)]
 
 
 def test_a_stop_string_frees_the_engine():
@@ -113,13 +113,13 @@ def test_a_stop_string_frees_the_engine():
     assert not bench.built[0].active
 
 
-def test_prompts_at_the_edge_of_the_window():
+def test_prompts_at_the_edge_of_the_context_length():
     bench = Bench(build=lambda: ScriptedReplica(window=20))
     samples = samples_for(["5=", " " * 16 + "50=", " " * 17 + "50="])
     bench.coordinator.add(Job(Source("data"), samples))
     bench.finish()
     outcomes = [sample.outcome for sample in samples]
-    assert [it.finish_reason for it in outcomes] == ["stop", "length", "prompt_too_long"]
+    assert [outcome.finish_reason for outcome in outcomes] == ["stop", "length", "prompt_too_long"]
     assert (outcomes[1].output_tokens, outcomes[1].hit_window) == (1, True)
 
 

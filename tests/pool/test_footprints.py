@@ -1,4 +1,4 @@
-"""Replicas whose layers do not all keep every token."""
+"""Scheduling for models with sliding-window or linear attention layers."""
 
 from statistics import fmean
 
@@ -31,20 +31,20 @@ def test_a_replica_is_given_what_fits_at_any_length(footprint, length, at_once):
 
 
 @pytest.mark.parametrize("footprint", [SLIDING, LINEAR])
-def test_the_books_follow_growth_and_shared_prefixes_and_end_at_nothing(footprint):
+def test_projected_kv_use_follows_growth_and_shared_prefixes_and_returns_to_zero(footprint):
     bench = bench_with(footprint, replicas=2)
     prompts = [f"{'preamble ' * 40}{600 + 9 * row}=" for row in range(150)]
     samples = add(bench, "data", prompts, cap=3000, on_loop="off")
     fullness = []
     while not bench.coordinator.idle:
         bench.step(tokens=50)
-        for lane in bench.lanes:
-            used = lane.kv_used(list(lane.tickets.values()))
-            ahead = lane.kv_tokens // LOOKAHEAD_PART + 1
-            assert used <= lane.projected <= used + ahead * len(lane.tickets)
+        for slot in bench.slots:
+            used = slot.kv_used(list(slot.assigned.values()))
+            ahead = slot.kv_tokens // LOOKAHEAD_PART + 1
+            assert used <= slot.projected <= used + ahead * len(slot.assigned)
             fullness.append(used / KV_TOKENS)
     assert fmean(fullness[:20]) > 0.8
-    assert [lane.projected for lane in bench.lanes] == [0, 0]
+    assert [slot.projected for slot in bench.slots] == [0, 0]
     assert samples[-1].outcome.text == count_text(600 + 9 * 149)
 
 

@@ -22,8 +22,8 @@ def started(replica):
 
 
 @pytest.mark.parametrize(("kv_tokens", "each"), [(70_000, 135), (2200, 104)])
-def test_short_prompts_do_not_all_bind_at_once(kv_tokens, each):
-    """Each reserves 512 tokens more than it has, or a 128th of a small cache."""
+def test_short_prompts_are_not_all_assigned_at_once(kv_tokens, each):
+    """Each sample reserves 512 tokens ahead, or a 128th of a small cache."""
     bench = Bench(2, lambda: ScriptedReplica(kv_tokens=kv_tokens, max_sequences=1000))
     add(bench, "data", [f"{500 + row}=" for row in range(400)], cap=600)
     bench.settle()

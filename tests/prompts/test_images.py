@@ -11,7 +11,7 @@ from PIL import Image
 
 from opencompass_fastvllm import VLLMFastChat
 from opencompass_fastvllm.errors import ConfigError
-from opencompass_fastvllm.pool.scheduler import IMAGES_AHEAD
+from opencompass_fastvllm.pool.scheduler import MAX_QUEUED_IMAGES
 from opencompass_fastvllm.prompts import images
 from tests.plugin.test_inferencers import RAW
 from tests.support.pictures import ask, data_url, picture, png
@@ -19,7 +19,7 @@ from tests.support.runs import column, dataset, model, opencompass, predictions_
 
 
 def pictures(prompts):
-    """As VLMEvalKitDataset gives them."""
+    """Return a dataset whose prompts have the form that VLMEvalKitDataset gives."""
     rows = [dict(question=prompt, answer="red") for prompt in prompts]
     return dataset("data", rows, dict(type=RAW, messages=[dict(expand_column="question")]))
 
@@ -48,7 +48,7 @@ def test_every_form_of_block_and_location(vision, engine, tmp_path):
     assert plain.media is None
 
 
-def test_bad_images_spoil_only_their_rows(vision, engine, monkeypatch, logged):
+def test_bad_images_fail_only_their_rows(vision, engine, monkeypatch, logged):
     monkeypatch.setattr(images, "MAX_BYTES", 50_000)
     Path("text.png").write_text("not a picture")
     Path("heavy.png").write_bytes(png("red") + bytes(50_000))
@@ -78,7 +78,7 @@ def test_the_journal_knows_an_image_by_its_content(vision, engine):
     assert (report()["resumed_samples"], report()["generated_samples"]) == (1, 1)
 
 
-def test_image_tokens_count_toward_the_window(vision, engine):
+def test_image_tokens_count_toward_the_context_length(vision, engine):
     engine.options["window"] = 250
     red = picture("red")
     opencompass([model(vision)], [pictures(ask(*[red] * n, question="say 60") for n in (1, 2, 3))])
@@ -87,9 +87,11 @@ def test_image_tokens_count_toward_the_window(vision, engine):
 
 
 def test_images_are_sent_only_a_bounded_distance_ahead(vision, engine):
-    engine.options.update(max_sequences=1000, gate=lambda it: len(it.requests) >= IMAGES_AHEAD)
+    engine.options.update(
+        max_sequences=1000, gate=lambda replica: len(replica.requests) >= MAX_QUEUED_IMAGES
+    )
     VLLMFastChat(vision).generate([ask(picture("red"))] * 500, 9)
-    assert engine.replicas[0].most_active == IMAGES_AHEAD
+    assert engine.replicas[0].most_active == MAX_QUEUED_IMAGES
 
 
 def test_chatml_rows_with_images(vision, engine):

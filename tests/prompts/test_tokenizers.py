@@ -1,4 +1,4 @@
-"""Tokenizers that have no chat template, against vLLM's own use of them."""
+"""Checks tokenizers that have no chat template against vLLM's own use of them."""
 
 import json
 import shutil
@@ -32,9 +32,9 @@ def change(file, **values):
 
 @pytest.fixture(scope="module")
 def magistral_tekken():
-    """A shipped one, cut down to load quickly, and with the control tokens for thinking."""
+    """Return a small tekken.json with Magistral's thinking tokens, based on mistral_common's."""
     tekken = json.loads((SHIPPED / "tekken_240718.json").read_bytes())
-    names = [it["token_str"] for it in Tekkenizer.DEPRECATED_SPECIAL_TOKENS]
+    names = [token["token_str"] for token in Tekkenizer.DEPRECATED_SPECIAL_TOKENS]
     names += ["[ARGS]", "[CALL_ID]", "[THINK]", "[/THINK]"]
     tekken["special_tokens"] = [
         dict(rank=rank, token_str=name, is_control=True) for rank, name in enumerate(names)
@@ -84,7 +84,7 @@ def test_mistral_gets_vllms_tokens_and_gives_back_plain_text(kind, request, engi
 
     model.get_ppl([CHAT[1:3], "Plain [INST] text"])
     dialogue = theirs.apply_chat_template(CHAT[1:3], continue_final_message=True)
-    scored = [list(it.tokens) for it in engine.requests if it.scored]
+    scored = [list(sent.tokens) for sent in engine.requests if sent.scored]
     assert sorted(scored) == sorted([dialogue, theirs.encode("Plain [INST] text")])
 
 
@@ -92,7 +92,7 @@ def test_magistrals_thinking_is_kept_and_closed_with_its_control_token(tekken, e
     model = VLLMFastChat(tekken, reasoning=dict(budget=8))
     theirs = model.tokenizer.loaded
     start, end = theirs.convert_tokens_to_ids(["[THINK]", "[/THINK]"])
-    thought, answer = (theirs.encode(it, add_special_tokens=False) for it in ("so " * 50, "4"))
+    thought, answer = (theirs.encode(text, add_special_tokens=False) for text in ("so " * 50, "4"))
     engine.script = lambda tokens: [*answer, 2] if end in tokens else [start, *thought]
     [text] = model.generate(["2+2?"], 200)
     assert text.startswith("[THINK]so") and text.endswith("[/THINK]4")
@@ -100,7 +100,7 @@ def test_magistrals_thinking_is_kept_and_closed_with_its_control_token(tekken, e
 
 
 def test_mistrals_tokenizer_as_transformers_loads_it(tekken, engine, monkeypatch):
-    """It does so with no vLLM, or with no consolidated weights."""
+    """Transformers loads the tokenizer when vLLM or consolidated weights are missing."""
     expected = get_tokenizer(tekken).apply_chat_template(CHAT)
     load = "opencompass_fastvllm.replicas.installed.load_tokenizer"
     monkeypatch.setattr(load, lambda path, kwargs: AutoTokenizer.from_pretrained(path))

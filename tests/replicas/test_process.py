@@ -29,7 +29,7 @@ def test_a_process_tree_dies_with_its_owner_though_a_fork_of_it_lives():
     def whole_family():
         family = owner.children(recursive=True)
         lines = [" ".join(process.cmdline()) for process in family]
-        return lines.count("sleep 99") == 2 and any("os.fork" in it for it in lines) and family
+        return lines.count("sleep 99") == 2 and any("os.fork" in line for line in lines) and family
 
     family = eventually(whole_family)
     [fork] = [process for process in family if "os.fork" in " ".join(process.cmdline())]
@@ -70,7 +70,7 @@ def test_a_killed_engine_leaves_no_shared_memory():
         f"held = SharedMemory({name!r}, True, 64); open('made', 'w'); time.sleep(999)"
     )
     eventually(Path("made").exists)
-    eventually(lambda: any(reaper.TRACKER in str(it.cmdline()) for it in process.members()))
+    eventually(lambda: any(reaper.TRACKER in str(member.cmdline()) for member in process.members()))
     process.stop(0)
     assert not Path("/dev/shm", name).exists()
 

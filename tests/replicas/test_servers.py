@@ -39,14 +39,16 @@ def test_several_servers_share_the_pool_and_get_every_sampling_field(path, engin
     served = model(path, servers=urls, run_cfg=dict(num_gpus=8))
     opencompass([served], [saying(*range(30))], infer=pooled("auto"))
     assert column("data") == [engine.text(length) for length in range(30)]
-    assert [replica["name"] for replica in report()["replicas"]] == [it.url for it in servers]
+    assert [replica["name"] for replica in report()["replicas"]] == [
+        server.url for server in servers
+    ]
     body = servers[1].bodies[0]
     assert (body["temperature"], body["top_p"], body["top_k"]) == (0, 1, 0)
     assert (body["repetition_penalty"], body["model"]) == (1, "served")
     assert not engine.replicas
 
 
-def test_setbacks_are_retried_from_the_tokens_in_hand(path, engine, serve):
+def test_failed_requests_continue_from_the_tokens_received(path, engine, serve):
     server = serve()
     server.faults += [429, 503, "drop", 500, "drop"]
     assert VLLMFastChat(path, servers=server.url).generate(["say 20"], 99) == [engine.text(20)]
@@ -62,9 +64,9 @@ def test_a_refusal_inside_a_stream_ends_at_once_with_the_servers_words(path, ser
     assert len(server.bodies) == 1
 
 
-def test_a_servers_own_cap_does_not_cut_an_output(path, engine, serve):
+def test_a_servers_own_output_limit_does_not_cut_an_output(path, engine, serve):
     server = serve()
-    server.cap = 8
+    server.output_limit = 8
     assert VLLMFastChat(path, servers=server.url).generate(["say 30"], 25) == [engine.text(25)]
 
 
@@ -98,7 +100,7 @@ def test_a_server_that_changed_while_we_were_idle_is_noticed(path, serve):
 
 def test_what_is_wrong_at_the_start_is_named(path, serve):
     server = serve()
-    with pytest.raises(ConfigError, match="has a window of 4096"):
+    with pytest.raises(ConfigError, match=r"(window|context length) of 4096"):
         VLLMFastChat(path, servers=server.url, model_kwargs=dict(max_model_len=8192))
     with pytest.raises(ConfigError, match="no credentials"):
         VLLMFastChat(path, servers=server.url.replace("//", "//me:secret@"))
@@ -148,9 +150,9 @@ def test_a_server_needs_no_vllm_here(path, engine, serve):
 
 def test_a_sample_that_always_has_to_start_again_is_given_up(path, serve):
     server = serve()
-    server.cap = 8
+    server.output_limit = 8
     fast = VLLMFastChat(path, servers=server.url, generation_kwargs=dict(presence_penalty=1.5))
-    with pytest.raises(EngineError, match=r"(?s)row 0 .*own cap"):
+    with pytest.raises(EngineError, match=r"(?s)row 0 .*own output limit"):
         fast.generate(["say 30"], 25)
 
 

@@ -1,4 +1,4 @@
-"""A scripted `vllm serve` on loopback, for the faults that a real one will not show on demand."""
+"""A scripted `vllm serve` on loopback, for faults that a real server cannot produce on demand."""
 
 import json
 import threading
@@ -35,7 +35,7 @@ class Handler(BaseHTTPRequestHandler):
             self.reply(fault, {"error": f"no, {self.headers.get('Authorization')}"})
             return
         whole = server.script(body["prompt"])
-        tokens = whole[: min(body["max_tokens"], server.cap)]
+        tokens = whole[: min(body["max_tokens"], server.output_limit)]
         self.reply(200, "", "text/event-stream")
         if fault == "refusal in the stream":
             self.wfile.write(b'data: {"error": {"message": "min_p is refused", "code": 400}}\n\n')
@@ -58,7 +58,7 @@ class FakeServer(ThreadingHTTPServer):
         self.script = script
         self.card = {"id": "served", "root": path, "max_model_len": 4096}
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.key, self.cap = None, 10**6
+        self.key, self.output_limit = None, 10**6
         self.faults, self.bodies = deque(), []
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 

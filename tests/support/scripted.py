@@ -22,7 +22,9 @@ END = 256
 
 def decode_bytes(ids, *, skip_special_tokens):
     end = b"" if skip_special_tokens else b"<end>"
-    return b"".join(end if it == END else bytes([it]) for it in ids).decode(errors="replace")
+    return b"".join(end if token == END else bytes([token]) for token in ids).decode(
+        errors="replace"
+    )
 
 
 CLOSING = "[up]</think>\n\n"
@@ -32,7 +34,7 @@ def thinking(**options):
     return Thinking(THINK, closing=list(CLOSING.encode()), **options)
 
 
-def recipe(cap=1000, stops=(), answer_stops=(), sampling=None, truncate=False, **rules):
+def generation_spec(cap=1000, stops=(), answer_stops=(), sampling=None, truncate=False, **rules):
     rules.setdefault("thinking", thinking())
     needles = dict(stops=Needles(stops), answer_stops=Needles(answer_stops))
     rules = TraceRules(decode_bytes, Lexicon(decode_bytes), **needles, **rules)
@@ -40,7 +42,7 @@ def recipe(cap=1000, stops=(), answer_stops=(), sampling=None, truncate=False, *
 
 
 def samples_for(prompts, settings="", **options):
-    shared = recipe(**options)
+    shared = generation_spec(**options)
     encoded = [array("i", list(prompt.encode())) for prompt in prompts]
     return [
         Sample(RecordKey(str(row), digest_tokens(tokens), settings), tokens, shared, seed=row)
@@ -53,13 +55,16 @@ def count_text(length):
 
 
 def counting(tokens):
-    """The rest of the output: the prompt `12=` is answered with `count_text(12)`."""
-    length, _, said = bytes(list(tokens)).decode().partition("=")
-    return [*count_text(int(length.split()[-1]))[len(said) :].encode(), END]
+    """Return the rest of the output. The prompt `12=` is answered with `count_text(12)`."""
+    length, _, generated = bytes(list(tokens)).decode().partition("=")
+    return [*count_text(int(length.split()[-1]))[len(generated) :].encode(), END]
 
 
 class ScriptedReplica:
-    """`script(tokens)` gives the rest of an output, end token included. Moves only on `step`."""
+    """A replica that advances only on `step`.
+
+    `script(tokens)` returns the rest of an output, including the end token.
+    """
 
     def __init__(self, script=counting, window=4096, kv_tokens=10**7, max_sequences=64, **more):
         self.script = script
@@ -117,7 +122,7 @@ class ScriptedReplica:
 
 
 class RunningReplica(ScriptedReplica):
-    """Steps on a thread of its own, once `gate(self)` is true."""
+    """A scripted replica that steps on its own thread while `gate(self)` is true."""
 
     def __init__(self, *args, gate=lambda replica: True, **kwargs):
         super().__init__(*args, **kwargs)
@@ -135,7 +140,7 @@ class RunningReplica(ScriptedReplica):
 
 
 class Bench:
-    """A coordinator on a hand-wound clock."""
+    """A coordinator with scripted replicas and a simulated clock."""
 
     def __init__(self, replicas=1, build=ScriptedReplica):
         self.now = 0.0
@@ -146,8 +151,8 @@ class Bench:
             self.built.append(build())
             return self.built[-1]
 
-        self.lanes = [ReplicaSlot(f"replica-{number}", remember) for number in range(replicas)]
-        self.coordinator = Coordinator(self.lanes, self.events.append, lambda: self.now)
+        self.slots = [ReplicaSlot(f"replica-{number}", remember) for number in range(replicas)]
+        self.coordinator = Coordinator(self.slots, self.events.append, lambda: self.now)
 
     def settle(self):
         self.coordinator.dispatch()

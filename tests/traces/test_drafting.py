@@ -3,7 +3,7 @@ import random
 import pytest
 
 from opencompass_fastvllm.traces import drafting
-from opencompass_fastvllm.traces.drafting import DRAFTS, Memory, guesses, steps_to_say
+from opencompass_fastvllm.traces.drafting import DRAFTS, Memory, draft_tokens, steps_to_say
 
 SIZE = 1 << 22
 
@@ -20,8 +20,8 @@ def test_new_text_takes_a_step_a_token_and_a_repeat_takes_the_fewest():
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_a_guess_never_depends_on_what_comes_later(seed, monkeypatch):
+def test_a_draft_token_never_depends_on_later_tokens(seed, monkeypatch):
     whole, cut = text(seed, words=6), random.Random(seed).randrange(1, 900)
-    early = guesses(Memory(SIZE), whole[:cut] + text(seed + 9, words=6))[: cut + 1]
+    early = draft_tokens(Memory(SIZE), whole[:cut] + text(seed + 9, words=6))[: cut + 1]
     monkeypatch.setattr(drafting, "POSITIONS_AT_ONCE", 37)
-    assert list(guesses(Memory(SIZE), whole)[: cut + 1]) == list(early)
+    assert list(draft_tokens(Memory(SIZE), whole)[: cut + 1]) == list(early)

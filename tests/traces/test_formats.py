@@ -34,14 +34,14 @@ def guessed(texts, cut=()):
     return answers, found.doubt
 
 
-@pytest.mark.parametrize("way", formats.FORMATS, ids=lambda way: way.name)
-def test_every_format_is_read_alike_as_it_streams_and_from_its_text(way):
-    thought = OUTPUTS[way.name]
+@pytest.mark.parametrize("fmt", formats.FORMATS, ids=lambda fmt: fmt.name)
+def test_every_format_is_read_alike_as_it_streams_and_from_its_text(fmt):
+    thought = OUTPUTS[fmt.name]
     unfinished = thought.partition("3.")[0] + "3"
     texts, expected = [thought + "4", unfinished, "Just 4"], ["4", None, "Just 4"]
-    assert [answer_of(run(text, thinking=Thinking(way))) for text in texts] == expected
+    assert [answer_of(run(text, thinking=Thinking(fmt))) for text in texts] == expected
     assert guessed(texts) == (expected, "")
-    assert formats.of_model(f"{{{{ '{way.start}' }}}}", ()) is way
+    assert formats.of_model(f"{{{{ '{fmt.start}' }}}}", ()) is fmt
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,7 @@ def test_the_harmony_library_reads_a_well_formed_output():
     assert formats._final_message(OUTPUTS["harmony"] + "It is 4.") == "It is 4."
 
 
-def test_what_stock_leaves_of_special_markers():
+def test_outputs_decoded_without_special_tokens():
     assert guessed(["analysisSay 3.assistantfinal4", "analysisSay 3"])[0] == ["4", None]
     assert "Gemma" in guessed(["thought\nSay 3.4"])[1]
     assert guessed(["analysis shows 4"]) == (["analysis shows 4"], "")

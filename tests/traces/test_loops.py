@@ -23,7 +23,7 @@ def loop_in(tokenizer, prompt, text):
 
 
 @pytest.mark.parametrize("name", HONEST)
-def test_honest_repetition_is_left_alone(tokenizer, name):
+def test_legitimate_repetition_is_left_alone(tokenizer, name):
     assert loop_in(tokenizer, *HONEST[name])[0] is None
 
 
@@ -38,8 +38,8 @@ def test_any_period_is_safe_for_4000_tokens_and_cut_soon_after(tokenizer, lead, 
     words, lexicon = tokenizer.encode(prose(2000, seed)), Lexicon(tokenizer.decode)
     fresh = random.Random(seed).choices(range(300, 40_000), k=lead + 2000)
     cycle = (words[:period] * 9000)[: period + 5000]
-    honest = array("i", fresh[:lead] + cycle[: period + 4000] + fresh[lead:])
-    assert find_loop(honest, lexicon) is None
+    legitimate = array("i", fresh[:lead] + cycle[: period + 4000] + fresh[lead:])
+    assert find_loop(legitimate, lexicon) is None
     assert find_loop(array("i", fresh[:lead] + cycle), lexicon) > lead + period + 4000
 
 

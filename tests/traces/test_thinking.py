@@ -18,19 +18,22 @@ from tests.support.scripted import (
 LOOP = "Wait, let me check that again. " * 400
 
 
-def speaker(natural, forced="It is 4."):
-    """A model that says `natural`, or `forced` once its thinking is closed for it."""
+def scripted_model(natural, forced="It is 4."):
+    """Return a bench whose model generates `natural`, or `forced` after a forced close."""
 
     def script(tokens):
-        said = bytes(list(tokens))[len("Q:") :]
-        _, closed, answer = said.partition(CLOSING.encode())
-        return [*(forced.encode()[len(answer) :] if closed else natural.encode()[len(said) :]), END]
+        generated = bytes(list(tokens))[len("Q:") :]
+        _, closed, answer = generated.partition(CLOSING.encode())
+        return [
+            *(forced.encode()[len(answer) :] if closed else natural.encode()[len(generated) :]),
+            END,
+        ]
 
     return Bench(build=lambda: ScriptedReplica(script, window=50_000))
 
 
 def run(natural, bundle=3, forced="It is 4.", cap=20_000, **rules):
-    bench, samples = speaker(natural, forced), samples_for(["Q:"], cap=cap, **rules)
+    bench, samples = scripted_model(natural, forced), samples_for(["Q:"], cap=cap, **rules)
     bench.coordinator.add(Job(Source("data"), samples))
     bench.finish(bundle)
     assert not bench.built[0].active
@@ -47,7 +50,7 @@ def test_the_budget_is_exact_and_an_answer_follows(opener, bundle):
     assert outcome.forced_answer and not outcome.ended_in_thinking
 
 
-def test_thinking_that_ends_in_time_is_untouched_and_its_answer_is_not_capped():
+def test_thinking_that_ends_in_time_is_untouched_and_its_answer_is_not_limited():
     text = count_text(32) + "</think>" + count_text(300)
     outcome = run(text, thinking=thinking(opened_by_prompt=True, budget=40, answer_tokens=5))
     assert (outcome.text, outcome.finish_reason, outcome.forced_answer) == (text, "stop", False)
@@ -74,7 +77,7 @@ def test_dataset_stops_wait_for_the_answers_first_word():
     assert outcome.stop_in_thinking
 
 
-def test_without_thinking_dataset_stops_act_as_in_stock():
+def test_without_thinking_dataset_stops_act_as_in_unmodified_opencompass():
     assert run("\nIt is 4", answer_stops=["\n"]).text == ""
 
 
@@ -129,7 +132,7 @@ def test_bundling_and_resuming_change_nothing(tmp_path_factory, natural, rules, 
 
     folder = tmp_path_factory.mktemp("journal")
     for last in (False, True):
-        bench, journal = speaker(natural), Journal(folder, "data")
+        bench, journal = scripted_model(natural), Journal(folder, "data")
         job, samples = restored(bench, ["Q:"], journal, **options)
         for _ in range(200 if last else steps):
             bench.step(bundle, seconds=0)
@@ -139,6 +142,6 @@ def test_bundling_and_resuming_change_nothing(tmp_path_factory, natural, rules, 
 
 
 @pytest.mark.parametrize("budget", [16384, "auto"])
-def test_a_cap_too_small_for_the_answer_still_leaves_most_to_the_thinking(budget):
+def test_a_small_output_limit_still_leaves_most_tokens_to_the_thinking(budget):
     rules = thinking(opened_by_prompt=True, budget=budget, answer_tokens=2048)
     assert run(count_text(999), cap=512, thinking=rules).thinking_tokens == 384 - len(CLOSING)

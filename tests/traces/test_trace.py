@@ -2,14 +2,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opencompass_fastvllm.traces.trace import Trace, Verdict
-from tests.support.scripted import END, recipe
+from tests.support.scripted import END, generation_spec
 
 
 def feed(text, sizes=(1,), limit=10_000, end=True, **options):
     tokens = [*text.encode(), *([END] if end else [])]
     ended = len(tokens) <= limit
     tokens = tokens[:limit]
-    trace = Trace(recipe(**options).rules, list(b"prompt"), limit)
+    trace = Trace(generation_spec(**options).rules, list(b"prompt"), limit)
     position = turn = 0
     while True:
         chunk = tokens[position : position + sizes[turn % len(sizes)]]
@@ -33,7 +33,7 @@ def test_the_first_stop_string_ends_the_text_however_tokens_are_bundled(text, st
     assert outcome.finish_reason == "stop"
 
 
-def test_a_character_cut_by_the_cap_is_dropped():
+def test_a_character_cut_by_the_output_limit_is_dropped():
     outcome = feed("ab。", limit=4)
     assert (outcome.text, outcome.finish_reason, outcome.output_tokens) == ("ab", "length", 4)
 

@@ -1,4 +1,4 @@
-"""Kills, stalls, damaged lines and resumes, in any order."""
+"""A run survives crashes, stalls, journal damage and resumes, in any order."""
 
 import tempfile
 from pathlib import Path
@@ -11,10 +11,10 @@ from tests.pool.test_coordinator import submit, texts
 from tests.support.scripted import Bench, ScriptedReplica, count_text
 
 STEP_SECONDS = 10
-# On the test's own clock: each mishap may cost one stall, and the work takes less than one more.
-SECONDS_A_MISHAP = 620
+# In simulated time, each fault may cost one stall, and the work itself takes less than one.
+SECONDS_PER_FAULT = 620
 NAMED_CAUSES = ("scripted death", "sent no token")
-mishaps = st.tuples(
+faults = st.tuples(
     st.sampled_from(["kill", "stall", "resume", "flip a byte", "tear the end"]),
     st.integers(0, 6),
     st.integers(0, 10**6),
@@ -45,14 +45,14 @@ def damage(file, kind, place):
 @given(
     lengths=st.lists(st.integers(0, 60), min_size=1, max_size=6),
     replicas=st.integers(1, 3),
-    script=st.lists(mishaps, max_size=8),
+    script=st.lists(faults, max_size=8),
 )
 def test_a_run_ends_in_time_with_the_right_rows_or_a_named_cause(lengths, replicas, script):
     with tempfile.TemporaryDirectory() as scratch:
         run = Invocation(Path(scratch), replicas, lengths)
         for kind, steps, place in script:
             run.work(steps)
-            replica = run.bench.lanes[place % replicas].replica
+            replica = run.bench.slots[place % replicas].replica
             if kind == "kill" and replica:
                 replica.die()
             elif kind == "stall" and replica:
@@ -61,12 +61,12 @@ def test_a_run_ends_in_time_with_the_right_rows_or_a_named_cause(lengths, replic
                 run.journal.close()
                 damage(run.journal.path, kind, place)
                 run = Invocation(Path(scratch), replicas, lengths)
-        run.work((len(script) + 1) * SECONDS_A_MISHAP // STEP_SECONDS)
+        run.work((len(script) + 1) * SECONDS_PER_FAULT // STEP_SECONDS)
         run.journal.close()
         assert run.bench.coordinator.idle
         if run.job.error:
             assert any(cause in str(run.job.error) for cause in NAMED_CAUSES)
             run = Invocation(Path(scratch), replicas, lengths)
-            run.work(SECONDS_A_MISHAP // STEP_SECONDS)
+            run.work(SECONDS_PER_FAULT // STEP_SECONDS)
             run.journal.close()
         assert texts(run.samples) == [count_text(length) for length in lengths]
