@@ -78,13 +78,14 @@ HARMONY = Harmony(
     "<|channel|>final",
     forced_end="<|end|><|start|>assistant<|channel|>final<|message|>",
 )
+MAGISTRAL = Format("magistral", "[THINK]", "[/THINK]", forced_end="[/THINK]")
 GEMMA = Format("gemma4", "<|channel>", "<channel|>", forced_end="<channel|>")
 # If a template or a vocabulary matches several formats, the first one wins.
 FORMATS = (
     HARMONY,
     GEMMA,
     Format("seed-oss", "<seed:think>", "</seed:think>"),
-    Format("magistral", "[THINK]", "[/THINK]", forced_end="[/THINK]"),
+    MAGISTRAL,
     Format("minimax-m3", "<mm:think>", "</mm:think>"),
     Format("cohere", "<|START_THINKING|>", "<|END_THINKING|>", forced_end="<|END_THINKING|>"),
     Format(

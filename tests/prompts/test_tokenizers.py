@@ -13,6 +13,7 @@ from vllm.tokenizers import get_tokenizer
 from opencompass_fastvllm import VLLMFastChat
 from opencompass_fastvllm.checkpoints import mistral
 from opencompass_fastvllm.checkpoints.fingerprint import tokenizer_fingerprint
+from opencompass_fastvllm.checkpoints.reasoning import model_thinks
 from opencompass_fastvllm.errors import ConfigError
 from tests.support.weights import write_weights
 
@@ -97,6 +98,8 @@ def test_magistrals_thinking_is_kept_and_closed_with_its_control_token(tekken, e
     [text] = model.generate(["2+2?"], 200)
     assert text.startswith("[THINK]so") and text.endswith("[/THINK]4")
     assert engine.requests[-1].tokens[-1] == end
+    cue = model.chat_model.encoder.answer_cue()
+    assert model_thinks(tekken, {}, {}) and model_thinks(tekken, {}, {}, cue)
 
 
 def test_mistrals_tokenizer_as_transformers_loads_it(tekken, engine, monkeypatch):
