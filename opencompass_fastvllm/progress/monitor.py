@@ -167,8 +167,11 @@ def task_entry(
 
 
 def _fail(tally: Tally, error: Exception) -> None:
-    ours = isinstance(error, FastVLLMError)
-    tally.state, tally.error = "failed", str(error) if ours else f"{type(error).__name__}: {error}"
+    is_expected = isinstance(error, FastVLLMError)
+    tally.state, tally.error = (
+        "failed",
+        str(error) if is_expected else f"{type(error).__name__}: {error}",
+    )
     log.error("%s failed: %s", tally.source.name, tally.error)
 
 

@@ -3,10 +3,12 @@
 import math
 from array import array
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from opencompass_fastvllm.pool.source import Source
 from opencompass_fastvllm.storage.report import CutSample, DatasetEntry, Lengths
@@ -15,6 +17,8 @@ from opencompass_fastvllm.traces.outcome import Outcome
 
 CUT_SAMPLES_KEPT = 20
 ENDING_CHARACTERS = 300
+# The midpoint of each twentieth of the outputs.
+QUANTILES = [(2 * step + 1) / 40 for step in range(20)]
 
 
 @dataclass(eq=False)
@@ -78,7 +82,6 @@ class Tally:
             self.output_tokens += outcome.output_tokens
 
     def entry(self) -> DatasetEntry:
-        lengths = sorted(self.lengths) or [0]
         return DatasetEntry(
             state=self.state,
             error=self.error,
@@ -100,17 +103,25 @@ class Tally:
             score_at_stake=math.ceil(10_000 * self.score_at_risk / max(self.total, 1)) / 100,
             finish_reasons=dict(self.reasons.copy()),
             prompt_tokens=self.prompt_tokens,
-            output_tokens=Lengths(
-                total=sum(lengths),
-                mean=round(sum(lengths) / len(lengths), 1),
-                median=lengths[len(lengths) // 2],
-                p90=lengths[len(lengths) * 9 // 10],
-                max=lengths[-1],
-                quantiles=[lengths[len(lengths) * (2 * k + 1) // 40] for k in range(20)],
-            ),
+            # Copied, because the pool's thread may append meanwhile.
+            output_tokens=_summarise(self.lengths[:] or [0]),
             cut_samples=list(self.cut),
             settings=dict(self.settings),
         )
+
+
+def _summarise(lengths: Sequence[int]) -> Lengths:
+    # A quantile that falls exactly between two outputs is the longer one, as in stored reports.
+    levels = np.add([0.5, 0.9, *QUANTILES], 1e-12)
+    median, p90, *quantiles = np.quantile(lengths, levels, method="inverted_cdf").tolist()
+    return Lengths(
+        total=sum(lengths),
+        mean=round(sum(lengths) / len(lengths), 1),
+        median=median,
+        p90=p90,
+        max=max(lengths),
+        quantiles=quantiles,
+    )
 
 
 def finished_by_stock(name: str, predictions: Path) -> Tally | None:

@@ -16,8 +16,8 @@ from rich.progress import Progress as Bars
 
 from opencompass_fastvllm.progress import relay
 
+_package_log = logging.getLogger("opencompass_fastvllm")
 _launcher_terminal: list[TextIO] = []
-_logs_to_a_file = threading.Event()
 _showing: list[Bars] = []
 _drawing = threading.RLock()
 
@@ -35,7 +35,8 @@ def screen() -> TextIO | None:
 
 @functools.cache
 def mirror_to_launcher() -> None:
-    _logs_to_a_file.set()
+    """Also show this task's messages to the user who launched it."""
+    relay.attach(_package_log)
     with contextlib.suppress(OSError):
         _launcher_terminal.append(Path("/dev/tty").open("w", buffering=1))  # noqa: SIM115
 
@@ -64,22 +65,17 @@ class _Forwarder(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         message, terminal = record.getMessage(), screen()
         mirrored = terminal in _launcher_terminal and not getattr(record, "log_only", False)
-        prefix = "" if record.levelno < logging.WARNING else f"{record.levelname}: "
-        is_news = prefix or getattr(record, "log_only", False) or getattr(record, "relayed", False)
-        if _logs_to_a_file.is_set() and is_news:
-            relay.send(prefix + message)
         with _drawing, contextlib.suppress(OSError):
             for bars in list(_showing) if mirrored or sys.stderr.isatty() else ():
                 hide(bars)  # the next refresh redraws them below the message
             self._target.log(record.levelno, message)
             if mirrored:
-                print(f"\r{prefix}{message}", file=terminal)
+                print(f"\r{relay.with_level(record)}", file=terminal)
 
 
 def forward_logs_to(target: logging.Logger) -> None:
     """Send this package's messages through OpenCompass's logger, and to the user's terminal."""
-    ours = logging.getLogger("opencompass_fastvllm")
-    if not any(isinstance(handler, _Forwarder) for handler in ours.handlers):
-        ours.addHandler(_Forwarder(target))
-        ours.setLevel(logging.INFO)
-        ours.propagate = False
+    if not any(isinstance(handler, _Forwarder) for handler in _package_log.handlers):
+        _package_log.addHandler(_Forwarder(target))
+        _package_log.setLevel(logging.INFO)
+        _package_log.propagate = False

@@ -1,13 +1,11 @@
 """Finds the image blocks in prompts, and resolves their paths and URLs to image references."""
 
 import functools
-import http.client
 import os
+import ssl
 import string
 import tempfile
 import threading
-import urllib.error
-import urllib.request
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -23,7 +21,14 @@ from opencompass_fastvllm.prompts.images import MAX_BYTES, BadImage, ImageRef, r
 READERS = 16
 DOWNLOAD_TRIES = 3
 DOWNLOAD_SECONDS = 30
-DOWNLOAD_ERRORS = (OSError, ValueError, http.client.HTTPException)
+
+
+class DownloadError(Exception):
+    """A download failed. The message omits the URL, whose query may hold a token."""
+
+    def __init__(self, cause: str, retryable: bool) -> None:
+        super().__init__(cause)
+        self.retryable = retryable
 
 
 def plain_blocks(blocks: Sequence[Any]) -> list[dict[str, str]]:
@@ -92,27 +97,46 @@ def _download(name: str, url: str) -> Path:
         path = Path(_download_folder().name, uuid.uuid4().hex)
     try:
         content = _fetch(quote(url, safe=string.punctuation))
-    except DOWNLOAD_ERRORS as error:
+    except DownloadError as error:
         raise BadImage(f"{name} cannot be downloaded ({error})") from None
     path.write_bytes(content)
     return path
 
 
-def _may_pass(error: BaseException) -> bool:
-    if isinstance(error, urllib.error.HTTPError):
-        return error.code >= 500 or error.code == 429
-    return isinstance(error, DOWNLOAD_ERRORS)
+@functools.cache
+def _system_certificates() -> ssl.SSLContext:
+    return ssl.create_default_context()
 
 
 @tenacity.retry(
-    retry=tenacity.retry_if_exception(_may_pass),
+    retry=tenacity.retry_if_exception(lambda error: getattr(error, "retryable", False)),
     stop=tenacity.stop_after_attempt(DOWNLOAD_TRIES),
     wait=tenacity.wait_incrementing(1, 1),
     reraise=True,
 )
 def _fetch(url: str) -> bytes:
-    with urllib.request.urlopen(url, timeout=DOWNLOAD_SECONDS) as response:
-        content: bytes = response.read(MAX_BYTES + 1)
-        if response.length and len(content) <= MAX_BYTES:
-            raise http.client.IncompleteRead(content, response.length)
-    return content
+    """Download a URL, stopping as soon as the content exceeds MAX_BYTES."""
+    import httpx  # most runs download nothing, and should not pay for this import
+
+    content = bytearray()
+    try:
+        with httpx.stream(
+            "GET",
+            url,
+            headers={"Accept-Encoding": "identity"},  # decompression would get past the size limit
+            timeout=DOWNLOAD_SECONDS,
+            follow_redirects=True,
+            verify=_system_certificates(),
+        ) as response:
+            if not response.is_success:
+                status = response.status_code
+                cause = f"HTTP Error {status}: {response.reason_phrase}"
+                raise DownloadError(cause, retryable=status >= 500 or status == 429)
+            for chunk in response.iter_raw():
+                content += chunk
+                if len(content) > MAX_BYTES:
+                    break
+    except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as error:
+        retryable = isinstance(error, httpx.TransportError)
+        raise DownloadError(f"{type(error).__name__}: {error}", retryable) from None
+    return bytes(content)

@@ -5,7 +5,7 @@ import hashlib
 import io
 from dataclasses import dataclass, replace
 from pathlib import Path
-from urllib.parse import unquote_to_bytes
+from urllib.request import urlopen
 
 from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
@@ -89,9 +89,10 @@ def _read(name: str, source: Path | str | bytes) -> bytes:
             with source.open("rb") as file:
                 content = file.read(min(source.stat().st_size, MAX_BYTES) + 1)
         elif isinstance(source, str):
-            header, _, data = source.partition(",")
-            raw = unquote_to_bytes(data)
-            content = base64.b64decode(raw) if header.endswith(";base64") else raw
+            if not source.startswith("data:"):  # urlopen would fetch any other URL
+                raise ValueError("it is not a data URL")
+            with urlopen(source) as response:
+                content = response.read()
         else:
             content = source
     except (OSError, ValueError) as error:
