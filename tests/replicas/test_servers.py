@@ -122,7 +122,7 @@ def test_the_api_key_is_written_nowhere(path, serve, monkeypatch, logged, capfd)
     server.faults += [None, 400]
     with pytest.raises(EngineError, match=r"Bearer \[key\]"):
         opencompass([model(path, servers=server.url)], [saying(1), saying(2, abbr="next")])
-    stored = [file.read_text() for file in RUN_DIR.rglob("*") if file.is_file()]
+    stored = [file.read_text("latin-1") for file in RUN_DIR.rglob("*") if file.is_file()]
     assert len(stored) > 4 and KEY not in "".join([*stored, *logged, *capfd.readouterr()])
 
 
