@@ -8,11 +8,11 @@ from pathlib import Path
 
 import psutil
 import pytest
-from opencompass_fastvllm.tasks.benchmarks import BENCHMARKS, most_like
 
 from opencompass_fastvllm import FinalAnswerEvaluator, evaluate
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.errors.wording import FLAGS, KEYWORDS, reword
+from opencompass_fastvllm.tasks.benchmarks import BENCHMARKS, most_like
 from opencompass_fastvllm.workflows.config.files import read_plain
 from tests.support import benchmark_data, recipes, runs
 from tests.support.commands import fastvllm

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from opencompass_fastvllm.settings.model import ModelSettings
+from opencompass_fastvllm.workflows.config import benchmarks
 from opencompass_fastvllm.workflows.config.files import read_plain, recipes
 from tests.support import recipes as support
 from tests.support.commands import fastvllm
@@ -29,6 +30,12 @@ def test_published_sampling_and_no_hidden_output_limit(recipe):
     repeats = {dataset["abbr"]: dataset.get("n", 1) for dataset in config["datasets"]}
     assert repeats == {"aime2024": 8, "math-500": 1, "GPQA_diamond": 1}
     assert not re.search("max_out_len|stopping_criteria|judge", str(config["datasets"]))
+
+
+def test_reading_the_benchmarks_leaves_a_recipes_classes_as_names():
+    benchmarks._read.cache_clear()
+    [dataset, *_] = read_plain("qwq_32b_2xl20")["datasets"]
+    assert dataset["eval_cfg"]["evaluator"]["type"] == "opencompass_fastvllm.FinalAnswerEvaluator"
 
 
 def test_a_whole_recipe_by_name_gives_the_score_that_its_answers_earn(

@@ -36,11 +36,18 @@ def read_plain(name: str) -> dict[str, Any]:
     """Return a config's contents as plain dicts, with each class given by its name."""
     name = find_config(name)
     try:
-        from mmengine.config import Config
-
+        from mmengine.config import Config, ConfigDict
+    except ImportError as error:
+        raise load_failure(name, error) from error
+    # mmengine clears this flag after each file, even while it is reading another one, as it is
+    # when configs/benchmarks.py calls this. That config would then import all of its classes.
+    was_lazy = ConfigDict.lazy
+    try:
         config: dict[str, Any] = Config.fromfile(name, format_python_code=False).to_dict()
     except Exception as error:
         raise load_failure(name, error) from error
+    finally:
+        ConfigDict.lazy = was_lazy
     return config
 
 
