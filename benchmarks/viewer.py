@@ -5,25 +5,25 @@ import random
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import closing
 from pathlib import Path
 from statistics import median
 
 import click
 
-from benchmarks.browser import Browser
+from benchmarks.browser import chromium_tab, open_file, wait_for_reader, wait_until
+from opencompass_fastvllm.digests import digest_json
 from opencompass_fastvllm.reporting.viewer.document import render
 from opencompass_fastvllm.reporting.viewer.packing import Group, pack
 from opencompass_fastvllm.results.samples import ScoredSample
 
-# Questions, repeats, and tokens a sample.
+# Questions, repeats, and tokens per sample.
 CASES = {"2,000 long traces": (250, 8, 30_000), "100,000 short ones": (100_000, 1, 300)}
 TRIES = 5
 PAINTED = "new Promise((done) => requestAnimationFrame(() => setTimeout(done)))"
 
 
 def questions(rows: list[dict], count: int, repeats: int, tokens: int) -> Iterator[tuple]:
-    """Stretches of real outputs, from random places. Loops would compress too well."""
+    """Make samples from random stretches of real outputs, since loops compress too well."""
     finished = [row for row in rows if row["ending"] == "finished"]
     draw = random.Random(0)
     draw.shuffle(finished)
@@ -35,10 +35,11 @@ def questions(rows: list[dict], count: int, repeats: int, tokens: int) -> Iterat
         return text[start : start + characters]
 
     for question in range(count):
-        asked = dict(dataset="data", row=question, question=str(question), prompt=stretch(300))
+        prompt = stretch(300)
+        shared = dict(dataset="data", row=question, question=digest_json(question), prompt=prompt)
         samples = [
             ScoredSample(
-                **asked, repeat=repeat, images=(), output=stretch(size), answer_start=size - 200,
+                **shared, repeat=repeat, images=(), output=stretch(size), answer_start=size - 200,
                 extracted=str(draw.randrange(1000)), gold="1", correct=draw.random() < 0.7,
                 finish_reason="stop", output_tokens=tokens + draw.randrange(-50, 50),
             )
@@ -48,21 +49,22 @@ def questions(rows: list[dict], count: int, repeats: int, tokens: int) -> Iterat
 
 
 def seconds_in_browser(page: Path) -> tuple[float, float, float]:
-    """Until the first sample is painted, until the last is, and for a search of them all."""
-    with closing(Browser()) as browser:
-        time.sleep(3)  # its own start is not the page's
+    """Time how long until the first sample is painted, until the last is, and a full search."""
+    with chromium_tab() as tab:
+        time.sleep(3)  # Keeps the browser's own start-up out of the page's time.
         started = time.monotonic()
-        browser.open(page, "#sample")
-        moments = []
-        for keys in ([], ["End"]):
-            browser.press(*keys)
-            browser.wait_for_reader()
-            browser.evaluate(PAINTED)
-            moments.append(time.monotonic() - started)
-        browser.press("/")
-        browser.call("Input.insertText", text="in no output at all")
-        browser.wait_for("document.querySelector('#reader').innerText === 'No sample matches.'")
-        return *moments, time.monotonic() - started - moments[-1]
+        open_file(tab, page, "#sample")
+        wait_for_reader(tab)
+        tab.evaluate(PAINTED)
+        first = time.monotonic() - started
+        tab.keyboard.press("End")
+        wait_for_reader(tab)
+        tab.evaluate(PAINTED)
+        last = time.monotonic() - started
+        tab.keyboard.press("/")
+        tab.keyboard.insert_text("in no output at all")
+        wait_until(tab, "document.querySelector('#reader').innerText === 'No sample matches.'")
+        return first, last, time.monotonic() - started - last
 
 
 @click.command()
