@@ -20,13 +20,13 @@ def test_files_and_data_urls_are_embedded_once_and_small():
     assert [pictures[location].number for location in locations] == [0, 1, 2]
 
 
-def test_what_is_no_local_image_is_only_named():
+def test_a_location_that_is_not_a_local_image_is_only_named():
     Path("notes.txt").write_text("not for the page")
     pictures, jpegs = thumbnails(["notes.txt", "gone.png", ".", "x" * 5000, "data:,"])
-    assert not jpegs and all(it.number is None and it.problem for it in pictures.values())
+    assert not jpegs and all(entry.number is None and entry.problem for entry in pictures.values())
 
 
-def test_images_beyond_the_pages_room_are_left_out(monkeypatch):
+def test_images_beyond_the_size_limit_are_left_out(monkeypatch):
     [jpeg] = thumbnails([data_url("red")])[1]
     monkeypatch.setattr(module, "TOTAL_BYTES", len(jpeg))
     pictures, jpegs = thumbnails([data_url("red"), data_url("blue")])
@@ -37,5 +37,5 @@ def test_a_url_is_not_fetched_and_loses_its_query():
     with HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as server:
         url = f"http://127.0.0.1:{server.server_port}/a.png"
         [found] = thumbnails([f"{url}?token=1"])[0].values()
-        assert found == (url, None, "the page fetches nothing")
+        assert found == (url, None, "the page does not download images")
         assert not select.select([server], [], [], 0)[0]

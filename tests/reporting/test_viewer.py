@@ -1,6 +1,7 @@
-"""The pages in headless Chromium, opened as files."""
+"""Tests the pages in headless Chromium, opened as files."""
 
 import shutil
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -47,6 +48,15 @@ def tab(chromium):
     errors.clear()
     yield tab
     assert errors == []
+
+
+@pytest.fixture
+def released_report():
+    # With no config, nothing is scored, and OpenCompass need not load.
+    shutil.copytree(STORED, "stored", ignore=shutil.ignore_patterns("configs"))
+    fastvllm("report", "stored/run", "-o", "copy.html")
+    shutil.rmtree("stored")
+    return Path("copy.html")
 
 
 def show(tab, page, address=""):
@@ -103,7 +113,7 @@ def test_the_grid_shows_each_state_and_a_click_opens_its_sample(tab, two_dataset
     states = tab.evaluate("[...document.querySelectorAll('.row .cell')].map((node) => node.title)")
     assert [state.split(", ")[:2] for state in states] == [
         ["right", "finished"], ["wrong", "finished"], ["wrong", "cut"], ["wrong", "looping"],
-        ["unmarked", "finished"],
+        ["ungraded", "finished"],
     ]  # fmt: skip
     assert texts(tab, ".thinking:not([open]) .text") == [THINKING]
     assert texts(tab, ".prompt .text, .answer .text") == ["Solve: one", "It is 1."]
@@ -125,9 +135,6 @@ def test_the_keyboard_moves_unfolds_and_finds_the_loop(tab, two_datasets):
     assert count(tab, ".thinking:not([open])") == 1
     press(tab, "t", "ArrowDown")
     assert count(tab, ".thinking[open]") == 1
-    wait_until(tab, "location.hash === '#sample=2'")
-    open_file(tab, Path("page.html"), "#sample=3")
-    assert texts(tab, ".badge") == ["Wrong", "Looping"]
 
 
 def test_filters_combine_and_rows_sort_by_length(tab, two_datasets):
@@ -152,7 +159,7 @@ def test_search_reads_whole_outputs_and_prompts_as_plain_text(tab, two_datasets)
     assert tab.evaluate("document.querySelector('#search').value") == "solve: two/"
 
 
-def test_it_follows_the_systems_theme_and_fits_a_phone(tab, two_datasets):
+def test_the_page_follows_the_systems_theme_and_fits_a_phone(tab, two_datasets):
     paper = "getComputedStyle(document.body).backgroundColor"
     tab.emulate_media(color_scheme="dark")
     assert tab.evaluate(paper) != "rgb(255, 255, 255)"
@@ -173,16 +180,16 @@ def test_only_the_rows_in_view_are_drawn(tab):
 
 
 def test_flipped_questions_stand_side_by_side(tab):
-    def sheet(side, **marks):
+    def result(side, **grades):
         samples = [
-            sample(question, repeat, mark == "1", output=f"{side} {question} {mark}")
-            for question, own in marks.items()
-            for repeat, mark in enumerate(own)
+            sample(question, repeat, grade == "1", output=f"{side} {question} {grade}")
+            for question, repeats in grades.items()
+            for repeat, grade in enumerate(repeats)
         ]
         return DatasetResult("data", samples, None)
 
-    a = sheet("A", up="10", same="10", down="11", alone="00")
-    b = sheet("B", down="1101", same="0110", up="1111")
+    a = result("A", up="10", same="10", down="11", alone="00")
+    b = result("B", down="1101", same="0110", up="1111")
     show(tab, comparison_page("old", "new", [(a, b)], "Cannot tell."))
     assert texts(tab, ".row .title, .row .flip") == ["up", "gained", "down", "lost"]
     assert texts(tab, ".answer .text") == ["A up 0", "B up 1"]
@@ -194,16 +201,153 @@ def test_flipped_questions_stand_side_by_side(tab):
     assert texts(tab, "#reader") == ["No question flipped."]
 
 
+def address_of(tab):
+    # The page writes its address after this pause, and timers of one length fire in order.
+    return tab.evaluate(
+        "new Promise((done) => setTimeout(() => done(location.hash), ADDRESS_PAUSE))"
+    )
+
+
+def go_to(tab, address):
+    """Change the address of the open page, as pasting a link into its tab does."""
+    tab.evaluate(
+        """(address) => new Promise((done) => {
+            addEventListener("hashchange", () => done(), {once: true});
+            location.hash = address;
+        })""",
+        address,
+    )
+
+
+def answers(tab):
+    return texts(tab, ".answer .text")
+
+
+def run_page(models, questions, datasets, rows_per_dataset):
+    """Make a page of merged datasets, in which each output spells out its sample's identity."""
+
+    def repeats(model, question):
+        return [
+            sample(
+                question, repeat, True, dataset=dataset, output=f"{model} {dataset} {question} {n}"
+            )
+            for repeat, (dataset, n) in enumerate(product(datasets, range(rows_per_dataset)))
+        ]
+
+    name = datasets[0] if len(datasets) == 1 else "run*"
+    return page_of(
+        *(
+            Group(name, [(repeats(model, question),) for question in questions], model=model)
+            for model in models
+        )
+    )
+
+
+def test_an_address_opens_the_same_sample_after_the_run_has_grown(tab):
+    show(tab, run_page(["m"], ["q", "q-2"], ["run1"], 2))
+    press(tab, "j", "l")
+    address = address_of(tab)
+    show(tab, run_page(["other", "m"], ["new", "q", "q-2"], ["run0", "run1"], 3), address)
+    assert answers(tab) == ["m run1 q-2 1"]
+    assert address_of(tab) == address == "#sample?model=m&dataset=run1&question=q-2&repeat=1"
+
+
+def test_an_address_opens_its_sample_though_filters_hide_it(tab, two_datasets):
+    press(tab, "l")
+    address = address_of(tab)
+    tab.select_option("#group", "1")
+    tab.click(".chip[value=finished]")
+    search(tab, "colour", "1 question · 1 sample")
+    assert address_of(tab) != address
+    go_to(tab, address)
+    assert answers(tab) == ["It is 2."]
+    assert texts(tab, "#count, .chip[aria-pressed=true]") == ["3 questions · 5 samples"]
+    assert tab.input_value("#search") == tab.input_value("#group") == ""
+
+
+def test_the_address_still_names_the_sample_after_a_visit_to_the_summary(tab, released_report):
+    open_file(tab, released_report, "#sample")
+    wait_for_reader(tab)
+    press(tab, "j")
+    shown = texts(tab, "#reader")
+    go_to(tab, tab.get_attribute("#to-summary", "href"))
+    assert address_of(tab) == "#overview"
+    go_to(tab, tab.get_attribute("#to-samples", "href"))
+    open_file(tab, released_report, address_of(tab))
+    assert texts(tab, "#reader") == shown
+
+
+def test_an_address_opens_the_same_sample_on_both_sides_of_a_comparison(tab):
+    def result(side, grades):
+        samples = [
+            sample("q", repeat, grade == "1", output=f"{side} {repeat}")
+            for repeat, grade in enumerate(grades)
+        ]
+        return DatasetResult("data", samples, None)
+
+    a, b = result("A", "001"), result("B", "110")
+    show(tab, comparison_page("old", "new", [(a, b)], ""))
+    press(tab, *"lllll")
+    assert answers(tab) == ["A 2", "B 2"]
+    address = address_of(tab)
+    open_file(tab, Path("page.html"), address)
+    assert answers(tab) == ["A 2", "B 2"]
+    go_to(tab, address[: address.rindex("&model")])
+    assert "names no sample" in texts(tab, "#reader")[0]
+    show(tab, comparison_page("new", "old", [(b, a)], ""), address)
+    assert answers(tab) == ["B 2", "A 2"]
+
+
+def test_an_address_that_names_no_sample_says_so_and_opens_none(tab):
+    known = "#sample?model=m&dataset=run0&question=q&repeat=1"
+    changes = [
+        ("=m", "=n"),
+        ("run0", "run1"),
+        ("=q", "=%"),
+        ("=1", "=2"),
+        ("=1", "="),
+        ("&repeat=1", ""),
+    ]
+    show(tab, run_page(["m"], ["q"], ["run0"], 2), "#sample=1")
+    assert address_of(tab) == "#sample=1"
+    assert "names no sample" in texts(tab, "#reader")[0]
+    for old, new in changes:
+        go_to(tab, known)
+        assert answers(tab) == ["m run0 q 1"]
+        go_to(tab, known.replace(old, new))
+        assert "names no sample" in texts(tab, "#reader")[0]
+        assert not count(tab, ".row.chosen, .cell[aria-selected=true]")
+    press(tab, "j")
+    assert answers(tab) == ["m run0 q 0"]
+    show(tab, run_page(["m", "m"], ["q"], ["run0"], 2), known)
+    assert "names no sample" in texts(tab, "#reader")[0]
+
+
+def test_an_address_in_an_unfinished_dataset_survives_earlier_repeats_finishing(tab):
+    def page_with(*rows):
+        samples = [
+            sample("q", repeat, None, prompt="", row=row, output=f"row {row}")
+            for repeat, row in enumerate(rows)
+        ]
+        return page_of(Group("data", [(samples,)]))
+
+    show(tab, page_with(12))
+    show(tab, page_with(0, 6, 12), address_of(tab))
+    assert answers(tab) == ["row 12"]
+
+
 def test_outputs_prompts_and_names_are_text(tab):
     fields = dict(dataset=MARKUP, extracted=MARKUP, gold=MARKUP, images=(MARKUP,))
     a, b = (
-        DatasetResult(MARKUP, [sample(MARKUP, 0, mark, output=MARKUP + "\ud83d", **fields)], None)
-        for mark in (True, False)
+        DatasetResult(MARKUP, [sample(MARKUP, 0, grade, output=MARKUP + "\ud83d", **fields)], None)
+        for grade in (True, False)
     )
-    show(tab, comparison_page(MARKUP, MARKUP, [(a, b)], MARKUP))
+    show(tab, comparison_page(MARKUP, f"{MARKUP} B", [(a, b)], MARKUP))
     assert texts(tab, ".verdict pre, option[value='0'], .prompt .text, .value") == [MARKUP] * 7
     assert texts(tab, ".answer .text") == [MARKUP + "?"] * 2
     assert not count(tab, "img, u")
+    open_file(tab, Path("page.html"), address_of(tab))
+    assert answers(tab) == [MARKUP + "?"] * 2
 
 
 def test_a_page_that_was_copied_in_part_says_so(tab):
@@ -212,16 +356,12 @@ def test_a_page_that_was_copied_in_part_says_so(tab):
     assert "Copy it again" in texts(tab, "#reader")[0]
 
 
-def test_the_report_of_a_first_release_run_works_away_from_its_run(tab):
-    # With no config, nothing is scored, and OpenCompass need not load.
-    shutil.copytree(STORED, "stored", ignore=shutil.ignore_patterns("configs"))
-    fastvllm("report", "stored/run", "-o", "copy.html")
-    shutil.rmtree("stored")
-    open_file(tab, Path("copy.html"))
-    cap, score = texts(tab, ".readout dd")[:2]
+def test_the_report_of_a_first_release_run_works_away_from_its_run(tab, released_report):
+    open_file(tab, released_report)
+    limit, score = texts(tab, ".readout dd")[:2]
     tab.click(".caps svg")
     halved, lower = texts(tab, ".readout dd")[:2]
-    assert abs(int(halved) - int(cap) / 2) <= 1 and float(lower) < float(score) == 75
+    assert abs(int(halved) - int(limit) / 2) <= 1 and float(lower) < float(score) == 75
     tab.click("#to-samples")
     wait_until(tab, "document.querySelector('.row')?.offsetHeight")
     assert "m · stopped (unfinished)" in texts(tab, "#group option")

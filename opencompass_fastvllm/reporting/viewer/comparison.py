@@ -1,4 +1,4 @@
-"""The page on which the questions that flipped between two models stand side by side."""
+"""Renders the page that shows two models side by side on the questions where they differ."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,10 @@ from opencompass_fastvllm.results.samples import DatasetResult
 def comparison_page(
     label_a: str, label_b: str, pairs: Sequence[tuple[DatasetResult, DatasetResult]], summary: str
 ) -> str:
-    """A question is gained where B does better. Without marks on both sides, none has flipped."""
+    """Return the page's HTML. A question is gained where B does better, and lost where A does.
+
+    A pair is left out unless both sides are graded. The labels name the models in addresses.
+    """
     groups = [_flipped(a, b) for a, b in pairs if a.is_marked and b.is_marked]
     return render(
         "viewer/comparison.html",

@@ -1,4 +1,4 @@
-"""Puts a page together, under a policy that lets it run its own scripts and fetch nothing."""
+"""Renders a page whose security policy lets it run its own scripts and fetch nothing."""
 
 import base64
 import hashlib
@@ -11,10 +11,10 @@ from opencompass_fastvllm.reporting.viewer.packing import PackedSamples
 
 REPORTING = "opencompass_fastvllm.reporting"
 STYLES = ("viewer/theme.css", "page.css", "viewer/viewer.css")
-# Each may use those before it.
+# Each script may use those before it.
 SCRIPTS = (
-    "viewer/dom.js", "viewer/store.js", "viewer/selection.js", "viewer/grid.js",
-    "viewer/reader.js", "viewer/viewer.js", "page.js",
+    "viewer/dom.js", "viewer/store.js", "viewer/address.js", "viewer/selection.js",
+    "viewer/grid.js", "viewer/reader.js", "viewer/viewer.js", "page.js",
 )  # fmt: skip
 
 

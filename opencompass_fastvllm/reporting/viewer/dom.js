@@ -1,11 +1,11 @@
-// Small helpers. Text reaches the page only as text nodes, so it can never become markup.
+// Builds elements and formats numbers. Text reaches the page only as text nodes, so it can never become markup.
 
 const byId = (id) => document.getElementById(id);
 const grouped = (number) => number.toLocaleString("en-US");
 const counted = (number, noun) => `${grouped(number)} ${noun}${number === 1 ? "" : "s"}`;
 const range = (start, end) => Array.from({ length: end - start }, (_, step) => start + step);
 
-// `kind` is a tag and its classes, as in "span.cell.right". Children that are falsy are left out.
+// Create an element. `kind` is a tag and its classes, as in "span.cell.right". Falsy children are left out.
 function make(kind, children = [], properties = {}) {
   const [tag, ...classes] = kind.split(".");
   const element = Object.assign(document.createElement(tag), properties);
@@ -14,8 +14,8 @@ function make(kind, children = [], properties = {}) {
   return element;
 }
 
-// The last place in an ascending list whose value is at most `value`.
-function placeOf(value, ascending) {
+// Return the last index of an ascending list whose value is at most `value`.
+function bisect(value, ascending) {
   let [low, high] = [0, ascending.length - 1];
   while (low < high) {
     const middle = (low + high + 1) >> 1;
@@ -25,7 +25,7 @@ function placeOf(value, ascending) {
   return low;
 }
 
-// Where each part starts, and then where the last one ends.
+// Return where each part starts, and then where the last one ends.
 function startsOf(sizes) {
   const starts = [0];
   for (const size of sizes) starts.push(starts.at(-1) + size);

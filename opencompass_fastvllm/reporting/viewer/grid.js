@@ -1,4 +1,4 @@
-// The grid of questions by repeats. Only the rows in view are in the document.
+// Draws the grid of questions by repeats. Only the rows in view are in the document.
 
 // In pixels, as in viewer.css.
 const CELL = 20;
@@ -6,12 +6,12 @@ const ROW_PADDING = 10;
 const HEADING = 30;
 const SPARE_ROWS = 8;
 
-const kindOf = (store, sample) => `${store.marks[sample]}.${store.endings[sample]}`;
+const kindOf = (store, sample) => `${store.grades[sample]}.${store.endings[sample]}`;
 
 function describe(store, sample) {
-  const brief = store.briefs[sample];
-  const facts = [store.marks[sample], store.endings[sample], store.lengthOf(sample)];
-  return facts.join(", ") + (brief ? `: ${brief}` : "");
+  const answer = store.shortAnswers[sample];
+  const facts = [store.grades[sample], store.endings[sample], store.lengthOf(sample)];
+  return facts.join(", ") + (answer ? `: ${answer}` : "");
 }
 
 class Grid {
@@ -22,11 +22,11 @@ class Grid {
     this.element.addEventListener("scroll", () => this.draw());
     this.element.addEventListener("click", ({ target }) => {
       const row = target.closest(".row");
-      if (row) onChoose(row.place, target.sample);
+      if (row) onChoose(row.index, target.sample);
     });
     new ResizeObserver(() => {
       this.layOut();
-      if (this.chosen) this.scrollTo(this.chosen.place);
+      if (this.chosen) this.scrollTo(this.chosen.index);
     }).observe(this.element);
   }
 
@@ -42,20 +42,20 @@ class Grid {
     return Math.max(...this.store.sideSizes.slice(question * sides, (question + 1) * sides));
   }
 
-  hasHeading(place) {
+  hasHeading(index) {
     const { store, view } = this;
     if (!this.inDatasetOrder || store.groups.length < 2) return false;
     const groupAt = (at) => store.groupOf(view.rows[at].question);
-    return !place || groupAt(place) !== groupAt(place - 1);
+    return !index || groupAt(index) !== groupAt(index - 1);
   }
 
   layOut() {
     const repeats = this.view.rows.map((row) => this.mostRepeats(row.question));
     const room = (0.5 * this.element.clientWidth) / this.store.sides.length / CELL;
     const fitting = Math.max(4, 4 * Math.floor(room / 4));
-    const across = Math.min(fitting, repeats.reduce((most, it) => Math.max(most, it), 1));
+    const across = Math.min(fitting, repeats.reduce((most, count) => Math.max(most, count), 1));
     const heights = repeats.map(
-      (count, place) => ROW_PADDING + CELL * Math.ceil(count / across) + HEADING * this.hasHeading(place),
+      (count, index) => ROW_PADDING + CELL * Math.ceil(count / across) + HEADING * this.hasHeading(index),
     );
     this.tops = startsOf(heights);
     this.element.parentNode.style.setProperty("--across", across);
@@ -63,30 +63,36 @@ class Grid {
     this.draw();
   }
 
-  choose(place, samples) {
-    // A search that is still going chooses the same one again, while the user may be scrolling.
-    if (place !== this.chosen?.place || samples[0] !== this.chosen.samples[0]) this.scrollTo(place);
-    this.chosen = { place, samples };
+  choose(index, samples) {
+    // A running search chooses the same sample again, while the user may be scrolling.
+    if (index !== this.chosen?.index || samples[0] !== this.chosen.samples[0]) this.scrollTo(index);
+    this.chosen = { index, samples };
     this.element.setAttribute("aria-activedescendant", `sample-${samples[0]}`);
     this.draw();
   }
 
-  scrollTo(place) {
+  chooseNone() {
+    this.chosen = undefined;
+    this.element.removeAttribute("aria-activedescendant");
+    this.draw();
+  }
+
+  scrollTo(index) {
     const { scrollTop, clientHeight } = this.element;
-    const lowest = this.tops[place + 1] - clientHeight;
-    if (clientHeight) this.element.scrollTop = Math.min(this.tops[place], Math.max(scrollTop, lowest));
+    const lowest = this.tops[index + 1] - clientHeight;
+    if (clientHeight) this.element.scrollTop = Math.min(this.tops[index], Math.max(scrollTop, lowest));
   }
 
   draw() {
     const { scrollTop, clientHeight } = this.element;
-    const first = Math.max(0, placeOf(scrollTop, this.tops) - SPARE_ROWS);
-    const end = Math.min(this.view.rows.length, placeOf(scrollTop + clientHeight, this.tops) + SPARE_ROWS);
-    byId("rows").replaceChildren(...range(first, end).flatMap((place) => this.rowAt(place)));
+    const first = Math.max(0, bisect(scrollTop, this.tops) - SPARE_ROWS);
+    const end = Math.min(this.view.rows.length, bisect(scrollTop + clientHeight, this.tops) + SPARE_ROWS);
+    byId("rows").replaceChildren(...range(first, end).flatMap((index) => this.rowAt(index)));
   }
 
-  rowAt(place) {
+  rowAt(index) {
     const { store } = this;
-    const { question, longest, shortest } = this.view.rows[place];
+    const { question, longest, shortest } = this.view.rows[index];
     const group = store.groupOf(question);
     const title = store.titles[question];
     const length = store.lengths[this.view.order === "shortest" ? shortest : longest];
@@ -96,18 +102,18 @@ class Grid {
         !this.inDatasetOrder && store.groups.length > 1 && make("span.tag", group.name),
         title || make("span.quiet", "No prompt is stored"),
       ], { role: "rowheader", title }),
-      ...store.sides.map((_, side) => make("span.cells", store.samplesOn(question, side).map((it) => this.cell(it)))),
+      ...store.sides.map((_, side) => make("span.cells", store.samplesOn(question, side).map((sample) => this.cell(sample)))),
       store.isComparison
         ? make(`span.flip.${store.flipOf(question)}`, store.flipOf(question))
         : make("span.length", grouped(length)),
-    ], { place, role: "row", ariaRowIndex: place + 1 });
-    row.classList.toggle("chosen", place === this.chosen?.place);
-    const headed = this.hasHeading(place);
-    const top = this.tops[place] + HEADING * headed;
-    Object.assign(row.style, { top: `${top}px`, height: `${this.tops[place + 1] - top}px` });
+    ], { index, role: "row", ariaRowIndex: index + 1 });
+    row.classList.toggle("chosen", index === this.chosen?.index);
+    const headed = this.hasHeading(index);
+    const top = this.tops[index] + HEADING * headed;
+    Object.assign(row.style, { top: `${top}px`, height: `${this.tops[index + 1] - top}px` });
     if (!headed) return [row];
     const heading = make("div.heading", group.name);
-    heading.style.top = `${this.tops[place]}px`;
+    heading.style.top = `${this.tops[index]}px`;
     return [heading, row];
   }
 

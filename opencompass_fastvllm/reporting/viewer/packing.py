@@ -1,4 +1,4 @@
-"""Samples as the viewer stores them: a small index, and the texts in compressed chunks.
+"""Packs samples for the viewer: a small index, and the texts in compressed chunks.
 
 The texts are one series of records: a question, then its samples, then the next question.
 """
@@ -17,24 +17,27 @@ from opencompass_fastvllm.results.samples import ScoredSample
 
 CHUNK_CHARACTERS = 500_000
 TITLE_CHARACTERS = 90
-BRIEF_CHARACTERS = 24
-MARKS = {True: "right", False: "wrong", None: "unmarked"}
+SHORT_ANSWER_CHARACTERS = 24
+GRADES = {True: "right", False: "wrong", None: "ungraded"}
 ENDINGS = {
     "stop": "finished", "length": "cut", "loop": "looping", "budget": "forced", None: "unknown",
 }  # fmt: skip
 
-Question = Sequence[Sequence[ScoredSample]]  # its repeats on each side
+Question = Sequence[Sequence[ScoredSample]]  # for each side, the question's repeats in order
 Record = dict[str, Any]
 
 
 class Group(NamedTuple):
+    """The questions under one heading of the viewer."""
+
     name: str
     questions: Sequence[Question]
     note: str = ""
+    model: str = ""  # for addresses; without it they hold `name`, which a growing run can change
 
 
 class PackedSamples(NamedTuple):
-    """Each string is base64, so none can end its element."""
+    """What a page embeds. Each string is base64, so none can close its HTML element."""
 
     samples: int
     contents: str
@@ -43,26 +46,34 @@ class PackedSamples(NamedTuple):
 
 
 def pack(groups: Sequence[Group], sides: Sequence[str] = ("",)) -> PackedSamples:
+    """Pack the groups for one page. A comparison gives a label for each of its two sides."""
     groups = [group for group in groups if group.questions]
     questions = [question for group in groups for question in group.questions]
     samples = [sample for question in questions for sample in _samples(question)]
     loops = list(map(loop_start, samples))
-    # If not all the images fit, those of the questions that were missed matter most.
-    by_need = sorted(questions, key=lambda own: all(it.correct for it in _samples(own)))
-    pictures, images = thumbnails(image for own in by_need for image in own[0][0].images)
+    # If not all the images fit, those of wrongly answered questions matter most.
+    by_need = sorted(questions, key=_is_solved)
+    pictures, images = thumbnails(image for question in by_need for image in question[0][0].images)
     chunks = list(_chunked(_records(questions, iter(loops), pictures)))
     contents = {
         "sides": sides,
-        "groups": [{"name": it.name, "note": it.note, "size": len(it.questions)} for it in groups],
+        "groups": [
+            {"name": name, "note": note, "model": model or name, "size": len(members)}
+            for name, members, note, model in groups
+        ],
         "chunkSizes": list(map(len, chunks)),
         "titles": [title for group in groups for title in _titles(group)],
         "rows": [question[0][0].row for question in questions],
         "sideSizes": [len(side) for question in questions for side in question],
-        "marks": [MARKS[sample.correct] for sample in samples],
+        "datasets": [sample.dataset for sample in samples],
+        "questionIds": list(map(_question_id, samples)),
+        "grades": [GRADES[sample.correct] for sample in samples],
         "endings": list(map(_ending, samples, loops)),
         "tokens": [sample.output_tokens for sample in samples],
         "characters": [len(sample.output) for sample in samples],
-        "briefs": [_shortened(sample.extracted or "", BRIEF_CHARACTERS) for sample in samples],
+        "shortAnswers": [
+            _shortened(sample.extracted or "", SHORT_ANSWER_CHARACTERS) for sample in samples
+        ],
     }
     with ThreadPoolExecutor(4) as threads:
         blocks = list(threads.map(_compressed, [contents, *chunks]))
@@ -73,13 +84,27 @@ def _samples(question: Question) -> list[ScoredSample]:
     return [sample for side in question for sample in side]
 
 
+def _is_solved(question: Question) -> bool:
+    return all(sample.correct for side in question for sample in side)
+
+
+def _question_id(sample: ScoredSample) -> str:
+    """Return the name of a sample's question in addresses.
+
+    An unfinished dataset has no prompts, and holds only the repeats that have finished. Counting
+    those would give a sample another number each time, so its row goes into the name.
+    """
+    has_prompt = sample.prompt or sample.images
+    return sample.question if has_prompt else f"{sample.question}-row{sample.row}"
+
+
 def _ending(sample: ScoredSample, loop: int | None) -> str:
     ending = ENDINGS.get(sample.finish_reason, "refused")
     return "looping" if loop is not None and ending != "forced" else ending
 
 
 def _titles(group: Group) -> list[str]:
-    """Without the instructions and examples that every prompt begins with."""
+    """Return the start of each prompt, after the instructions and examples that all share."""
     prompts = [question[0][0].prompt for question in group.questions]
     shared = os.path.commonprefix(prompts)  # noqa: RUF071
     if shared in prompts:
@@ -88,9 +113,9 @@ def _titles(group: Group) -> list[str]:
     return [_shortened(prompt[start:], TITLE_CHARACTERS) for prompt in prompts]
 
 
-def _shortened(text: str, most: int) -> str:
-    line = " ".join(text[: 4 * most].split())
-    return line if len(line) <= most else f"{line[: most - 1]}…"
+def _shortened(text: str, max_length: int) -> str:
+    line = " ".join(text[: 4 * max_length].split())
+    return line if len(line) <= max_length else f"{line[: max_length - 1]}…"
 
 
 def _records(
@@ -99,28 +124,28 @@ def _records(
     for question in questions:
         first = question[0][0]
         images = [pictures[image]._asdict() for image in first.images]
-        yield {"text": first.prompt, "short": first.gold, "images": images}
+        yield {"text": first.prompt, "gold": first.gold, "images": images}
         for sample in _samples(question):
             yield {
                 "text": sample.output,
-                "short": sample.extracted,
+                "extracted": sample.extracted,
                 "answerStart": _in_utf_16(sample.output, sample.answer_start),
                 "loopStart": _in_utf_16(sample.output, next(loops)),
-                "source": f"{sample.dataset}, row {sample.row}",
+                "row": sample.row,
                 "reason": sample.finish_reason,
             }
 
 
-def _in_utf_16(text: str, place: int | None) -> int | None:
-    """JavaScript counts an emoji as two characters."""
-    return place and len(text[:place].encode("utf-16-le", "replace")) // 2
+def _in_utf_16(text: str, index: int | None) -> int | None:
+    """Convert an index into UTF-16 units, since JavaScript counts an emoji as two characters."""
+    return index and len(text[:index].encode("utf-16-le", "replace")) // 2
 
 
 def _chunked(records: Iterator[Record]) -> Iterator[list[Record]]:
     chunk, size = [], 0
     for record in records:
         chunk.append(record)
-        size += len(record["text"]) + len(record["short"] or "") + 100
+        size += len(record["text"]) + len(record.get("gold") or record.get("extracted") or "") + 100
         if size >= CHUNK_CHARACTERS:
             yield chunk
             chunk, size = [], 0

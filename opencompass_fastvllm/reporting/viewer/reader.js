@@ -1,13 +1,13 @@
-// The pane that shows a question and its chosen sample, or one from each side.
+// Shows a question and its chosen sample, or one from each side.
 
 const MOST_HIGHLIGHTS = 2000;
 const TAIL_CHARACTERS = 500;
 const LONG_PROMPT = 1200;
-const MARK_WORDS = { right: "Right", wrong: "Wrong", unmarked: "Not marked" };
+const GRADE_WORDS = { right: "Right", wrong: "Wrong", ungraded: "Not graded" };
 const ENDING_WORDS = {
-  cut: "Cut at the cap or the window",
+  cut: "Cut at the output limit or the context length",
   looping: "Looping",
-  forced: "Answer forced by the budget",
+  forced: "Answer forced by the thinking budget",
   refused: "Not generated",
 };
 
@@ -18,31 +18,31 @@ class Reader {
     this.element = byId("reader");
     this.thinkingOpen = false;
     this.pattern = null;
-    this.turn = 0;
+    this.latestRequest = 0;
   }
 
-  say(message) {
-    this.turn++;
+  showMessage(message) {
+    this.latestRequest++;
     this.element.replaceChildren(make("p.empty", message));
     this.element.ariaBusy = false;
   }
 
-  // `samples` has one for each side.
+  // Show a question with `samples`, which holds one for each side.
   async show(question, samples) {
     const { store } = this;
-    const turn = ++this.turn;
+    const request = ++this.latestRequest;
     this.element.ariaBusy = true;
-    const numbers = [store.questionRecord(question), ...samples.map((it) => store.sampleRecord(question, it))];
-    const [asked, ...outputs] = await Promise.all(numbers.map((number) => store.record(number)));
-    const images = await Promise.all(asked.images.map((image) => this.figure(image)));
-    if (turn !== this.turn) return;
+    const numbers = [store.questionRecord(question), ...samples.map((sample) => store.sampleRecord(question, sample))];
+    const [input, ...outputs] = await Promise.all(numbers.map((number) => store.record(number)));
+    const images = await Promise.all(input.images.map((image) => this.figure(image)));
+    if (request !== this.latestRequest) return;
 
     const group = store.groupOf(question);
-    const sides = samples.map((sample, side) => this.side(question, side, sample, outputs[side], asked.short));
+    const sides = samples.map((sample, side) => this.side(question, side, sample, outputs[side], input.gold));
     this.element.replaceChildren(
       make("h2", [group.name, make("span.quiet", `question ${store.rows[question]}`)]),
       ...(group.note ? [make("p.note", group.note)] : []),
-      ...(asked.text || images.length ? [this.prompt(asked.text, images)] : []),
+      ...(input.text || images.length ? [this.prompt(input.text, images)] : []),
       make("div.sides", sides),
     );
     if (question !== this.question) this.element.scrollTop = 0;
@@ -71,26 +71,26 @@ class Reader {
 
   side(question, side, sample, output, gold) {
     const { store } = this;
-    const [mark, ending] = [store.marks[sample], store.endings[sample]];
+    const [grade, ending] = [store.grades[sample], store.endings[sample]];
     const siblings = store.samplesOn(question, side);
-    const tally = mark !== "unmarked" && `${store.rightOn(question, side)} of ${siblings.length} right`;
+    const rightCount = grade !== "ungraded" && `${store.rightOn(question, side)} of ${siblings.length} right`;
     const thinkingEnd = output.answerStart ?? output.text.length;
-    const more = { refused: `: ${output.reason}`, looping: output.reason === "length" ? " until it was cut" : "" }[ending];
+    const detail = { refused: `: ${output.reason}`, looping: output.reason === "length" ? " until it was cut" : "" }[ending];
     return make("article", [
       store.isComparison && make("h3.label", [make("b.side", "AB"[side]), store.sides[side]]),
       siblings.length > 1 && make("div.repeats", [
-        ...siblings.map((it, repeat) => this.repeatButton(it, repeat, it === sample)),
-        tally && make("span.quiet", tally),
+        ...siblings.map((sibling, repeat) => this.repeatButton(sibling, repeat, sibling === sample)),
+        rightCount && make("span.quiet", rightCount),
       ]),
       make("div.facts", [
-        make(`span.badge.${mark}`, MARK_WORDS[mark]),
-        ENDING_WORDS[ending] && make(`span.badge.${ending}`, ENDING_WORDS[ending] + (more ?? "")),
-        make("span.quiet", `${store.lengthOf(sample)} · ${output.source}`),
+        make(`span.badge.${grade}`, GRADE_WORDS[grade]),
+        ENDING_WORDS[ending] && make(`span.badge.${ending}`, ENDING_WORDS[ending] + (detail ?? "")),
+        make("span.quiet", `${store.lengthOf(sample)} · ${store.datasets[sample]}, row ${output.row}`),
         make("span.spacer"),
         make("button.plain", "Copy", { title: "Copy the whole output", onclick: (event) => copy(output.text, event.target) }),
       ]),
-      (gold !== null || output.short !== null) && make("div.pair", [
-        this.value("Extracted", output.short),
+      (gold !== null || output.extracted !== null) && make("div.pair", [
+        this.value("Extracted", output.extracted),
         this.value("Gold", gold),
       ]),
       output.loopStart !== null && this.loopBar(output),
@@ -101,7 +101,7 @@ class Reader {
 
   repeatButton(sample, repeat, chosen) {
     const { store } = this;
-    const children = [make(`span.cell.${kindOf(store, sample)}`), store.briefs[sample]];
+    const children = [make(`span.cell.${kindOf(store, sample)}`), store.shortAnswers[sample]];
     const label = `Repeat ${repeat + 1}: ${describe(store, sample)}`;
     return make("button.repeat", children, {
       title: label, ariaLabel: label, ariaPressed: chosen, tabIndex: -1, onclick: () => this.onChoose(sample),
@@ -117,14 +117,14 @@ class Reader {
     const share = (100 * loopStart) / text.length;
     const before = make("span.before");
     before.style.width = `${share}%`;
-    const label = `The loop began ${Math.round(share)}% of the way in. Go there`;
+    const label = `The loop began ${Math.round(share)}% into the output. Go there`;
     return make("button.loop-bar", [make("span.track", before), label], {
       onclick: ({ currentTarget }) => this.goToLoop(currentTarget.parentNode),
     });
   }
 
   thinking(output, end) {
-    const body = make("div.text", this.stretch(output, 0, end));
+    const body = make("div.text", this.segment(output, 0, end));
     const matches = body.querySelectorAll("mark").length;
     const summary = make("summary", [
       make("h3", "Thinking"),
@@ -142,11 +142,11 @@ class Reader {
       const tail = text.length > TAIL_CHARACTERS ? `…${text.slice(-TAIL_CHARACTERS)}` : text;
       return make("section.tail", [make("h3", "No answer. The thinking stops at"), make("div.text", tail)]);
     }
-    const body = answerStart < text.length ? this.stretch(output, answerStart, text.length) : make("span.quiet", "Empty");
+    const body = answerStart < text.length ? this.segment(output, answerStart, text.length) : make("span.quiet", "Empty");
     return make("section.answer", [make("h3", "Answer"), make("div.text", body)]);
   }
 
-  stretch({ text, loopStart }, start, end) {
+  segment({ text, loopStart }, start, end) {
     if (loopStart === null || loopStart < start || loopStart >= end) return this.highlighted(text.slice(start, end));
     return [...this.highlighted(text.slice(start, loopStart)), make("div.loop", this.highlighted(text.slice(loopStart, end)))];
   }
@@ -193,6 +193,6 @@ async function copy(text, button) {
     await navigator.clipboard.writeText(text);
     button.textContent = "Copied";
   } catch {
-    button.textContent = "The browser refused";
+    button.textContent = "The browser blocked copying";
   }
 }

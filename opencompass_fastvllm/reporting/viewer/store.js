@@ -1,9 +1,9 @@
-// Reads what packing.py wrote. Questions and samples are known by their numbers.
+// Reads what packing.py wrote. Questions and samples are referred to by their index in the page.
 
 const KEPT_CHUNKS = 12;
 
 async function blockText(id) {
-  // A block is whole once the browser has read past it.
+  // A block is complete once the browser has read past it.
   while (document.readyState === "loading" && !byId(id)?.nextSibling) {
     await new Promise((resolve) => setTimeout(resolve, 20));
   }
@@ -15,7 +15,7 @@ function fromBase64(text) {
   if (Uint8Array.fromBase64) return Uint8Array.fromBase64(text);
   const binary = atob(text);
   const bytes = new Uint8Array(binary.length);
-  for (let place = 0; place < bytes.length; place++) bytes[place] = binary.charCodeAt(place);
+  for (let index = 0; index < bytes.length; index++) bytes[index] = binary.charCodeAt(index);
   return bytes;
 }
 
@@ -32,7 +32,7 @@ class Store {
     this.groupStarts = startsOf(this.groups.map((group) => group.size));
     this.chunkStarts = startsOf(this.chunkSizes);
     this.sideStarts = startsOf(this.sideSizes);
-    // Stock's rows have no count of tokens, and two units cannot be sorted together.
+    // Unmodified OpenCompass stores no token counts, and two units cannot be sorted together.
     this.lengths = this.tokens.includes(null) ? this.characters : this.tokens;
     this.chunks = new Map();
   }
@@ -46,19 +46,39 @@ class Store {
   }
 
   questionOf(sample) {
-    return Math.floor(placeOf(sample, this.sideStarts) / this.sides.length);
+    return Math.floor(bisect(sample, this.sideStarts) / this.sides.length);
   }
 
   sideOf(sample) {
-    return placeOf(sample, this.sideStarts) % this.sides.length;
+    return bisect(sample, this.sideStarts) % this.sides.length;
   }
 
   groupOf(question) {
-    return this.groups[placeOf(question, this.groupStarts)];
+    return this.groups[bisect(question, this.groupStarts)];
+  }
+
+  // Return a sample's model, dataset, question and repeat, as strings.
+  identityOf(sample) {
+    const [question, side] = [this.questionOf(sample), this.sideOf(sample)];
+    const [dataset, id] = [this.datasets[sample], this.questionIds[sample]];
+    // Counted within the dataset, since merging in another one shifts the grid's columns.
+    const earlier = range(this.firstSample(question, side), sample).filter(
+      (other) => this.datasets[other] === dataset && this.questionIds[other] === id,
+    );
+    const model = this.isComparison ? this.sides[side] : this.groupOf(question).model;
+    return { model, dataset, question: id, repeat: String(earlier.length) };
+  }
+
+  samplesWith({ model, dataset, question, repeat }) {
+    return range(0, this.questionIds.length).filter((sample) => {
+      if (this.questionIds[sample] !== question || this.datasets[sample] !== dataset) return false;
+      const identity = this.identityOf(sample);
+      return identity.model === model && identity.repeat === repeat;
+    });
   }
 
   rightOn(question, side) {
-    return this.samplesOn(question, side).filter((it) => this.marks[it] === "right").length;
+    return this.samplesOn(question, side).filter((sample) => this.grades[sample] === "right").length;
   }
 
   shareOn(question, side) {
@@ -83,7 +103,7 @@ class Store {
   }
 
   async record(number) {
-    const chunk = placeOf(number, this.chunkStarts);
+    const chunk = bisect(number, this.chunkStarts);
     const records = this.chunks.get(chunk) ?? unpack(`chunk-${chunk}`);
     this.chunks.delete(chunk);
     this.chunks.set(chunk, records);
@@ -95,12 +115,12 @@ class Store {
     return `data:image/jpeg;base64,${await blockText(`image-${number}`)}`;
   }
 
-  // Flags the records that match, and yields the share that has been searched after each chunk.
+  // Flag the records that match, and yield the share that has been searched after each chunk.
   async *search(pattern, flags) {
     for (let chunk = 0; chunk < this.chunkSizes.length; chunk++) {
-      (await unpack(`chunk-${chunk}`)).forEach(({ text, short }, place) => {
-        const found = text.search(pattern) >= 0 || (short ?? "").search(pattern) >= 0;
-        flags[this.chunkStarts[chunk] + place] = found;
+      (await unpack(`chunk-${chunk}`)).forEach(({ text, gold, extracted }, index) => {
+        const found = text.search(pattern) >= 0 || (gold ?? extracted ?? "").search(pattern) >= 0;
+        flags[this.chunkStarts[chunk] + index] = found;
       });
       yield (chunk + 1) / this.chunkSizes.length;
     }

@@ -1,43 +1,73 @@
-// Joins the filters, the grid and the reader, and gives them their keys.
+// Connects the filters, the grid, the reader and the address, and handles the keyboard.
 
+// In milliseconds.
 const TYPING_PAUSE = 200;
 const REDRAW_PAUSE = 300;
+const ADDRESS_PAUSE = 200;
+const UNKNOWN_ADDRESS =
+  "This address names no sample on this page. It may be from another run, from a dataset that was " +
+  "unfinished, or from an older version of fastvllm. Choose a sample from the list.";
+
+const noFilters = () => ({ group: null, found: null, flip: new Set(), grade: new Set(), ending: new Set() });
 
 class Viewer {
   constructor(store) {
     this.store = store;
-    this.filters = { group: null, order: "dataset", found: null, flip: new Set(), mark: new Set(), ending: new Set() };
-    this.grid = new Grid(store, (place, sample) => this.choose(place, sample));
-    this.reader = new Reader(store, (sample) => this.choose(this.place, sample));
+    this.filters = { ...noFilters(), order: "dataset" };
+    this.grid = new Grid(store, (index, sample) => this.choose(index, sample));
+    this.reader = new Reader(store, (sample) => this.choose(this.rowIndex, sample));
     this.searched = 1;
-    this.sample = this.linkedSample();
     byId("samples").classList.toggle("comparing", store.isComparison);
     this.addControls();
+    addEventListener("hashchange", () => this.followAddress());
+    this.followAddress();
+  }
+
+  followAddress() {
+    const namesSample = location.hash.startsWith(NO_SAMPLE) && location.hash !== NO_SAMPLE;
+    const samples = namesSample ? samplesAt(this.store, location.hash) : null;
+    this.unknownAddress = namesSample && !samples;
+    if (namesSample) this.sample = this.samples = undefined;
+    if (samples) {
+      const visible = samples.find((sample) => this.view?.passing[sample]);
+      if (visible === undefined) this.clearFilters();
+      this.sample = visible ?? samples[0];
+      this.samples = samples;
+    }
     this.refresh();
   }
 
-  linkedSample() {
-    const sample = Number(location.hash.match(/^#sample=(\d+)$/)?.[1]);
-    return sample < this.store.marks.length ? sample : undefined;
+  // Write the address after a pause, since browsers refuse changes that come as fast as a held key.
+  updateAddress(address) {
+    const before = location.hash;
+    clearTimeout(this.addressTimer);
+    this.addressTimer = setTimeout(() => {
+      // An address that the user has gone to in the meantime must stand.
+      if (location.hash === before && !byId("samples").hidden) history.replaceState(null, "", address);
+    }, ADDRESS_PAUSE);
+  }
+
+  clearFilters() {
+    clearTimeout(this.typingTimer);
+    Object.assign(this.filters, noFilters());
+    byId("group").selectedIndex = 0;
+    byId("search").value = "";
+    this.reader.pattern = this.shown = null;
+    this.searched = 1;
   }
 
   addControls() {
     const { store, filters } = this;
-    const names = store.groups.map((group, place) => make("option", group.name, { value: place }));
+    const names = store.groups.map((group, index) => make("option", group.name, { value: index }));
     byId("group").append(...(names.length === 1 ? [] : [make("option", "All datasets", { value: "" })]), ...names);
     byId("group").onchange = ({ target }) => this.change({ group: target.value ? Number(target.value) : null });
     byId("order").onchange = ({ target }) => this.change({ order: target.value });
     byId("search").oninput = ({ target }) => {
-      clearTimeout(this.typing);
-      this.typing = setTimeout(() => this.search(target.value).catch(reportDamage), TYPING_PAUSE);
+      clearTimeout(this.typingTimer);
+      this.typingTimer = setTimeout(() => this.search(target.value).catch(reportDamage), TYPING_PAUSE);
     };
-    addEventListener("hashchange", () => {
-      if (this.linkedSample() === undefined) return;
-      this.sample = this.linkedSample();
-      this.refresh();
-    });
 
-    const present = new Set([...store.marks, ...store.endings, ...(store.isComparison ? FACETS.flip : [])]);
+    const present = new Set([...store.grades, ...store.endings, ...(store.isComparison ? FACETS.flip : [])]);
     this.chips = [];
     for (const [facet, values] of Object.entries(FACETS)) {
       const chips = values.filter((value) => present.has(value)).map((value) => {
@@ -54,6 +84,7 @@ class Viewer {
 
   change(filters) {
     Object.assign(this.filters, filters);
+    this.unknownAddress = false;
     if (filters.order) this.sample = this.samples = undefined;
     this.refresh();
   }
@@ -64,8 +95,9 @@ class Viewer {
     const found = pattern && new Uint8Array(store.chunkStarts.at(-1));
     this.reader.pattern = pattern;
     this.filters.found = found;
+    this.unknownAddress = false;
     this.searched = 1;
-    this.onShow = null;
+    this.shown = null;
     let drawn = performance.now();
     for await (const share of pattern ? store.search(pattern, found) : []) {
       if (this.filters.found !== found) return;
@@ -94,81 +126,77 @@ class Viewer {
     byId("columns").replaceChildren(...columns);
     this.grid.show(view, filters.order === "dataset");
 
-    if (!view.rows.length) {
-      this.place = this.onShow = null;
-      this.reader.say(this.whyEmpty());
+    if (this.unknownAddress || !view.rows.length) {
+      this.rowIndex = this.shown = null;
+      this.grid.chooseNone();
+      this.reader.showMessage(this.whyEmpty());
+      this.updateAddress(this.unknownAddress ? location.hash : NO_SAMPLE);
       return;
     }
     const question = this.sample === undefined ? null : store.questionOf(this.sample);
-    const place = view.rows.findIndex((row) => row.question === question);
-    this.choose(Math.max(place, 0), view.passing[this.sample] ? this.sample : undefined);
+    const index = view.rows.findIndex((row) => row.question === question);
+    this.choose(Math.max(index, 0), view.passing[this.sample] ? this.sample : undefined);
   }
 
   whyEmpty() {
+    if (this.unknownAddress) return UNKNOWN_ADDRESS;
     if (this.searched < 1) return "Searching…";
-    if (this.store.marks.length) return "No sample matches.";
+    if (this.store.grades.length) return "No sample matches.";
     return this.store.isComparison ? "No question flipped." : "This run has stored no samples yet.";
   }
 
-  // With no sample named, the one that best shows why its row is here.
-  choose(place, sample) {
+  // Open a sample of a row. By default it is the one that best shows why the row is listed.
+  choose(index, sample) {
     const { store } = this;
-    const row = this.view.rows[place];
+    const row = this.view.rows[index];
     const sameQuestion = this.samples && store.questionOf(this.samples[0]) === row.question;
-    const usual = store.sides.map((_, side) => this.telling(row, side));
-    this.sample = sample ?? row[this.filters.order] ?? usual.find((it) => this.view.passing[it]);
-    this.samples = sameQuestion && sample !== undefined ? [...this.samples] : usual;
+    const defaults = store.sides.map((_, side) => this.representative(row, side));
+    this.sample = sample ?? row[this.filters.order] ?? defaults.find((candidate) => this.view.passing[candidate]);
+    this.samples = sameQuestion && sample !== undefined ? [...this.samples] : defaults;
     this.samples[store.sideOf(this.sample)] = this.sample;
-    this.place = place;
-    this.grid.choose(place, [this.sample, ...this.samples]);
-    this.updateAddress();
-    // A search that is still going must not throw the reader back to the top.
-    if (this.onShow === String(this.samples)) return;
-    this.onShow = String(this.samples);
+    this.rowIndex = index;
+    this.unknownAddress = false;
+    this.grid.choose(index, [this.sample, ...this.samples]);
+    this.updateAddress(addressOf(store, this.samples));
+    // A running search must not scroll the reader back to the top.
+    if (this.shown === String(this.samples)) return;
+    this.shown = String(this.samples);
     this.reader.show(row.question, this.samples).catch(reportDamage);
   }
 
-  // After a pause, since browsers refuse addresses that come as fast as a held key.
-  updateAddress() {
-    clearTimeout(this.addressing);
-    this.addressing = setTimeout(() => {
-      if (!byId("samples").hidden) history.replaceState(null, "", `#sample=${this.sample}`);
-    }, TYPING_PAUSE);
-  }
-
-  telling({ question }, side) {
+  representative({ question }, side) {
     const { store } = this;
     const all = store.samplesOn(question, side);
     const passing = all.filter((sample) => this.view.passing[sample]);
     const offered = passing.length ? passing : all;
     if (!store.isComparison) return offered[0];
     const wanted = (store.flipOf(question) === "gained") === (side === 1) ? "right" : "wrong";
-    return offered.find((sample) => store.marks[sample] === wanted) ?? offered[0];
+    return offered.find((sample) => store.grades[sample] === wanted) ?? offered[0];
   }
 
-  passingIn(place) {
-    const { question } = this.view.rows[place];
+  passingIn(index) {
+    const { question } = this.view.rows[index];
     const all = range(this.store.firstSample(question), this.store.firstSample(question + 1));
     return all.filter((sample) => this.view.passing[sample]);
   }
 
   moveDown(steps) {
-    if (this.place === null) return;
-    const place = Math.max(0, Math.min(this.view.rows.length - 1, this.place + steps));
-    if (place === this.place) return;
+    if (this.rowIndex === null) return this.change({});
+    const index = Math.max(0, Math.min(this.view.rows.length - 1, this.rowIndex + steps));
+    if (index === this.rowIndex) return;
     const { store, view } = this;
-    const column = this.sample - store.firstSample(view.rows[this.place].question);
-    const below = store.firstSample(view.rows[place].question) + column;
-    const keepsColumn = !store.isComparison && !view.rows[place][this.filters.order];
-    this.choose(place, keepsColumn && this.passingIn(place).includes(below) ? below : undefined);
+    const column = this.sample - store.firstSample(view.rows[this.rowIndex].question);
+    const below = store.firstSample(view.rows[index].question) + column;
+    const keepsColumn = !store.isComparison && !view.rows[index][this.filters.order];
+    this.choose(index, keepsColumn && this.passingIn(index).includes(below) ? below : undefined);
   }
 
   moveAlong(step) {
-    if (this.place === null) return;
-    const inOrder = (place) => (step > 0 ? this.passingIn(place) : this.passingIn(place).reverse());
-    const next = inOrder(this.place).find((sample) => step * (sample - this.sample) > 0);
-    if (next !== undefined) this.choose(this.place, next);
-    else if (this.view.rows[this.place + step]) this.choose(this.place + step, inOrder(this.place + step)[0]);
+    if (this.rowIndex === null) return this.change({});
+    const inOrder = (index) => (step > 0 ? this.passingIn(index) : this.passingIn(index).reverse());
+    const next = inOrder(this.rowIndex).find((sample) => step * (sample - this.sample) > 0);
+    if (next !== undefined) this.choose(this.rowIndex, next);
+    else if (this.view.rows[this.rowIndex + step]) this.choose(this.rowIndex + step, inOrder(this.rowIndex + step)[0]);
   }
 
   actionFor({ key, target }) {
@@ -207,7 +235,7 @@ class Viewer {
 
 function reportDamage(error) {
   const cause = window.DecompressionStream
-    ? `This page is damaged (${error.message}). Copy it again, or make it again.`
+    ? `This page is damaged (${error.message}). Copy it again, or rerun the fastvllm command that wrote it.`
     : "This browser is too old to unpack the samples. Open the page in a newer one.";
   byId("reader").replaceChildren(make("p.empty", cause));
   byId("reader").ariaBusy = false;
