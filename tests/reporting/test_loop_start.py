@@ -23,7 +23,7 @@ def start_in(text, reason="loop", **fields):
         "等等，让我再检查一遍😀。" * 900,
         "".join(f"{DOUBT * 9}That was try {n}. " for n in range(60)),
     ],
-    ids=["exact", "no spaces", "counting"],
+    ids=["exact", "no spaces", "drifting"],
 )
 def test_a_loop_begins_at_its_first_repetition(loop, reason):
     assert start_in(WORK + loop, reason) == len(WORK)
@@ -39,10 +39,10 @@ def test_a_loop_is_found_before_a_forced_answer_or_inside_an_answer():
     ("repetition", "prompt"),
     [
         (DOUBT * 200, "q"),
-        ("".join(f"{DOUBT}That was try {n}. " for n in range(200)), "q"),
+        ("".join(f"{DOUBT}That was try {n}. " for n in range(600)), "q"),
         (DOUBT * 400, f"Copy this out:\n{DOUBT * 400}"),
     ],
-    ids=["short", "short and counting", "quoted"],
+    ids=["short", "counting", "quoted"],
 )
 def test_repetition_is_a_loop_only_if_the_loop_detector_finds_one(repetition, prompt):
     assert start_in(WORK + repetition, "length", prompt=prompt) is None

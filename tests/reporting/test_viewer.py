@@ -323,17 +323,22 @@ def test_an_address_that_names_no_sample_says_so_and_opens_none(tab):
     assert "names no sample" in texts(tab, "#reader")[0]
 
 
-def test_an_address_in_an_unfinished_dataset_survives_earlier_repeats_finishing(tab):
-    def page_with(*rows):
+# An unfinished dataset has prompts only if it borrows them from a finished repeat.
+@pytest.mark.parametrize(("prompt", "unfinished"), [("", set()), ("q", {"data"})])
+def test_an_address_in_an_unfinished_dataset_opens_no_other_repeat(tab, prompt, unfinished):
+    def page_with(rows, prompt, unfinished):
         samples = [
-            sample("q", repeat, None, prompt="", row=row, output=f"row {row}")
+            sample("q", repeat, None, prompt=prompt, row=row, output=f"row {row}")
             for repeat, row in enumerate(rows)
         ]
-        return page_of(Group("data", [(samples,)]))
+        return page_of(Group("data", [(samples,)], unfinished=frozenset(unfinished)))
 
-    show(tab, page_with(12))
-    show(tab, page_with(0, 6, 12), address_of(tab))
+    show(tab, page_with([12], prompt, unfinished))
+    address = address_of(tab)
+    show(tab, page_with([0, 12], prompt, unfinished), address)
     assert answers(tab) == ["row 12"]
+    show(tab, page_with([0, 6, 12], "q", set()), address)
+    assert "names no sample" in texts(tab, "#reader")[0]
 
 
 def test_outputs_prompts_and_names_are_text(tab):

@@ -34,6 +34,7 @@ class Group(NamedTuple):
     questions: Sequence[Question]
     note: str = ""
     model: str = ""  # for addresses; without it they hold `name`, which a growing run can change
+    unfinished: frozenset[str] = frozenset()  # the datasets that are still missing samples
 
 
 class PackedSamples(NamedTuple):
@@ -57,16 +58,13 @@ def pack(groups: Sequence[Group], sides: Sequence[str] = ("",)) -> PackedSamples
     chunks = list(_chunked(_records(questions, iter(loops), pictures)))
     contents = {
         "sides": sides,
-        "groups": [
-            {"name": name, "note": note, "model": model or name, "size": len(members)}
-            for name, members, note, model in groups
-        ],
+        "groups": list(map(_heading, groups)),
         "chunkSizes": list(map(len, chunks)),
         "titles": [title for group in groups for title in _titles(group)],
         "rows": [question[0][0].row for question in questions],
         "sideSizes": [len(side) for question in questions for side in question],
         "datasets": [sample.dataset for sample in samples],
-        "questionIds": list(map(_question_id, samples)),
+        "questionIds": [name for group in groups for name in _question_ids(group)],
         "grades": [GRADES[sample.correct] for sample in samples],
         "endings": list(map(_ending, samples, loops)),
         "tokens": [sample.output_tokens for sample in samples],
@@ -84,18 +82,25 @@ def _samples(question: Question) -> list[ScoredSample]:
     return [sample for side in question for sample in side]
 
 
+def _heading(group: Group) -> Record:
+    model = group.model or group.name
+    return {"name": group.name, "note": group.note, "model": model, "size": len(group.questions)}
+
+
 def _is_solved(question: Question) -> bool:
     return all(sample.correct for side in question for sample in side)
 
 
-def _question_id(sample: ScoredSample) -> str:
-    """Return the name of a sample's question in addresses.
+def _question_ids(group: Group) -> Iterator[str]:
+    """Yield the name that each sample's question has in addresses.
 
-    An unfinished dataset has no prompts, and holds only the repeats that have finished. Counting
-    those would give a sample another number each time, so its row goes into the name.
+    An unfinished dataset holds only the repeats that have finished. Counting those would give a
+    sample another number as more finish, so its row goes into the name.
     """
-    has_prompt = sample.prompt or sample.images
-    return sample.question if has_prompt else f"{sample.question}-row{sample.row}"
+    for question in group.questions:
+        for sample in _samples(question):
+            is_finished = sample.prompt and sample.dataset not in group.unfinished
+            yield sample.question if is_finished else f"{sample.question}-row{sample.row}"
 
 
 def _ending(sample: ScoredSample, loop: int | None) -> str:
