@@ -26,6 +26,8 @@ SUFFIX = ".arrow"
 MAX_BYTES = 256 << 20
 # Names the predictions that a copy belongs to, since another run may replace them.
 PREDICTIONS_KEY = b"fastvllm_predictions"
+# OpenCompass puts the abbr in this column, and finds a question's repeats by it.
+GROUP_COLUMN = "subdivision"
 # These inferencers store a row's reference as its prediction's "gold".
 STORES_GOLD = ("GenInferencer", "LLInferencer", "PPLInferencer")
 # The keys of a dataset's config that do not reach its loader.
@@ -52,16 +54,21 @@ def save_asked_rows(rows: Dataset, predictions: Path) -> None:
         raise write_failure(file, error) from error
 
 
-def load_asked_rows(predictions: Sequence[Path]) -> Dataset | None:
+def load_asked_rows(predictions: Sequence[Path], abbr: str) -> Dataset | None:
     """Return the rows behind a dataset's predictions files, or None if any has no saved copy."""
     parts = []
-    for file in predictions:
+    for number, file in enumerate(predictions):
         try:
             table = feather.read_table(file.with_suffix(SUFFIX), memory_map=False)
         except (OSError, pa.ArrowException):
             return None
         if table.schema.metadata.get(PREDICTIONS_KEY) != content_digest([file]).encode():
             return None
+        if file.stem != Path(abbr).name and GROUP_COLUMN in table.column_names:  # a shard
+            groups = table[GROUP_COLUMN].to_pylist()
+            renamed = [group.replace(f"{abbr}_{number}", abbr, 1) for group in groups]
+            column = table.column_names.index(GROUP_COLUMN)
+            table = table.set_column(column, GROUP_COLUMN, pa.array(renamed, pa.string()))
         parts.append(Dataset(table))
     return concatenate_datasets(parts) if parts else None
 

@@ -60,7 +60,7 @@ class WholeOutputEvalTask(PluginTask, OpenICLEvalTask):
     def _load_and_preprocess_test_data(self) -> Any:
         dataset = self.dataset_cfg
         files = files_of(RunFolder(Path(self.work_dir)), self.model_cfg, dataset)
-        asked = asked_rows.load_asked_rows(files.prediction_parts())
+        asked = asked_rows.load_asked_rows(files.prediction_parts(), dataset_abbr_from_cfg(dataset))
         self._has_copy = asked is not None
         if asked is None:
             self._rows = build_dataset_from_cfg(dataset).test

@@ -55,6 +55,17 @@ def test_an_opencompass_dataset_and_its_judge_get_the_rows_that_were_asked(path,
         assert results(dataset["abbr"])["accuracy (2 runs average)"] == 100
 
 
+def test_shards_are_joined_with_no_warning_of_changed_data(path, engine, logged):
+    data = runs.dataset("data", [f"say {row}" for row in range(16)], n=2)
+    runner = dict(type="opencompass.runners.LocalRunner", task=dict(type="OpenICLInferTask"))
+    infer = dict(partitioner=dict(type="NumWorkerPartitioner", num_worker=2), runner=runner)
+    scoring = dict(partitioner=dict(type="NaivePartitioner"), runner=dict(runner))
+    scoring["runner"]["task"] = dict(type="opencompass_fastvllm.AnswerEvalTask")
+    runs.opencompass([model(path)], [data], mode="all", infer=infer, eval=scoring)
+    assert runs.predictions_path("data_1").with_suffix(".arrow").exists()
+    assert len(results("data")["details"]) == 16 and "changed" not in "".join(logged)
+
+
 def test_another_models_predictions_are_refused_if_rows_moved_but_not_if_a_label_was_fixed():
     models = [dict(type="tests.support.echo.Teller", abbr="m", path="x", batch_size=2)]
     rows = [dict(question="say 1", answer="wrong"), dict(question="say 2", answer="0 ")]
