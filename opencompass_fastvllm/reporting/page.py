@@ -72,6 +72,8 @@ def _groups(models: Sequence[ModelResults]) -> list[Group]:
             + (f"{result.name} (unfinished)" if result.unfinished else result.name),
             [(samples,) for samples in result.questions.values()],
             UNFINISHED if result.unfinished else "",
+            model=model.report.model,
+            unfinished=result.unfinished,
         )
         for model in shown
         for result in model.results

@@ -10,7 +10,7 @@ from opencompass_fastvllm.pool.status import ReplicaStatus, Status
 from opencompass_fastvllm.progress.timeline import MOST_POINTS, Timeline
 from opencompass_fastvllm.reporting.diagnosis import diagnose
 from opencompass_fastvllm.storage.report import read_report
-from tests.reporting.test_report import FIXTURE
+from tests.progress.test_report import FIXTURE
 
 MARKUP = '</pre><script>alert(1)</script><img src="x">'
 

@@ -16,7 +16,7 @@ from opencompass_fastvllm.planning.gpus import KNOWN_GPUS, find_gpu
 from opencompass_fastvllm.planning.plan import best_plan
 from opencompass_fastvllm.planning.request import PlanRequest
 from opencompass_fastvllm.planning.workloads import PRESETS
-from tests.reporting.test_report import FIXTURE
+from tests.progress.test_report import FIXTURE
 from tests.support.model_configs import CONFIGS, folder
 from tests.support.runs import pooled
 

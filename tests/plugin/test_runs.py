@@ -77,7 +77,7 @@ def test_a_datasets_cap_is_announced_three_times(path, engine, logged):
     capped = saying(*[50] * 11, 2, inferencer=dict(max_out_len=10))
     opencompass([model(path, max_out_len=32768)], [capped])
     before, early, end = [line for line in logged if "the dataset's max_out_len=10" in line]
-    assert "beats the model's max_out_len=32768" in before
+    assert "overrides the model's max_out_len=32768" in before
     assert "7 of the first 8 outputs" in early
     assert "11 of 12 outputs" in end and "max_out_len_override=32768" in end
 

@@ -270,6 +270,7 @@ def test_the_address_still_names_the_sample_after_a_visit_to_the_summary(tab, re
     wait_for_reader(tab)
     press(tab, "j")
     shown = texts(tab, "#reader")
+    assert "model=budgeted&dataset=finished" in address_of(tab)
     go_to(tab, tab.get_attribute("#to-summary", "href"))
     assert address_of(tab) == "#overview"
     go_to(tab, tab.get_attribute("#to-samples", "href"))
