@@ -43,7 +43,7 @@ class InstantReplica:
 
     def start(self, emit) -> None:
         self.emit = emit
-        emit(Ready(window=65_536, kv_tokens=10**8, max_sequences=SEQUENCES))
+        emit(Ready(context_length=65_536, kv_tokens=10**8, max_sequences=SEQUENCES))
 
     def submit(self, requests) -> None:
         for request in pickle.loads(pickle.dumps(requests)):

@@ -59,7 +59,7 @@ def tokenise(traces: Path) -> None:
 
 def settings_for(arm: str, model: Path) -> dict[str, Any]:
     given = dict(max_model_len=CAP, **ARMS[arm])
-    gpu, workload = gpus.local_cards()[0], [workloads.PRESETS["aime"]]
+    gpu, workload = gpus.local_gpus()[0], [workloads.PRESETS["aime"]]
     request = PlanRequest(read_config(str(model)), gpu, 1, workload, given)
     return given | plan_layout(request, 1).chosen | CHANGES.get(arm, {})
 

@@ -71,7 +71,7 @@ def pooled_seconds(datasets: Datasets, replicas: int, capacity: Ready) -> float:
             Sample(RecordKey(str(row), f"{question}{row}", ""), prompt_for(length), recipe, 0)
             for row, length in enumerate(lengths)
         ]
-        coordinator.add(Job(Source(name, cap=CAP), samples))
+        coordinator.add(Job(Source(name, output_limit=CAP), samples))
 
     def tick() -> None:
         coordinator.tick()

@@ -13,7 +13,7 @@ import torch
 from vllm.config import SpeculativeConfig
 from vllm.v1.worker.gpu.spec_decode.suffix.speculator import SuffixSpeculator
 
-from opencompass_fastvllm.traces.drafting import DRAFTS, Memory, steps_to_say
+from opencompass_fastvllm.traces.drafting import DRAFTS, Memory, decode_steps
 
 WINDOW = 32768
 
@@ -57,4 +57,4 @@ if __name__ == "__main__":
     samples, memory = json.loads(Path(sys.argv[1]).read_bytes()), Memory()
     tokens = sum(len(rest) for _, rest in samples)
     print(f"suffix: {tokens / suffix_steps(samples):.3f}")
-    print(f"ours: {tokens / sum(steps_to_say(memory, *sample) for sample in samples):.3f}")
+    print(f"ours: {tokens / sum(decode_steps(memory, *sample) for sample in samples):.3f}")

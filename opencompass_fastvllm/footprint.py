@@ -19,20 +19,20 @@ class KVLayerGroup(NamedTuple):
 
 @dataclass(frozen=True)
 class Footprint:
-    keepers: tuple[KVLayerGroup, ...] = (KVLayerGroup(1),)
+    layer_groups: tuple[KVLayerGroup, ...] = (KVLayerGroup(1),)
     state: float = 0  # the state of linear attention layers, the same at any length
     shared: float = 1  # the fraction of a token's cache that prefix caching shares
 
     def at(self, length: int) -> int:
         held = self.state
-        for share, window, block in self.keepers:
+        for share, window, block in self.layer_groups:
             held += share * block * -(-min(length, window) // block)
         return round(held)
 
     def while_growing(self, prompt: float, output: float) -> float:
         """Return the mean footprint while an output is generated, ignoring partly filled blocks."""
         held = self.state
-        for share, window, _ in self.keepers:
+        for share, window, _ in self.layer_groups:
             rise = min(output, max(0, window - prompt))
             risen = rise * (1 - rise / (2 * output)) if rise else 0
             held += share * (min(prompt, window) + risen)
@@ -44,8 +44,8 @@ class Footprint:
         vLLM adds the tokens in flight to each sliding window when it checks this.
         """
         room -= self.state
-        growth = sum(group.share for group in self.keepers)
-        for share, window, _ in sorted(self.keepers, key=lambda group: group.window):
+        growth = sum(group.share for group in self.layer_groups)
+        for share, window, _ in sorted(self.layer_groups, key=lambda group: group.window):
             if room <= growth * (window + in_flight):
                 return max(0, room / growth)
             room -= share * (window + in_flight)

@@ -17,7 +17,7 @@ from opencompass_fastvllm.cli.model_flags import model_options, split_engine_fla
 from opencompass_fastvllm.fidelity.verdict import MOST_OUTSIDE, MOST_Z, kl_limit
 from opencompass_fastvllm.reporting.table import as_text
 from opencompass_fastvllm.workflows import typos
-from opencompass_fastvllm.workflows.evaluation.model import Say, model_for
+from opencompass_fastvllm.workflows.evaluation.model import Notify, model_for
 from opencompass_fastvllm.workflows.evaluation.request import EvalRequest
 
 if TYPE_CHECKING:
@@ -62,21 +62,21 @@ def check(
 
     request = EvalRequest(names[0], [TASK], engine=engine, **options)
     typos.refuse_missing_folder(request.lora)
-    with _redirected_output(json_wanted, debug) as say:
+    with _redirected_output(json_wanted, debug) as notify:
         with hubs.signed_in(engine.get("hf_token")):
-            model = model_for(request, say)
-        result = run_check(model, tokens, context, say)
+            model = model_for(request, notify)
+        result = run_check(model, tokens, context, notify)
     click.echo(json.dumps(as_json(result), indent=2) if json_wanted else as_lines(result))
     if result.problems:
         sys.exit(FAILED)
 
 
 @contextlib.contextmanager
-def _redirected_output(json_wanted: bool, debug: bool) -> Iterator[Say]:
+def _redirected_output(json_wanted: bool, debug: bool) -> Iterator[Notify]:
     """Send our own messages to the terminal, and the engines' log to a file."""
     terminal = sys.stderr if json_wanted else sys.stdout
 
-    def say(message: str) -> None:
+    def notify(message: str) -> None:
         click.echo(f"fastvllm: {message}", file=terminal)
 
     handler, logger = logging.StreamHandler(terminal), logging.getLogger("opencompass_fastvllm")
@@ -89,10 +89,10 @@ def _redirected_output(json_wanted: bool, debug: bool) -> Iterator[Say]:
         if not debug:
             path = Path(tempfile.mkdtemp(prefix="fastvllm-check-"), "engines.log")
             log = stack.enter_context(path.open("w", encoding="utf-8"))
-            say(f"the engines' log: {path}")
+            notify(f"the engines' log: {path}")
         stack.enter_context(contextlib.redirect_stdout(log))
         stack.enter_context(contextlib.redirect_stderr(log))
-        yield say
+        yield notify
 
 
 def as_json(result: "Check") -> dict[str, Any]:

@@ -8,7 +8,7 @@ import click
 
 from opencompass_fastvllm.checkpoints import hubs
 from opencompass_fastvllm.cli.model_flags import COUNT, model_options, split_engine_flags
-from opencompass_fastvllm.cli.run import preflight_option, require_opencompass, say
+from opencompass_fastvllm.cli.run import notify, preflight_option, require_opencompass
 from opencompass_fastvllm.cli.score import json_option, scores_as_json
 from opencompass_fastvllm.cli.streams import all_output_to_stderr
 from opencompass_fastvllm.errors.wording import FLAGS, rewording
@@ -80,11 +80,11 @@ def evaluate(
             from opencompass_fastvllm.workflows.evaluation.running import run_evaluation
             from opencompass_fastvllm.workflows.run import tasks_failed
 
-        result, failed = run_evaluation(request, tasks, flags, say, not skip_preflight)
+        result, failed = run_evaluation(request, tasks, flags, notify, not skip_preflight)
         if not dry_run:
             lines = [format_scores(result.scores), *map(describe, result.published)]
             click.echo("\n" + "\n".join(lines))
-            say(f"to read the samples: fastvllm report {result.run_dir}")
+            notify(f"to read the samples: fastvllm report {result.run_dir}")
     if json_wanted:
         click.echo(scores_as_json(result.scores))
     if failed:

@@ -89,7 +89,7 @@ def plan(model: str, gpus_text: str | None, json_wanted: bool, **flags: Any) -> 
         show(*result)
 
 
-def _gpus_from_flags(text: str | None, flags: Mapping[str, Any]) -> tuple[int, gpus.Card]:
+def _gpus_from_flags(text: str | None, flags: Mapping[str, Any]) -> tuple[int, gpus.GpuSpec]:
     described = {
         "memory_mib": flags["gpu_memory"] and flags["gpu_memory"] * 1024,
         "gigabytes_per_second": flags["gpu_bandwidth"],
@@ -100,8 +100,8 @@ def _gpus_from_flags(text: str | None, flags: Mapping[str, Any]) -> tuple[int, g
     if text or all(described.values()):
         only_a_count = text and text.isdecimal() and len(text) < 3
         count, name = gpus.split_count(f"{text}xGPU" if only_a_count else text or "GPU")
-        gpu = gpus.find_gpu(name) or gpus.Card(name, 0, 0, 0)
-    elif local := gpus.local_cards():
+        gpu = gpus.find_gpu(name) or gpus.GpuSpec(name, 0, 0, 0)
+    elif local := gpus.local_gpus():
         count, gpu = len(local), gpus.tightest(local)
     else:
         raise ConfigError("This machine shows no NVIDIA GPU. Name the GPUs, as in --gpus 2xL20.")
@@ -149,6 +149,12 @@ def _with_flags(part: workloads.Part, flags: Mapping[str, Any]) -> workloads.Par
     )
     if mean := flags["output_tokens"]:
         short = mean < workloads.FIXED_BELOW
-        cap = max(2 * mean, workloads.PRESETS["images"].cap) if short else max(mean, part.cap)
-        part = replace(part, name="your job", lengths=workloads.spread(mean), cap=cap)
-    return part.limited_to(flags["max_out_len"] or part.cap)
+        output_limit = (
+            max(2 * mean, workloads.PRESETS["images"].output_limit)
+            if short
+            else max(mean, part.output_limit)
+        )
+        part = replace(
+            part, name="your job", lengths=workloads.spread(mean), output_limit=output_limit
+        )
+    return part.limited_to(flags["max_out_len"] or part.output_limit)

@@ -63,7 +63,8 @@ def config_text(model: Model, request: PlanRequest, plan: Plan) -> str:
         abbr=model.get("abbr") or path.rstrip("/").rpartition("/")[2].lower(),
         path=path,
         kwargs=", ".join(f"{key}={value!r}" for key, value in kwargs.items()),
-        cap=model.get("max_out_len") or max(part.cap for part in request.workload),
+        output_limit=model.get("max_out_len")
+        or max(part.output_limit for part in request.workload),
         num_gpus=plan.setup.tensor_parallel,
         replicas=plan.setup.data_parallel,
     )

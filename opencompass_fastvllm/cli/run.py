@@ -26,7 +26,7 @@ def require_opencompass() -> None:
         raise ConfigError("This needs OpenCompass. docs/install.md shows how to install it.")
 
 
-def say(message: str) -> None:
+def notify(message: str) -> None:
     click.echo(f"fastvllm: {message}")
 
 
@@ -63,7 +63,9 @@ def run(
     with without_collecting():
         from opencompass_fastvllm.workflows.run import Command, tasks_failed
 
-    command = Command(arguments, limit, path, convert, not skip_preflight, not keep_thinking, say)
+    command = Command(
+        arguments, limit, path, convert, not skip_preflight, not keep_thinking, notify
+    )
     for model, scores in command.run().items():
         if any(score.repeats for score in scores):
             click.echo(f"\n{model}\n{format_scores(scores)}")

@@ -7,9 +7,9 @@ import click
 
 from opencompass_fastvllm.cli.run import (
     limit_option,
+    notify,
     preflight_option,
     require_opencompass,
-    say,
     thinking_option,
 )
 from opencompass_fastvllm.replicas.imports import without_collecting
@@ -67,12 +67,12 @@ def sweep(
         from opencompass_fastvllm.workflows.sweep.sweep import Sweep
 
     with leaving_no_trace(), ExitStack() as stack:
-        job = Sweep(config, limit, not keep_thinking, say)
+        job = Sweep(config, limit, not keep_thinking, notify)
         folder = stack.enter_context(job.in_folder(work_dir, pattern))
         if watch:
             if not skip_preflight:
                 job.check_datasets()
-            say(f"watching {pattern}, until Ctrl-C")
+            notify(f"watching {pattern}, until Ctrl-C")
         for found in rounds:
             checkpoints = job.run(found, max_num_workers, not skip_preflight, debug)
             click.echo(f"\n{format_sweep(checkpoints)}\nWrote sweep.csv and sweep.png in {folder}")

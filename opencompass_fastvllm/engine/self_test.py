@@ -98,7 +98,7 @@ def _requests(engine: Engine) -> list[Request]:
     """Return prompts that end as they began, so the drafter has something to propose at once."""
     text, tokenizer = "\n".join(QUESTIONS), engine.llm_engine.tokenizer
     tokens = tokenizer.encode(text) if tokenizer else list(text.encode())
-    context_length, requests = engine.describe().window, []
+    context_length, requests = engine.describe().context_length, []
     for number, (prompt_tokens, output_tokens) in enumerate(LENGTHS):
         start = number * len(tokens) // (2 * len(LENGTHS))
         prompt = tokens[start : start + min(prompt_tokens, context_length // 3)]

@@ -37,7 +37,7 @@ class Worker:
     def __init__(self, engine: "Engine", connection: Connection) -> None:
         self._engine = engine
         self._connection = connection
-        self._context_length = engine.describe().window
+        self._context_length = engine.describe().context_length
         self._inbox: SimpleQueue[tuple[str, Any]] = SimpleQueue()
         self._bundler = Bundler(connection.send)
         # The pool bounds how many images wait here.

@@ -13,8 +13,8 @@ from opencompass_fastvllm.digests import derive_seed, digest_tokens
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.inference.dataset_run import DatasetRun, warn_of_problem
 from opencompass_fastvllm.inference.encoders import load_encoder
+from opencompass_fastvllm.inference.generation_specs import GenerationSpecs, Stops
 from opencompass_fastvllm.inference.pools import pool_for
-from opencompass_fastvllm.inference.recipes import Recipes, Stops
 from opencompass_fastvllm.inference.sampling import checked, warn_of_surprises
 from opencompass_fastvllm.inference.warnings import BudgetWatch
 from opencompass_fastvllm.pool.pool import Pool
@@ -26,9 +26,9 @@ from opencompass_fastvllm.prompts.inputs import Input, read_inputs
 from opencompass_fastvllm.prompts.likelihood import Passage
 from opencompass_fastvllm.replicas import installed
 from opencompass_fastvllm.settings import identity
-from opencompass_fastvllm.settings.caps import OVERRIDE, Cap, winning_cap
 from opencompass_fastvllm.settings.layout import Layout
 from opencompass_fastvllm.settings.model import ModelSettings
+from opencompass_fastvllm.settings.output_limits import OVERRIDE, OutputLimit, effective_limit
 from opencompass_fastvllm.settings.reasoning import Reasoning
 from opencompass_fastvllm.settings.sampling import Sampling
 from opencompass_fastvllm.storage.journal import RecordKey
@@ -83,7 +83,7 @@ class ChatModel:
             self.files |= {identity.SERVED: self.pool.served} if settings.servers else {}
 
         self.tokenizer, self.encoder = load_encoder(settings, located, dialect, today)
-        self.recipes = Recipes(settings, self.encoder, decoder(self.tokenizer))
+        self.specs = GenerationSpecs(settings, self.encoder, decoder(self.tokenizer))
         self._asked: Counter[str] = Counter()
         self._asking = threading.Lock()
 
@@ -101,15 +101,21 @@ class ChatModel:
         self, run: DatasetRun, rows: Sequence[str], prompts: Sequence[Prompt], call: Call
     ) -> list[Outcome]:
         sampling, placement = checked(call.kwargs), run.placement
-        override = self.settings.cap_override
-        cap = winning_cap(override, call.kwargs, call.max_out_len, placement.model_cap)
-        if placement.is_judge and cap.tokens == call.max_out_len:
-            cap = Cap(cap.tokens, "judge_cfg's max_out_len", "Raise it")
+        override = self.settings.output_limit_override
+        output_limit = effective_limit(
+            override, call.kwargs, call.max_out_len, placement.model_output_limit
+        )
+        if placement.is_judge and output_limit.tokens == call.max_out_len:
+            output_limit = OutputLimit(output_limit.tokens, "judge_cfg's max_out_len", "Raise it")
         self.settings.reasoning.warn_of_unused_patterns(placement.configured_abbrs)
         reasoning = self.settings.reasoning.for_dataset(placement.dataset)
-        recipe = self.recipes.make(sampling, reasoning, cap.tokens, call.stops)
-        deciding = identity.of_samples(self.settings, sampling, reasoning, recipe.rules, cap.tokens)
-        settings_id = run.declare(self.pool.identity | deciding, cap, recipe.rules.thinking)
+        generation = self.specs.make(sampling, reasoning, output_limit.tokens, call.stops)
+        deciding = identity.of_samples(
+            self.settings, sampling, reasoning, generation.rules, output_limit.tokens
+        )
+        settings_id = run.declare(
+            self.pool.identity | deciding, output_limit, generation.rules.thinking
+        )
 
         seed_parts = identity.base_seed(self.settings, sampling), placement.dataset
         names = [f"Row {row} of {placement.dataset}" for row in rows]
@@ -118,14 +124,14 @@ class ChatModel:
             for copy in range(sampling.sequences):
                 name = f"{row}#{copy}" if copy else row
                 samples.append(
-                    _sample(item, name, settings_id, recipe, derive_seed(*seed_parts, name))
+                    _sample(item, name, settings_id, generation, derive_seed(*seed_parts, name))
                 )
         run.restore(samples)
         for sample, prompt in zip(samples[:: sampling.sequences], prompts, strict=True):
             run.adopt(sample, prompt, lambda text: len(self.encoder.tokenize(text)))
         if inputs:
             waiting = sum(sample.outcome is None for sample in samples)
-            self.pool.tuner.see(run.source.name, inputs[0], recipe, waiting)
+            self.pool.tuner.see(run.source.name, inputs[0], generation, waiting)
         del inputs  # a finished sample lets go of its prompt and images
         outcomes = _run(run.pool, Job(run.source, samples), call)
         _refuse_a_common_fault(outcomes)
@@ -134,9 +140,11 @@ class ChatModel:
     def direct(self, prompts: Sequence[Prompt], call: Call) -> list[Outcome]:
         """Generate outside any dataset. A seed comes from the prompt and how often it was asked."""
         sampling, reasoning = checked(call.kwargs), self.settings.reasoning.for_dataset(None)
-        cap = winning_cap(self.settings.cap_override, call.kwargs, call.max_out_len, None)
-        recipe = self.recipes.make(sampling, reasoning, cap.tokens, call.stops)
-        watch = BudgetWatch(DIRECT, recipe.rules.thinking, cap.tokens)
+        output_limit = effective_limit(
+            self.settings.output_limit_override, call.kwargs, call.max_out_len, None
+        )
+        generation = self.specs.make(sampling, reasoning, output_limit.tokens, call.stops)
+        watch = BudgetWatch(DIRECT, generation.rules.thinking, output_limit.tokens)
         samples = []
         names = [f"Prompt {row}" for row in range(len(prompts))]
         for row, item in enumerate(self._read(prompts, names, reasoning, True)):
@@ -145,7 +153,7 @@ class ChatModel:
                     self._asked[item.digest] += 1
                     asked = self._asked[item.digest]
                 seed = derive_seed(identity.base_seed(self.settings, sampling), item.digest, asked)
-                samples.append(_sample(item, str(row), "", recipe, seed))
+                samples.append(_sample(item, str(row), "", generation, seed))
         outcomes = _run(self.pool.opened, Job(_unjournalled(), samples), call)
         for outcome in outcomes:
             if not outcome.problem:
@@ -157,14 +165,14 @@ class ChatModel:
         self, run: DatasetRun | None, rows: Sequence[str], passages: Sequence[Passage], call: Call
     ) -> list[Outcome]:
         """Score passages. Sampling settings, stop strings and the loop detector do not apply."""
-        recipe = self.recipes.make(Sampling.parse({}), Reasoning(on_loop="off"), 1, Stops())
+        generation = self.specs.make(Sampling.parse({}), Reasoning(on_loop="off"), 1, Stops())
         deciding = {**self.pool.identity, "truncate_prompts": self.settings.truncate_prompts}
-        cap = Cap(1, OVERRIDE, "")
-        settings_id = run.declare(deciding, cap, recipe.rules.thinking) if run else ""
+        output_limit = OutputLimit(1, OVERRIDE, "")
+        settings_id = run.declare(deciding, output_limit, generation.rules.thinking) if run else ""
         samples = []
         for row, (tokens, scored) in zip(rows, passages, strict=True):
             key = RecordKey(row, f"{digest_tokens(tokens)}-{scored}", settings_id)
-            samples.append(Sample(key, tokens, recipe, seed=0, scored=scored))
+            samples.append(Sample(key, tokens, generation, seed=0, scored=scored))
         if run:
             run.restore(samples)
             return _run(run.pool, Job(run.source, samples), call)
@@ -183,9 +191,11 @@ class ChatModel:
         return inputs
 
 
-def _sample(item: Input, row: str, settings_id: str, recipe: GenerationSpec, seed: int) -> Sample:
+def _sample(
+    item: Input, row: str, settings_id: str, generation: GenerationSpec, seed: int
+) -> Sample:
     key = RecordKey(row, item.digest, settings_id)
-    return Sample(key, item.tokens, recipe, seed, media=item.media, problem=item.problem)
+    return Sample(key, item.tokens, generation, seed, media=item.media, problem=item.problem)
 
 
 def _refuse_a_common_fault(outcomes: Sequence[Outcome]) -> None:

@@ -7,17 +7,17 @@ from types import TracebackType
 from typing import Any
 
 from opencompass_fastvllm.digests import digest_prompts
-from opencompass_fastvllm.inference.warnings import BudgetWatch, CapWatch, MarkerWatch
+from opencompass_fastvllm.inference.warnings import BudgetWatch, MarkerWatch, OutputLimitWatch
 from opencompass_fastvllm.pool.sample import Sample
 from opencompass_fastvllm.pool.source import Source
 from opencompass_fastvllm.progress.monitor import Monitor
 from opencompass_fastvllm.progress.tally import Tally
 from opencompass_fastvllm.resume.growth import given_context_length
 from opencompass_fastvllm.resume.inheritance import Inheritance
-from opencompass_fastvllm.settings.caps import Cap
+from opencompass_fastvllm.settings.output_limits import OutputLimit
 from opencompass_fastvllm.storage.journal import Journal
+from opencompass_fastvllm.storage.opencompass_rows import OpenCompassRows
 from opencompass_fastvllm.storage.run_folder import Placement
-from opencompass_fastvllm.storage.stock_rows import StockRows
 from opencompass_fastvllm.traces.outcome import Outcome
 from opencompass_fastvllm.traces.thinking import Thinking
 
@@ -43,12 +43,12 @@ class DatasetRun:
         self.placement = placement
         self.pool = monitor.pool
         self._monitor = monitor
-        self._stock_rows = StockRows(placement)
+        self._opencompass_rows = OpenCompassRows(placement)
         self._journal = Journal(placement.folder, placement.dataset, placement.first_row)
         self.source = Source(placement.name, self._journal, self._count_generated)
         sharded = placement.first_row is not None
         self._tally = Tally(self.source, shard_of=placement.dataset if sharded else None)
-        self._watches: list[CapWatch | BudgetWatch | MarkerWatch] = []
+        self._watches: list[OutputLimitWatch | BudgetWatch | MarkerWatch] = []
         self._inheritances: dict[str, Inheritance] = {}
         self._problems = 0
         self._counts_logged = 0, 0
@@ -77,17 +77,21 @@ class DatasetRun:
         """Whether any sample was generated. Rejected rows, which each resume retries, are not."""
         return self._tally.generated > self._problems
 
-    def declare(self, settings: Mapping[str, Any], cap: Cap, thinking: Thinking) -> str:
+    def declare(
+        self, settings: Mapping[str, Any], output_limit: OutputLimit, thinking: Thinking
+    ) -> str:
         with self._counting:
             if not self._watches:
                 self._watches = [
-                    CapWatch(self.source.name, cap, self.placement.model_cap),
-                    BudgetWatch(self.source.name, thinking, cap.tokens),
+                    OutputLimitWatch(
+                        self.source.name, output_limit, self.placement.model_output_limit
+                    ),
+                    BudgetWatch(self.source.name, thinking, output_limit.tokens),
                     MarkerWatch(self.source.name, thinking),
                 ]
-                self._tally.settings = {**settings, "cap_set_by": cap.setting}
+                self._tally.settings = {**settings, "cap_set_by": output_limit.setting}
                 self._tally.thinking_format = thinking.format.name
-                self.source.cap = cap.tokens
+                self.source.output_limit = output_limit.tokens
             settings_id = self._journal.declare(settings)
             if settings_id not in self._inheritances:
                 self._inheritances[settings_id] = Inheritance(self._journal, settings_id, settings)
@@ -142,12 +146,12 @@ class DatasetRun:
     def adopt(self, sample: Sample, prompt: object, count_tokens: Callable[[str], int]) -> None:
         """Finish a sample with any row that unmodified OpenCompass left for the same prompt."""
         with self._counting:
-            text = None if sample.outcome else self._stock_rows.take(prompt)
+            text = None if sample.outcome else self._opencompass_rows.take(prompt)
             if text is None:
                 return
-            tokens, cap = count_tokens(text), sample.recipe.cap
-            capped = cap is not None and tokens >= cap
-            outcome = Outcome(text, "length" if capped else "stop", tokens, len(sample.prompt))
+            tokens, output_limit = count_tokens(text), sample.generation.output_limit
+            at_limit = output_limit is not None and tokens >= output_limit
+            outcome = Outcome(text, "length" if at_limit else "stop", tokens, len(sample.prompt))
             self._tally.unverified += self._take(sample, outcome)
 
     def _take(self, sample: Sample, earlier: Outcome) -> bool:

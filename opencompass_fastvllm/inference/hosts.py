@@ -70,7 +70,7 @@ class Local:
             slot = ReplicaSlot(
                 f"replica-{number}", partial(self._build, spec, env, number), verify, after
             )
-            slot.has_remedy = partial(self._has_remedy, number)
+            slot.retune_after_crash = partial(self._has_remedy, number)
             slots.append(slot)
         return slots
 
@@ -91,7 +91,7 @@ class Local:
                 *(number, death.cause),
             )
             return True
-        return self.tuner.has_remedy(number, death, started)
+        return self.tuner.retune_after_crash(number, death, started)
 
 
 class OnRay:
@@ -111,7 +111,7 @@ class OnRay:
                 f"ray-{number}",
                 partial(self._build, spec, number),
                 verify,
-                has_remedy=partial(self.tuner.has_remedy, number),
+                retune_after_crash=partial(self.tuner.retune_after_crash, number),
             )
             for number in range(self._count)
         ]
@@ -127,11 +127,13 @@ class Servers:
             log.warning("The servers are already running, so model_kwargs %s do nothing.", ignored)
         self.served = server_probe.served_by(self._urls, spec)
         asked = spec.kwargs.get("max_model_len")
-        self._context_length = asked if isinstance(asked, int) and asked > 0 else self.served.window
-        if self._context_length > self.served.window:
+        self._context_length = (
+            asked if isinstance(asked, int) and asked > 0 else self.served.context_length
+        )
+        if self._context_length > self.served.context_length:
             raise ConfigError(
                 f"model_kwargs max_model_len={asked}, but {self._urls[0]} has a context length of "
-                f"{self.served.window}. Lower it, or restart the server with --max-model-len."
+                f"{self.served.context_length}. Lower it, or restart the server with --max-model-len."
             )
         used = {name: spec.kwargs[name] for name in spec.kwargs.keys() & CLIENT_KWARGS}
         # Where `path` is the server's own folder, this also notices weights that are overwritten.
@@ -145,7 +147,9 @@ class Servers:
     def slots(self, spec: EngineSpec) -> list[ReplicaSlot]:
         self.tuner.tuned(spec)  # chooses nothing, but logs why the speed-ups are off
         verify = partial(_verify, self._local, self._local_identity)
-        build = partial(ServerReplica, spec=spec, served=self.served, window=self._context_length)
+        build = partial(
+            ServerReplica, spec=spec, served=self.served, context_length=self._context_length
+        )
         return [ReplicaSlot(url, partial(build, url), verify) for url in self._urls]
 
 

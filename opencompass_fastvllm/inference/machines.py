@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.planning.from_config import engine_of, workload_of
-from opencompass_fastvllm.planning.gpus import Card, local_cards, spec_of, tightest
+from opencompass_fastvllm.planning.gpus import GpuSpec, local_gpus, spec_of, tightest
 from opencompass_fastvllm.planning.plan import Plan, require_plan
 from opencompass_fastvllm.planning.request import PlanRequest
 from opencompass_fastvllm.planning.shapes import read_config
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 class Machine(NamedTuple):
-    gpus: Sequence[Card] = ()
+    gpus: Sequence[GpuSpec] = ()
     extensible: bool = False
     why_no_gpus: str = "no NVIDIA GPU is visible"
 
@@ -35,7 +35,7 @@ class Machine(NamedTuple):
 
 
 def this_machine() -> Machine:
-    return Machine(local_cards(), takes_extensions())
+    return Machine(local_gpus(), takes_extensions())
 
 
 def ray_nodes(address: str, gpus_each: int) -> Machine:
@@ -53,7 +53,7 @@ def plan_here(model: ModelSettings, workload: Workload) -> Plan:
 
 
 def best_tensor_parallel(model: ModelSettings, datasets: Sequence[Any]) -> int:
-    if not local_cards():
+    if not local_gpus():
         raise ConfigError(
             "tensor_parallel_size='auto' sizes for this machine's GPUs, and the driver shows "
             "none. Give it a number; `fastvllm plan` recommends one."

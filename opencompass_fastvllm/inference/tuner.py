@@ -78,7 +78,7 @@ class Tuner:
             return
         image_tokens = len(first.media.images) * ASSUMED_IMAGE_TOKENS if first.media else 0
         part = replace(
-            workloads.guess(name, generation.cap, samples),
+            workloads.guess(name, generation.output_limit, samples),
             prompt_tokens=len(first.tokens) + image_tokens,
             image_tokens=image_tokens,
         )
@@ -104,7 +104,7 @@ class Tuner:
     def chosen(self) -> Mapping[str, Any]:
         return self._chosen or {}
 
-    def has_remedy(self, replica: int, death: Died, started: bool) -> bool:
+    def retune_after_crash(self, replica: int, death: Died, started: bool) -> bool:
         """Fall back from the chosen settings if they may have caused a crash.
 
         Return whether the replica has other settings to restart with.

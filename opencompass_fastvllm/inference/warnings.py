@@ -6,8 +6,8 @@ import logging
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.planning import fp8_cache, gpus
 from opencompass_fastvllm.planning.shapes import read_config
-from opencompass_fastvllm.settings.caps import OVERRIDE, Cap
 from opencompass_fastvllm.settings.engine import EngineSpec
+from opencompass_fastvllm.settings.output_limits import OVERRIDE, OutputLimit
 from opencompass_fastvllm.traces.outcome import Outcome
 from opencompass_fastvllm.traces.thinking import Thinking
 
@@ -21,24 +21,29 @@ def warn_of_fp8_cache(spec: EngineSpec, on_this_machine: bool) -> None:
     config = {}
     with contextlib.suppress(ConfigError):  # a GGUF file has no config.json
         config = read_config(spec.path, spec.kwargs.get("revision"))
-    gpu = next(iter(gpus.local_cards()), None) if on_this_machine else None
+    gpu = next(iter(gpus.local_gpus()), None) if on_this_machine else None
     for caution in fp8_cache.cautions(config, gpu, spec.kwargs):
         log.warning("%s", caution)
 
 
-class CapWatch:
+class OutputLimitWatch:
     """Warns of an output limit that truncates outputs, before, during and after one dataset."""
 
-    def __init__(self, dataset: str, cap: Cap, model_limit: int | None) -> None:
-        self.cap = cap
+    def __init__(self, dataset: str, output_limit: OutputLimit, model_limit: int | None) -> None:
+        self.output_limit = output_limit
         self._dataset = dataset
         self._seen = self._hit_limit = self._hit_context = self._context_length = 0
         self._warned = False
-        if cap.setting != OVERRIDE and cap.tokens and model_limit and cap.tokens < model_limit:
+        if (
+            output_limit.setting != OVERRIDE
+            and output_limit.tokens
+            and model_limit
+            and output_limit.tokens < model_limit
+        ):
             log.warning(
                 "%s: outputs will stop at %d tokens, because %s overrides the model's "
                 "max_out_len=%d. %s to allow more.",
-                *(dataset, cap.tokens, cap, model_limit, cap.fix),
+                *(dataset, output_limit.tokens, output_limit, model_limit, output_limit.fix),
             )
 
     def see(self, outcome: Outcome) -> None:
@@ -57,15 +62,18 @@ class CapWatch:
         self._warn(str(self._seen))
 
     def _warn(self, among: str) -> None:
-        context = Cap(
+        context = OutputLimit(
             self._context_length, "the context length, model_kwargs max_model_len", "Raise it"
         )
-        for count, cap in ((self._hit_limit, self.cap), (self._hit_context, context)):
+        for count, output_limit in (
+            (self._hit_limit, self.output_limit),
+            (self._hit_context, context),
+        ):
             if count:
                 log.warning(
                     "%s: %d of %s outputs were cut off by %s, which can lower the score. "
                     "%s to allow more.",
-                    *(self._dataset, count, among, cap, cap.fix),
+                    *(self._dataset, count, among, output_limit, output_limit.fix),
                 )
 
 
@@ -92,18 +100,18 @@ class MarkerWatch:
 class BudgetWatch:
     """Warns of a thinking budget that exceeds the output limit, or that has no effect."""
 
-    def __init__(self, dataset: str, thinking: Thinking, cap: int | None) -> None:
+    def __init__(self, dataset: str, thinking: Thinking, output_limit: int | None) -> None:
         self._dataset = dataset
         self._marker = thinking.format.start
         self._watching = thinking.budget is not None
         self._seen = 0
         budget = thinking.budget if isinstance(thinking.budget, int) else 0
         needed = budget + len(thinking.closing) + (thinking.answer_tokens or 1)
-        if self._watching and cap and needed > cap:
+        if self._watching and output_limit and needed > output_limit:
             log.warning(
                 "%s: the thinking budget, its closing phrase and the answer need %d tokens, but "
                 "the output limit is %d, so they get less. Set max_out_len_override=%d or more.",
-                *(dataset, needed, cap, needed),
+                *(dataset, needed, output_limit, needed),
             )
 
     def see(self, outcome: Outcome) -> None:

@@ -21,13 +21,13 @@ class Cache:
 
     @property
     def has_sliding_window(self) -> bool:
-        return any(group.window < math.inf for group in self.footprint.keepers)
+        return any(group.window < math.inf for group in self.footprint.layer_groups)
 
     @property
     def growth_bytes(self) -> float:
         """The bytes that a token adds in full-attention layers, or in all if every layer slides."""
         full_attention_share = sum(
-            group.share for group in self.footprint.keepers if group.window == math.inf
+            group.share for group in self.footprint.layer_groups if group.window == math.inf
         )
         return self.token_bytes * (full_attention_share or 1)
 
@@ -36,7 +36,7 @@ class Cache:
         """The most bytes that one sequence takes in sliding windows and linear-attention states."""
         windows = (
             group.share * group.window
-            for group in self.footprint.keepers
+            for group in self.footprint.layer_groups
             if group.window < math.inf
         )
         return self.token_bytes * (sum(windows) + self.footprint.state)

@@ -8,7 +8,7 @@ from typing import Literal
 
 from opencompass_fastvllm.planning import packing, speculation
 from opencompass_fastvllm.planning.cache import Cache
-from opencompass_fastvllm.planning.gpus import MIB, Card
+from opencompass_fastvllm.planning.gpus import MIB, GpuSpec
 from opencompass_fastvllm.planning.shapes import Shape
 from opencompass_fastvllm.planning.workloads import Workload
 
@@ -34,7 +34,7 @@ Bottleneck = Literal["kv", "bandwidth", "prefill", "longest_output"]
 @dataclass(frozen=True)
 class Setup:
     shape: Shape
-    gpu: Card
+    gpu: GpuSpec
     tensor_parallel: int
     data_parallel: int
     memory_utilization: float
@@ -106,7 +106,7 @@ class Estimate:
     kv_starved: bool  # the KV cache limits the batch, even if prefill is the bottleneck
 
 
-def default_limits(gpu: Card) -> tuple[int, int]:
+def default_limits(gpu: GpuSpec) -> tuple[int, int]:
     """Return vLLM's defaults for max_num_seqs and max_num_batched_tokens."""
     return (1024, 16384) if gpu.memory_mib >= 70 * 1024 and "A100" not in gpu.name else (256, 8192)
 

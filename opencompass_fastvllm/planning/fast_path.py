@@ -89,7 +89,7 @@ def _packing(request: PlanRequest, baseline: Setup, may_speculate: bool) -> Choi
     is_needed = baseline.max_context_length() < min(
         longest_sequence(request.workload), baseline.shape.context_length
     )
-    if not is_needed and max(part.cap for part in request.workload) <= SHORT_LIMIT:
+    if not is_needed and max(part.output_limit for part in request.workload) <= SHORT_LIMIT:
         return LeftOff(
             f"with an output limit of {SHORT_LIMIT:,} or less, many short outputs run at once, "
             "and packed weights are slow in large batches"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from opencompass_fastvllm.planning.gpus import Card
+from opencompass_fastvllm.planning.gpus import GpuSpec
 from opencompass_fastvllm.planning.shapes import language_model
 
 SMALL_QWEN2_HIDDEN = 3584  # the hidden size of Qwen2 7B, the largest that the bug report names
@@ -28,7 +28,7 @@ def harm_to(config: Mapping[str, Any]) -> str | None:
 
 
 def cautions(
-    config: Mapping[str, Any], gpu: Card | None, engine: Mapping[str, Any]
+    config: Mapping[str, Any], gpu: GpuSpec | None, engine: Mapping[str, Any]
 ) -> Iterator[str]:
     if not is_asked_for(engine):
         return

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from opencompass_fastvllm.planning.workloads import PRESETS, USUAL_CAP, Part, guess
+from opencompass_fastvllm.planning.workloads import PRESETS, USUAL_OUTPUT_LIMIT, Part, guess
 from opencompass_fastvllm.settings.datasets import inferencer_of
 from opencompass_fastvllm.settings.model import ModelSettings
 
@@ -16,16 +16,18 @@ SCORES_PROMPTS = re.compile(r"(LL|PPL|PPLOnly)Inferencer")
 def workload_of(model: ModelSettings, datasets: Sequence[Mapping[str, Any]]) -> list[Part]:
     parts = []
     for dataset in datasets:
-        cap = model.cap_for(dataset).tokens or USUAL_CAP
+        output_limit = model.output_limit_for(dataset).tokens or USUAL_OUTPUT_LIMIT
         if SCORES_PROMPTS.search(str(inferencer_of(dataset).get("type"))):
-            cap = 1
-        part = guess(str(dataset.get("abbr", "dataset")), cap, repeats=dataset.get("n", 1))
+            output_limit = 1
+        part = guess(str(dataset.get("abbr", "dataset")), output_limit, repeats=dataset.get("n", 1))
         if rows := ROW_RANGE.search(str(dataset.get("reader_cfg", {}).get("test_range"))):
             part = replace(
                 part, samples=max(1, min(part.samples, int(rows[2]) - int(rows[1] or 0)))
             )
         if "VLMEvalKit" in str(dataset.get("type")):
-            part = replace(PRESETS["images"], name=part.name, samples=part.samples, cap=cap)
+            part = replace(
+                PRESETS["images"], name=part.name, samples=part.samples, output_limit=output_limit
+            )
         parts.append(part)
     return parts
 

@@ -14,7 +14,7 @@ CONTEXT_BYTES = 520 * MIB
 
 
 @dataclass(frozen=True)
-class Card:
+class GpuSpec:
     name: str
     memory_mib: float  # as nvidia-smi shows it
     gigabytes_per_second: float
@@ -35,26 +35,26 @@ class Card:
 
 
 KNOWN_GPUS = (  # where two share a chip, the first is the default
-    Card("L20", 46_068, 864, 119.5, fp8=True),
-    Card("L40S", 46_068, 864, 362, fp8=True),
-    Card("H20 96GB", 97_871, 4000, 148, nvlink=True, fp8=True, hopper=True),
-    Card("H20 141GB", 143_771, 4800, 148, nvlink=True, fp8=True, hopper=True),
-    Card("A100 80GB", 81_920, 2039, 312, nvlink=True),
-    Card("A100 40GB", 40_960, 1555, 312, nvlink=True),
-    Card("A800 80GB", 81_920, 2039, 312, nvlink=True),
-    Card("H100 80GB", 81_559, 3350, 989, nvlink=True, fp8=True, hopper=True),
-    Card("H800 80GB", 81_559, 3350, 989, nvlink=True, fp8=True, hopper=True),
-    Card("H200 141GB", 143_771, 4800, 989, nvlink=True, fp8=True, hopper=True),
-    Card("4090 24GB", 24_564, 1008, 165, fp8=True),
+    GpuSpec("L20", 46_068, 864, 119.5, fp8=True),
+    GpuSpec("L40S", 46_068, 864, 362, fp8=True),
+    GpuSpec("H20 96GB", 97_871, 4000, 148, nvlink=True, fp8=True, hopper=True),
+    GpuSpec("H20 141GB", 143_771, 4800, 148, nvlink=True, fp8=True, hopper=True),
+    GpuSpec("A100 80GB", 81_920, 2039, 312, nvlink=True),
+    GpuSpec("A100 40GB", 40_960, 1555, 312, nvlink=True),
+    GpuSpec("A800 80GB", 81_920, 2039, 312, nvlink=True),
+    GpuSpec("H100 80GB", 81_559, 3350, 989, nvlink=True, fp8=True, hopper=True),
+    GpuSpec("H800 80GB", 81_559, 3350, 989, nvlink=True, fp8=True, hopper=True),
+    GpuSpec("H200 141GB", 143_771, 4800, 989, nvlink=True, fp8=True, hopper=True),
+    GpuSpec("4090 24GB", 24_564, 1008, 165, fp8=True),
     # A bridge can link a pair of these, but most have none.
-    Card("A100 PCIe 80GB", 81_920, 1935, 312),
-    Card("A100 PCIe 40GB", 40_960, 1555, 312),
-    Card("A800 PCIe 80GB", 81_920, 1935, 312),
-    Card("A800 PCIe 40GB", 40_960, 1555, 312),
-    Card("H100 PCIe 80GB", 81_559, 2000, 756, fp8=True, hopper=True),
-    Card("H800 PCIe 80GB", 81_559, 2000, 756, fp8=True, hopper=True),
-    Card("H100 NVL 94GB", 95_830, 3900, 835, fp8=True, hopper=True),
-    Card("H800 NVL 94GB", 95_830, 3900, 835, fp8=True, hopper=True),
+    GpuSpec("A100 PCIe 80GB", 81_920, 1935, 312),
+    GpuSpec("A100 PCIe 40GB", 40_960, 1555, 312),
+    GpuSpec("A800 PCIe 80GB", 81_920, 1935, 312),
+    GpuSpec("A800 PCIe 40GB", 40_960, 1555, 312),
+    GpuSpec("H100 PCIe 80GB", 81_559, 2000, 756, fp8=True, hopper=True),
+    GpuSpec("H800 PCIe 80GB", 81_559, 2000, 756, fp8=True, hopper=True),
+    GpuSpec("H100 NVL 94GB", 95_830, 3900, 835, fp8=True, hopper=True),
+    GpuSpec("H800 NVL 94GB", 95_830, 3900, 835, fp8=True, hopper=True),
 )
 SLOT_FORM = re.compile(r"PCI[- ]?E(?: ?(?:GEN ?)?[345](?:\.0)?\b)?|NVL(?!INK)")
 COUNT_FIRST = re.compile(r"(\d{1,3})(?:\s*[x×*]\s*|\s+)(.+)", re.IGNORECASE)
@@ -74,7 +74,7 @@ def split_count(text: str) -> tuple[int, str]:
     return count, name
 
 
-def find_gpu(name: str) -> Card | None:
+def find_gpu(name: str) -> GpuSpec | None:
     text = name.upper().replace("RTX", " ").replace("H20-3E", "H20 141GB")
     forms = {"NVL" if found == "NVL" else "PCIe" for found in SLOT_FORM.findall(text)}
     words = re.findall(r"[A-Z0-9]+", SLOT_FORM.sub(" ", text))
@@ -104,18 +104,18 @@ def unknown_gpu(name: str) -> ConfigError:
     )
 
 
-def local_cards() -> list[Card]:
+def local_gpus() -> list[GpuSpec]:
     """Return the visible GPUs, with their current memory use. An unknown GPU's speeds are 0."""
     return list(map(spec_of, nvml.visible_gpus()))
 
 
-def spec_of(installed: nvml.InstalledGpu) -> Card:
+def spec_of(installed: nvml.InstalledGpu) -> GpuSpec:
     gpu = find_gpu(installed.name) or _unknown(installed)
     return replace(gpu, memory_mib=installed.total_mib, used_mib=installed.used_mib)
 
 
-def _unknown(installed: nvml.InstalledGpu) -> Card:
-    return Card(
+def _unknown(installed: nvml.InstalledGpu) -> GpuSpec:
+    return GpuSpec(
         installed.name,
         0,
         0,
@@ -125,7 +125,7 @@ def _unknown(installed: nvml.InstalledGpu) -> Card:
     )
 
 
-def tightest(gpus: Sequence[Card]) -> Card:
+def tightest(gpus: Sequence[GpuSpec]) -> GpuSpec:
     """Return the GPU with the least free memory, with only the features that all of them have.
 
     Every replica gets the same settings, so these must suit every GPU.

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from opencompass_fastvllm.planning.gpus import MIB, Card
+from opencompass_fastvllm.planning.gpus import MIB, GpuSpec
 from opencompass_fastvllm.planning.shapes import Shape
 from opencompass_fastvllm.settings.extensions import PACK
 
@@ -26,7 +26,7 @@ def time_against_unpacked(tokens: float) -> float:
     return next((time for most, time in TIMES.items() if tokens <= most), UNPACKING_TIME)
 
 
-def obstacle(shape: Shape, gpu: Card, given: Mapping[str, Any]) -> str | None:
+def obstacle(shape: Shape, gpu: GpuSpec, given: Mapping[str, Any]) -> str | None:
     """Return why the weights may not be packed, or None."""
     obstacles = {
         f"model_kwargs has {PACK}=False": given.get(PACK) is False,

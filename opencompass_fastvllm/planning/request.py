@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from opencompass_fastvllm.planning.gpus import Card
+from opencompass_fastvllm.planning.gpus import GpuSpec
 from opencompass_fastvllm.planning.shapes import Shape, shape_of
 from opencompass_fastvllm.planning.workloads import Workload
 
@@ -15,7 +15,7 @@ SAMPLES_PER_GPU = 512
 @dataclass(frozen=True)
 class PlanRequest:
     config: Mapping[str, Any]  # the model's config.json
-    gpu: Card
+    gpu: GpuSpec
     num_gpus: int
     workload: Workload
     engine: Mapping[str, Any]  # the user's model_kwargs, which the planner never changes
@@ -40,6 +40,8 @@ class PlanRequest:
         """The worst case, in which every output runs to its limit."""
         context_length = self.shape.context_length
         return [
-            replace(part, lengths=[max(1, min(part.cap, context_length - part.prompt_tokens))])
+            replace(
+                part, lengths=[max(1, min(part.output_limit, context_length - part.prompt_tokens))]
+            )
             for part in self.full_workload
         ]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from opencompass_fastvllm.planning.gpus import Card
+from opencompass_fastvllm.planning.gpus import GpuSpec
 from opencompass_fastvllm.planning.shapes import Shape
 from opencompass_fastvllm.settings.extensions import (
     ATTENTION,
@@ -43,7 +43,7 @@ def config_for(shape: Shape) -> dict[str, Any]:
     return dict(MTP_CONFIG if shape.has_mtp_head else OUR_DRAFTS)
 
 
-def obstacle(shape: Shape, gpu: Card, given: Mapping[str, Any]) -> str | None:
+def obstacle(shape: Shape, gpu: GpuSpec, given: Mapping[str, Any]) -> str | None:
     """Return why speculative decoding may not be turned on, or None."""
     untested = "and we have not tested it on such a model"
     obstacles = {
@@ -68,7 +68,7 @@ def obstacle(shape: Shape, gpu: Card, given: Mapping[str, Any]) -> str | None:
     return next((reason for reason, applies in obstacles.items() if applies), None)
 
 
-def attention_obstacle(shape: Shape, gpu: Card, given: Mapping[str, Any]) -> str | None:
+def attention_obstacle(shape: Shape, gpu: GpuSpec, given: Mapping[str, Any]) -> str | None:
     """Return why our attention backend cannot be used, or None."""
     caches = ("auto", "bfloat16", "float16", *(FP8_CACHES if gpu.fp8 else ()))
     cache = given.get("kv_cache_dtype") or "auto"

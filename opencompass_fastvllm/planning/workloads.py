@@ -11,7 +11,7 @@ ASSUMED_SIZE = 500
 ASSUMED_PROMPT = 150
 SPREAD_SIGMA, SPREAD_POINTS = 0.7, 40
 FIXED_BELOW = 256
-USUAL_CAP = 32768
+USUAL_OUTPUT_LIMIT = 32768
 ROOM_FOR_A_PROMPT = 4096
 
 
@@ -24,7 +24,9 @@ class Part:
     prompt_tokens: float
     lengths: Sequence[float]  # equally likely output lengths
     image_tokens: float = 0  # how many of prompt_tokens are for images
-    cap: int = USUAL_CAP  # the output limit, which the context length must allow for
+    output_limit: int = (
+        USUAL_OUTPUT_LIMIT  # the output limit, which the context length must allow for
+    )
 
     @property
     def output_tokens(self) -> float:
@@ -33,8 +35,12 @@ class Part:
     def shortened(self, most: int) -> "Part":
         return replace(self, lengths=[min(n, most) for n in self.lengths])
 
-    def limited_to(self, cap: int | None) -> "Part":
-        return replace(self.shortened(cap), cap=cap) if cap else self
+    def limited_to(self, output_limit: int | None) -> "Part":
+        return (
+            replace(self.shortened(output_limit), output_limit=output_limit)
+            if output_limit
+            else self
+        )
 
 
 Workload = Sequence[Part]
@@ -53,20 +59,22 @@ PRESETS = {
     "aime": Part("AIME × 8", 240, ASSUMED_PROMPT, QWQ_AIME),
     "math": Part("MATH-500", 500, 100, spread(4500)),
     "gsm8k": Part("GSM8K", 1319, 100, spread(1500)),
-    "images": Part("images", 2000, 760 + 68, [12], image_tokens=760, cap=128),
+    "images": Part("images", 2000, 760 + 68, [12], image_tokens=760, output_limit=128),
 }
 
 
-def guess(name: str, cap: int | None, samples: int | None = None, repeats: int = 1) -> Part:
+def guess(
+    name: str, output_limit: int | None, samples: int | None = None, repeats: int = 1
+) -> Part:
     """Guess a dataset's size and a reasoning model's output lengths from the dataset's name."""
     entry = most_like(name)
     size = entry.questions // entry.datasets if entry else ASSUMED_SIZE
     lengths = entry.lengths if entry and entry.lengths else spread(hinted_length(name, None))
-    return Part(name, (samples or size) * repeats, ASSUMED_PROMPT, lengths).limited_to(cap)
+    return Part(name, (samples or size) * repeats, ASSUMED_PROMPT, lengths).limited_to(output_limit)
 
 
 def longest_sequence(workload: Workload) -> int:
-    return math.ceil(max(part.prompt_tokens + part.cap for part in workload))
+    return math.ceil(max(part.prompt_tokens + part.output_limit for part in workload))
 
 
 def likely_context_length(workload: Workload) -> int:

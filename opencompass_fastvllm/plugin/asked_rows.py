@@ -20,8 +20,8 @@ from opencompass_fastvllm.errors import StorageError
 from opencompass_fastvllm.files import write_failure
 from opencompass_fastvllm.settings.datasets import inferencer_of
 from opencompass_fastvllm.storage.rows import asked_in
+from opencompass_fastvllm.storage.run_folder import ASKED_ROWS
 
-SUFFIX = ".arrow"
 # Images and test cases can take gigabytes. Such a dataset is checked by `refuse_moved_rows`.
 MAX_BYTES = 256 << 20
 # Names the predictions that a copy belongs to, since another run may replace them.
@@ -47,7 +47,7 @@ def save_asked_rows(rows: Dataset, predictions: Path) -> None:
     if not isinstance(rows, Dataset) or (table := _as_table(rows)).nbytes > MAX_BYTES:
         return
     metadata = {**(table.schema.metadata or {}), PREDICTIONS_KEY: content_digest([predictions])}
-    file = predictions.with_suffix(SUFFIX)
+    file = predictions.with_suffix(ASKED_ROWS)
     try:
         feather.write_feather(table.replace_schema_metadata(metadata), file, compression="zstd")
     except OSError as error:
@@ -59,7 +59,7 @@ def load_asked_rows(predictions: Sequence[Path], abbr: str) -> Dataset | None:
     parts = []
     for number, file in enumerate(predictions):
         try:
-            table = feather.read_table(file.with_suffix(SUFFIX), memory_map=False)
+            table = feather.read_table(file.with_suffix(ASKED_ROWS), memory_map=False)
         except (OSError, pa.ArrowException):
             return None
         if table.schema.metadata.get(PREDICTIONS_KEY) != content_digest([file]).encode():

@@ -22,9 +22,9 @@ from opencompass.utils import build_dataset_from_cfg, dataset_abbr_from_cfg, get
 from opencompass_fastvllm.plugin import answer_rows, asked_rows, hooks, output_lists
 from opencompass_fastvllm.plugin.config import ScoresAnswers, files_of
 from opencompass_fastvllm.plugin.evaluator import AnswerText, our_evaluators
-from opencompass_fastvllm.plugin.hooks import Stock
+from opencompass_fastvllm.plugin.hooks import Original
 from opencompass_fastvllm.progress import terminal
-from opencompass_fastvllm.results.results import SCORING_VERSION, STAMP
+from opencompass_fastvllm.results.results_file import SCORING_VERSION, STAMP
 from opencompass_fastvllm.settings.datasets import parts_named
 from opencompass_fastvllm.storage.rows import Output
 from opencompass_fastvllm.storage.run_folder import RunFolder
@@ -121,12 +121,12 @@ class ReadsAnswers(ScoresAnswers):
         with hooks.loading_files(self._load), hooks.finding_postprocessors(self._postprocessor):
             super().run()  # type: ignore[misc]
 
-    def _load(self, load: Stock, file: Any, *args: Any, **kwargs: Any) -> Any:
+    def _load(self, load: Original, file: Any, *args: Any, **kwargs: Any) -> Any:
         content = load(file, *args, **kwargs)
         is_output = isinstance(file, str | Path) and answer_rows.holds_rows(content)
         return self._answers_only(content, Path(file)) if is_output else content
 
-    def _postprocessor(self, find: Stock, name: str) -> Any:
+    def _postprocessor(self, find: Original, name: str) -> Any:
         """Find a postprocessor. If it fails without thinking to strip, give it empty thinking."""
         process = find(name)
         configs = (*self.model_cfgs, *itertools.chain(*self.dataset_cfgs))

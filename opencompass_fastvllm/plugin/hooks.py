@@ -42,7 +42,7 @@ from opencompass_fastvllm.plugin import support
 from opencompass_fastvllm.plugin.config import Hooked, is_a
 from opencompass_fastvllm.prompts.encoder import Message
 
-Stock = Callable[..., Any]
+Original = Callable[..., Any]
 Ours = Callable[..., Any]  # takes the original function, and then its arguments
 
 # Called here, or overridden by our subclasses. A test checks that each exists.
@@ -57,7 +57,14 @@ PRIVATE_NAMES: dict[Any, tuple[str, ...]] = {
     icl_inferencer.ChatInferencer: ("_set_meta_template",),
     icl_inferencer.ChatMLInferencer: ("_get_prompt_list_and_gold_ans",),
     VLLMwithChatTemplate: ("_get_potential_stop_words",),
-    OpenICLEvalTask: ("_process_predictions", "_save_results", "_score"),
+    OpenICLEvalTask: (
+        "_evaluate_predictions",
+        "_load_and_preprocess_test_data",
+        "_load_predictions",
+        "_process_predictions",
+        "_save_results",
+        "_score",
+    ),
     LocalRunner: ("_launch",),
 }
 
@@ -131,7 +138,7 @@ def _release_engines_between_models() -> None:
     MODELS.build = build
 
 
-def _keep_own_parser(original: Stock, inferencer: Any, model: Any) -> None:
+def _keep_own_parser(original: Original, inferencer: Any, model: Any) -> None:
     """Give ChatInferencer a copy of the model, since it replaces the template parser."""
     inferencer.model = copy.copy(model)
     original(inferencer, inferencer.model)
@@ -169,7 +176,7 @@ def pass_chatml_blocks(inferencer: Any) -> None:
     inferencer._get_prompt_list_and_gold_ans = prompts_and_gold
 
 
-def gather_chats(inferencer: Any) -> tuple[list[Any], Stock]:
+def gather_chats(inferencer: Any) -> tuple[list[Any], Original]:
     """Capture the inferencer's conversations without running them.
 
     Returns the list that they go into, and the method that runs one of them.

@@ -21,7 +21,7 @@ from opencompass_fastvllm.inference.dataset_run import DatasetRun
 from opencompass_fastvllm.plugin import hooks, watchdog
 from opencompass_fastvllm.plugin.asked_rows import save_asked_rows
 from opencompass_fastvllm.plugin.conversations import Transcript, converse
-from opencompass_fastvllm.plugin.hooks import Stock
+from opencompass_fastvllm.plugin.hooks import Original
 from opencompass_fastvllm.plugin.messages import mark_unscored
 from opencompass_fastvllm.plugin.placement import situation_of
 from opencompass_fastvllm.plugin.predictions import with_endings
@@ -52,7 +52,7 @@ class Takeover:
             save_asked_rows(self.asked, self.run.placement.predictions)
 
 
-def run_generation(original: Stock, inferencer: Any, *args: Any, **kwargs: Any) -> Any:
+def run_generation(original: Original, inferencer: Any, *args: Any, **kwargs: Any) -> Any:
     if getattr(inferencer, "dump_only_message_path", None):
         return original(inferencer, *args, **kwargs)
     started = time.monotonic()
@@ -67,7 +67,7 @@ def run_generation(original: Stock, inferencer: Any, *args: Any, **kwargs: Any) 
     return predictions
 
 
-def run_chats(original: Stock, inferencer: Any, *args: Any, **kwargs: Any) -> Any:
+def run_chats(original: Original, inferencer: Any, *args: Any, **kwargs: Any) -> Any:
     def talk(own: Any, chat: Any, index: int) -> Transcript:
         transcript = Transcript()
         hold_chat(own, chat, index, transcript)
@@ -82,7 +82,7 @@ def run_chats(original: Stock, inferencer: Any, *args: Any, **kwargs: Any) -> An
     return rows
 
 
-def run_likelihoods(original: Stock, inferencer: Any, *args: Any, **kwargs: Any) -> Any:
+def run_likelihoods(original: Original, inferencer: Any, *args: Any, **kwargs: Any) -> Any:
     inferencer.model.chat_model.pool.prepare_for_scoring()
     with _take_over(original, inferencer, args, kwargs) as ours:
         ours.inferencer.model.read_as_text()
@@ -103,7 +103,7 @@ def watch(model: ChatModel, placement: Placement) -> Monitor:
 
 @contextmanager
 def _take_over(
-    original: Stock, inferencer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    original: Original, inferencer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Iterator[Takeover]:
     given = inspect.signature(original).bind(inferencer, *args, **kwargs).arguments
     folder = given.get("output_json_filepath") or inferencer.output_json_filepath

@@ -16,7 +16,7 @@ from opencompass_fastvllm.checkpoints import hubs
 from opencompass_fastvllm.errors import ConfigError, reject_unknown
 from opencompass_fastvllm.inference.chat_model import Call, ChatModel
 from opencompass_fastvllm.inference.dataset_run import DatasetRun
-from opencompass_fastvllm.inference.recipes import Stops
+from opencompass_fastvllm.inference.generation_specs import Stops
 from opencompass_fastvllm.plugin import hooks, inferencers, placement
 from opencompass_fastvllm.plugin.config import Hooked
 from opencompass_fastvllm.plugin.messages import DIALECT, TextParser, to_messages

@@ -13,8 +13,8 @@ from opencompass.utils import build_dataset_from_cfg, model_abbr_from_cfg
 
 from opencompass_fastvllm.checkpoints.fingerprint import weight_files
 from opencompass_fastvllm.errors import ConfigError, FastVLLMError
+from opencompass_fastvllm.inference.generation_specs import GenerationSpecs
 from opencompass_fastvllm.inference.hosts import served_now
-from opencompass_fastvllm.inference.recipes import Recipes
 from opencompass_fastvllm.plugin import support
 from opencompass_fastvllm.plugin.config import Work, build_unsized, data_file, files_of, is_ours
 from opencompass_fastvllm.resume.apply import apply, raise_refusals
@@ -117,23 +117,23 @@ class _ConfigReader:
         """Return the markers for rows that record no answer, and whether decoding dropped them."""
         origin = stored.origin or Origin()
         is_needed = self._answers_only and stored.is_whole and not support.any_scores([dataset])
-        if not is_needed or origin.answers_recorded or origin.thinking or not self._recipes:
+        if not is_needed or origin.answers_recorded or origin.thinking or not self._specs:
             return None, False
-        spec = self._recipes.for_dataset(name)
+        spec = self._specs.for_dataset(name)
         thinking, dropped = spec.rules.thinking, False
         start, end = thinking.format.start, thinking.format.end
-        if spec.stock_drops_markers:
+        if spec.opencompass_drops_markers:
             text = stored.files.predictions.read_text(encoding="utf-8")
             dropped = not any(sign in text for sign in (start, end, '"answer_start"'))
         return Markers(start, end, thinking.opened_by_prompt), dropped
 
     @cached_property
-    def _recipes(self) -> Recipes | None:
+    def _specs(self) -> GenerationSpecs | None:
         """The model's generation rules. If its checkpoint is gone, the answers are guessed."""
         with contextlib.suppress(FastVLLMError, OSError):
             model = build_unsized({**self._model, "tokenizer_only": True})
-            recipes: Recipes = model.chat_model.recipes
-            return recipes
+            specs: GenerationSpecs = model.chat_model.specs
+            return specs
         return None
 
     @cached_property

@@ -25,11 +25,10 @@ from opencompass_fastvllm.plugin.model import VLLMFastChat
 from opencompass_fastvllm.plugin.placement import situation_of
 from opencompass_fastvllm.plugin.resuming import refuse_outdated_results, resume
 from opencompass_fastvllm.progress.monitor import Monitor
-from opencompass_fastvllm.progress.tally import finished_by_stock
+from opencompass_fastvllm.progress.tally import finished_by_opencompass
 from opencompass_fastvllm.resume.plan import Stages
 from opencompass_fastvllm.settings.datasets import inferencer_of
 from opencompass_fastvllm.settings.layout import START_AT_ONCE, Layout
-from opencompass_fastvllm.storage import stock_rows
 from opencompass_fastvllm.storage.run_folder import RunFolder
 from opencompass_fastvllm.tasks.benchmarks import hinted_length
 
@@ -71,7 +70,7 @@ class FastInferTask(OpenICLInferTask):
         left = [self._output(dataset) for dataset in datasets if not self._output(dataset).exists()]
         if len(left) < 2 or self.dump_only_message_path:
             return False
-        return stock_rows.nothing_to_resume(situation_of(left[0]).placement)
+        return opencompass_rows.nothing_to_resume(situation_of(left[0]).placement)
 
     def run(self, cur_model: Any = None, cur_model_abbr: str | None = None) -> None:
         if not self._is_ours():
@@ -114,7 +113,7 @@ class FastInferTask(OpenICLInferTask):
         allow_open_files()  # each dataset holds two open
         with watchdog.unwinding_on_sigterm(), monitor.held():
             for dataset in datasets:
-                if tally := finished_by_stock(
+                if tally := finished_by_opencompass(
                     dataset_abbr_from_cfg(dataset), self._output(dataset)
                 ):
                     monitor.note(tally)

@@ -64,11 +64,9 @@ class Fleet:
             self._give_up(slot, f"cannot be used: {error}")
             return
         if self.context_length is None:
-            self.context_length, self._first_ready_at = capacity.window, now
-        if capacity.window < self.context_length:
-            cause = (
-                f"its context length is {capacity.window}, not {self.context_length} like others"
-            )
+            self.context_length, self._first_ready_at = capacity.context_length, now
+        if capacity.context_length < self.context_length:
+            cause = f"its context length is {capacity.context_length}, not {self.context_length} like others"
             self._give_up(slot, f"did not start:\n{cause}. Set model_kwargs max_model_len.")
             return
         slot.capacity, slot.last_event_at = capacity, now
@@ -83,7 +81,7 @@ class Fleet:
         its settings will change or its port was taken.
         """
         cause, port_taken = crash.cause, crash.fault is Fault.PORT_TAKEN
-        if slot.has_remedy(crash, slot.capacity is not None) and slot.capacity is None:
+        if slot.retune_after_crash(crash, slot.capacity is not None) and slot.capacity is None:
             self._close_replica(slot)
             self._start(slot)
         elif slot.capacity is None and not slot.restarts and not port_taken:

@@ -66,7 +66,9 @@ class Backlog:
         source.prompts_digest = source.prompts_digest or digest_json(
             sorted({sample.key.prompt for sample in job.samples})
         )
-        group = self._groups.setdefault(source.prompts_digest, RepeatGroup(source.name, source.cap))
+        group = self._groups.setdefault(
+            source.prompts_digest, RepeatGroup(source.name, source.output_limit)
+        )
         group.sources.add(source)
         was_waiting = bool(group.repeats)
         for sample, prefix in zip(job.samples, job.prefixes, strict=True):

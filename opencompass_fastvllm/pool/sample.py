@@ -29,11 +29,11 @@ class GenerationSpec:
 
     sampling: Mapping[str, Any]
     rules: TraceRules
-    cap: int | None  # the output limit
+    output_limit: int | None  # the output limit
     truncate_prompts: bool = False
     continues_images: bool = True
     # Whether unmodified OpenCompass would drop the thinking markers when it decodes the output.
-    stock_drops_markers: bool = False
+    opencompass_drops_markers: bool = False
 
     @property
     def continuable(self) -> bool:
@@ -44,7 +44,7 @@ class GenerationSpec:
 class Sample:
     key: RecordKey
     prompt: "array[int]"
-    recipe: GenerationSpec
+    generation: GenerationSpec
     seed: int
     # Tokens from an earlier run, replayed when the trace opens.
     inherited: Sequence[int] = ()
@@ -71,17 +71,19 @@ class Sample:
 
     @property
     def continuable(self) -> bool:
-        return self.recipe.continuable and (self.media is None or self.recipe.continues_images)
+        return self.generation.continuable and (
+            self.media is None or self.generation.continues_images
+        )
 
     def open(self, context_length: int) -> Outcome | None:
         """Create the trace. Return the outcome at once if the sample needs no engine."""
-        limit = self.recipe.cap or context_length
+        limit = self.generation.output_limit or context_length
         if self.problem:
             return self.reject("bad_input", self.problem)
         if self.scored == 0:
             return self.conclude_scoring(0.0)
         if self.prompt_tokens >= context_length:
-            if self.media or not self.recipe.truncate_prompts:
+            if self.media or not self.generation.truncate_prompts:
                 problem = (
                     f"its prompt has {self.prompt_tokens} tokens and the context length is "
                     f"{context_length}"
@@ -89,7 +91,7 @@ class Sample:
                 return self.reject("prompt_too_long", problem)
             self._truncate_middle(keep=context_length - min(limit, context_length // 2))
         self.trace = Trace(
-            self.recipe.rules, self.prompt, min(limit, context_length - self.prompt_tokens)
+            self.generation.rules, self.prompt, min(limit, context_length - self.prompt_tokens)
         )
         inherited, self.inherited = self.inherited, ()
         verdict = self.trace.extend(inherited)
@@ -107,9 +109,9 @@ class Sample:
         """Fill in a stored outcome's `answer_start`. Return None if its text cannot show that."""
         if outcome.answer_start is not UNSET:
             return outcome
-        if self.recipe.stock_drops_markers and self.scored is None:
+        if self.generation.opencompass_drops_markers and self.scored is None:
             return None
-        thinking = self.recipe.rules.thinking
+        thinking = self.generation.rules.thinking
         options = (option for option in thinking.alternatives if option.format.opens(outcome.text))
         found = thinking if thinking.opened_by_prompt else next(options, thinking)
         start = found.format.find_answer(outcome.text, found.opened_by_prompt)
@@ -134,8 +136,8 @@ class Sample:
     def request(self, request_id: int) -> Request:
         assert self.trace is not None
         done = len(self.trace.tokens)
-        sampling = {**self.recipe.sampling, "max_tokens": self.trace.limit - done}
-        if minimum := self.recipe.rules.min_tokens:
+        sampling = {**self.generation.sampling, "max_tokens": self.trace.limit - done}
+        if minimum := self.generation.rules.min_tokens:
             sampling["min_tokens"] = max(0, min(minimum, self.trace.limit) - done)
         if sampling["temperature"] > 0:
             # A continued request restarts the random stream, so it needs a seed of its own.
@@ -152,7 +154,7 @@ class Sample:
     def conclude(self) -> Outcome:
         assert self.trace is not None
         outcome = self.trace.outcome()
-        at_output_limit = self.trace.limit == self.recipe.cap
+        at_output_limit = self.trace.limit == self.generation.output_limit
         return replace(
             outcome,
             text=self._never_blank(outcome.text),

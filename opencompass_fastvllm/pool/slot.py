@@ -48,7 +48,7 @@ class PendingSample:
     def growth(self) -> int:
         """The most tokens that the sample can still generate."""
         sample = self.sample
-        limit = sample.trace.limit if sample.trace else sample.recipe.cap or 1 << 30
+        limit = sample.trace.limit if sample.trace else sample.generation.output_limit or 1 << 30
         return max(0, limit - sample.generated)
 
 
@@ -63,7 +63,7 @@ class ReplicaSlot:
     # Replicas on one GPU start in turn, because each measures that GPU's free memory.
     after: "ReplicaSlot | None" = None
     # Takes a crash and whether the replica was ready. Returns whether its settings will change.
-    has_remedy: Callable[[Died, bool], bool] = lambda crash, started: False
+    retune_after_crash: Callable[[Died, bool], bool] = lambda crash, started: False
     replica: Replica | None = None
     capacity: Ready | None = None
     measured: Measured = field(default_factory=Measured)
@@ -89,8 +89,12 @@ class ReplicaSlot:
     def cost(self, pending: PendingSample) -> int:
         """Return the KV tokens that assigning this sample would add to the projection."""
         sample = pending.sample
-        if sample.trace is None and self.capacity and sample.length >= self.capacity.window:
-            return self.footprint.at(self.capacity.window) if sample.recipe.truncate_prompts else 0
+        if sample.trace is None and self.capacity and sample.length >= self.capacity.context_length:
+            return (
+                self.footprint.at(self.capacity.context_length)
+                if sample.generation.truncate_prompts
+                else 0
+            )
         shared = self._shared(pending.prefix) if pending.prefix in self.prefixes else 0
         return self.footprint.at(sample.length + self._ahead(pending)) - shared
 

@@ -24,7 +24,7 @@ class Source:
     finished: int = 0
     tokens: int = 0
     finished_tokens: int = 0
-    cap: int | None = None  # the output limit
+    output_limit: int | None = None  # the output limit
     failure: BaseException | None = None
     prompts_digest: str = ""  # equal for datasets with the same prompts
 

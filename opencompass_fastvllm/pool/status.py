@@ -23,7 +23,7 @@ class ReplicaStatus:
 @dataclass(frozen=True)
 class Status:
     replicas: tuple[ReplicaStatus, ...] = ()
-    window: int | None = None
+    context_length: int | None = None
     startup_seconds: float = 0.0
     generation_seconds: float = 0.0
 

@@ -31,7 +31,7 @@ def tokens_left(tally: Tally, context_length: int) -> float:
     """
     source, left = tally.source, tally.total - tally.done
     spent = source.tokens + tally.inherited_tokens - source.finished_tokens
-    at_most = left * min(source.cap or context_length, context_length) - spent
+    at_most = left * min(source.output_limit or context_length, context_length) - spent
     if not tally.done:
         return max(at_most, 0)
     return max(min(at_most, left * (tally.output_tokens + spent) / tally.done), 0)
@@ -74,7 +74,7 @@ class Progress:
     def describe(self, now: float, status: Status, tallies: Sequence[Tally]) -> str:
         waiting = max(0, sum(tally.total - tally.done for tally in tallies) - status.running)
         counts = f"{status.running} running, {waiting} waiting"
-        if not status.window:
+        if not status.context_length:
             return f"{counts}, starting the engine"
         self._history.append((now, status.tokens))
         while now - self._history[0][0] > RATE_SECONDS and len(self._history) > 2:
@@ -83,7 +83,7 @@ class Progress:
         rate = (status.tokens - before) / (now - since) if now > since else 0.0
         if not rate:
             return f"{counts}, 0 tokens/s, time left unknown"
-        seconds = sum(tokens_left(tally, status.window) for tally in tallies) / rate
+        seconds = sum(tokens_left(tally, status.context_length) for tally in tallies) / rate
         measured = all(tally.done or not tally.total for tally in tallies)
         left = f"{'about' if measured else 'up to'} {timedelta(seconds=round(seconds))} left"
         return f"{counts}, {rate:,.0f} tokens/s, {left}"

@@ -163,7 +163,7 @@ def task_entry(
         for replica in status.replicas
     ]
     seconds = round(status.startup_seconds, 2), round(status.generation_seconds, 2)
-    return TaskEntry(invocation, *seconds, status.window, engine, timeline, replicas)
+    return TaskEntry(invocation, *seconds, status.context_length, engine, timeline, replicas)
 
 
 def _fail(tally: Tally, error: Exception) -> None:

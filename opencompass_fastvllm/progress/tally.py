@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from opencompass_fastvllm.pool.source import Source
+from opencompass_fastvllm.storage.opencompass_rows import count_opencompass_rows
 from opencompass_fastvllm.storage.report import CutSample, DatasetEntry, Lengths
-from opencompass_fastvllm.storage.stock_rows import count_stock_rows
 from opencompass_fastvllm.traces.outcome import Outcome
 
 CUT_SAMPLES_KEPT = 20
@@ -124,8 +124,8 @@ def _summarise(lengths: Sequence[int]) -> Lengths:
     )
 
 
-def finished_by_stock(name: str, predictions: Path) -> Tally | None:
+def finished_by_opencompass(name: str, predictions: Path) -> Tally | None:
     """Return the tally of a predictions file that unmodified OpenCompass finished, if any."""
-    if not (rows := count_stock_rows(predictions)):
+    if not (rows := count_opencompass_rows(predictions)):
         return None
     return Tally(Source(name), state="complete", total=rows, resumed=rows, unverified=rows)

@@ -33,7 +33,7 @@ class Request:
 class Ready:
     """The engine has loaded, and has this capacity."""
 
-    window: int  # the context length
+    context_length: int  # the context length
     kv_tokens: int  # 0 if unknown, as for a server
     max_sequences: int
     # how much of the KV cache one sample takes

@@ -56,8 +56,13 @@ def next_size(size: int, in_flight: int, load: Load) -> int:
 
 
 class ServerReplica:
-    def __init__(self, url: str, spec: EngineSpec, served: Served, window: int) -> None:
-        self._url, self._spec, self._served, self._context_length = url, spec, served, window
+    def __init__(self, url: str, spec: EngineSpec, served: Served, context_length: int) -> None:
+        self._url, self._spec, self._served, self._context_length = (
+            url,
+            spec,
+            served,
+            context_length,
+        )
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._tasks: dict[int, asyncio.Task[None]] = {}

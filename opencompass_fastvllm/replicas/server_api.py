@@ -27,7 +27,7 @@ NEUTRAL_SAMPLING = {
 class Served:
     name: str
     path: str
-    window: int
+    context_length: int
 
 
 class Load(NamedTuple):

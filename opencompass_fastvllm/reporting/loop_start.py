@@ -55,7 +55,7 @@ def _repetition_start(text: str) -> int:
     """Return where the suffix starts that best consists of the n-grams repeated in the tail."""
     characters = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), dtype=np.uint32)
     ngrams = repetition.widen(characters, 1, NGRAM)
-    recurring = repetition.said_thrice(ngrams, len(ngrams)) & np.isin(ngrams, ngrams[-TAIL:])
+    recurring = repetition.occurs_three_times(ngrams, len(ngrams)) & np.isin(ngrams, ngrams[-TAIL:])
     repeated = np.convolve(recurring, np.ones(NGRAM)) > 0
     gains = np.cumsum(np.where(repeated, 1, -NEW_WEIGHT)[::-1])
     return len(text) - 1 - int(gains.argmax()) if gains.max() > 0 else len(text)

@@ -34,7 +34,7 @@ class Gap(NamedTuple):
 def gaps_of(results: Sequence[DatasetResult]) -> Iterator[Gap]:
     for result in (each.graded for each in results):
         origin, benchmark = result.origin, benchmarks.named(result.name.rstrip("*-_"))
-        if not (benchmark and origin and len(origin.paths) == 1 and result.is_marked):
+        if not (benchmark and origin and len(origin.paths) == 1 and result.is_graded):
             continue
         if not _could_be(benchmark, result, origin.dataset):
             continue
@@ -82,7 +82,7 @@ def _differences(
         used, theirs = ours.get(f"generation_kwargs.{name}", neutral), entry.sampling.get(name)
         if max(used, 0) != (neutral if theirs is None else theirs):
             yield f"{name} is {used}, and theirs {'is not set' if theirs is None else theirs}"
-    limit, their_limit = ours.get("the output cap"), entry.source.caps.get(benchmark.name)
+    limit, their_limit = ours.get("the output cap"), entry.source.output_limits.get(benchmark.name)
     if their_limit and limit != their_limit:
         yield f"the output limit is {limit}, and theirs {their_limit}"
     for key, value in ours.items():

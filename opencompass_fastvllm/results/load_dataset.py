@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from opencompass_fastvllm.digests import digest_json, digest_prompts
+from opencompass_fastvllm.digests import digest_prompts
 from opencompass_fastvllm.errors import StorageError
 from opencompass_fastvllm.results.outputs import answers_in, answers_of_file
 from opencompass_fastvllm.results.questions import question_name
-from opencompass_fastvllm.results.results import Grades, read_grades
+from opencompass_fastvllm.results.results_file import Grades, read_grades
 from opencompass_fastvllm.results.rows import (
     Row,
     scored_samples,
@@ -20,7 +20,7 @@ from opencompass_fastvllm.results.rows import (
     with_ending_counts,
 )
 from opencompass_fastvllm.results.samples import DatasetResult
-from opencompass_fastvllm.storage.journal import saved_outcomes
+from opencompass_fastvllm.storage.journal import read_outcomes
 from opencompass_fastvllm.storage.origins import read_origin
 from opencompass_fastvllm.storage.report import DatasetEntry
 from opencompass_fastvllm.storage.run_folder import DatasetFiles
@@ -97,11 +97,10 @@ def _from_predictions(stored: StoredDataset, scorer: Scorer | None) -> DatasetRe
 def load_journal(stored: StoredDataset, scorer: Scorer | None = None) -> DatasetResult:
     """Load the outputs so far. A journal has each prompt's digest, but not its text or gold."""
     name, repeats = stored.name, stored.repeats or 1
-    settings_id = digest_json(stored.settings)
-    saved = saved_outcomes(stored.journals, name, settings_id) if stored.journals else {}
-    numbers = sorted(map(int, filter(str.isdecimal, saved)))
-    digests = {number: saved[str(number)][0] for number in numbers}
-    rows = {number: _as_row(saved[str(number)][1]) for number in numbers}
+    outcomes = read_outcomes(stored.journals, name, stored.settings)[1] if stored.journals else {}
+    keys = {int(key.row): key for key in outcomes if key.row.isdecimal()}
+    digests = {number: key.prompt for number, key in keys.items()}
+    rows = {number: _as_row(outcomes[key]) for number, key in keys.items()}
     # Shards that have not begun are not in the report, so only a whole dataset's size is known.
     is_sized = len(stored.entries) == 1 and not stored.entries[0].shard_of
     size = stored.entries[0].samples // repeats if is_sized else 0

@@ -11,7 +11,7 @@ from opencompass_fastvllm.grading.rows import grade_rows
 from opencompass_fastvllm.results.load_dataset import StoredDataset
 from opencompass_fastvllm.results.merging import LoadedDataset, merge_repeats
 from opencompass_fastvllm.results.outputs import answers_of_file, past_unseen_thinking
-from opencompass_fastvllm.results.results import Grades
+from opencompass_fastvllm.results.results_file import Grades
 from opencompass_fastvllm.results.rows import (
     StoredSample,
     scored_samples,

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from opencompass_fastvllm.digests import digest_json
 from opencompass_fastvllm.grading.grader import Answer
 from opencompass_fastvllm.results.questions import number_rows
-from opencompass_fastvllm.results.results import Grades
+from opencompass_fastvllm.results.results_file import Grades
 from opencompass_fastvllm.results.samples import EvaluatorScore, ScoredSample
 from opencompass_fastvllm.storage.rows import Output, asked_in, outputs_of
 

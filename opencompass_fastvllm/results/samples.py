@@ -72,13 +72,13 @@ class DatasetResult:
         return dict(found)
 
     @cached_property
-    def is_marked(self) -> bool:
+    def is_graded(self) -> bool:
         return bool(self.samples) and all(sample.correct is not None for sample in self.samples)
 
     @cached_property
     def graded(self) -> "DatasetResult":
         """The graded samples of the finished datasets, which alone are safe to average."""
-        if self.is_marked and not self.unfinished:
+        if self.is_graded and not self.unfinished:
             return self
         kept = [
             sample

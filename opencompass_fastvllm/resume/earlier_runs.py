@@ -1,12 +1,12 @@
 """Finds the earlier run that `-r` means."""
 
 import math
-import re
 from collections.abc import Collection, Set
 from difflib import get_close_matches
 from pathlib import Path
 
 from opencompass_fastvllm.storage.run_folder import RunFolder
+from opencompass_fastvllm.storage.saved_config import read_saved_config
 
 LIMIT_KEY = "fastvllm_limit"
 
@@ -46,8 +46,7 @@ def other_limit(run: RunFolder, limit: int | None) -> str:
 
 
 def _limits(run: RunFolder) -> set[int | None]:
-    pattern = re.compile(rf"^{LIMIT_KEY}\s*=\s*(\d+)", re.MULTILINE)
-    return {int(found[1]) if found else None for found in map(pattern.search, run.config_texts())}
+    return {read_saved_config(file).get(LIMIT_KEY) for file in run.configs()}
 
 
 def _begun(run: RunFolder) -> str:

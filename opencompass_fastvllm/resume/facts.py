@@ -7,7 +7,7 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from opencompass_fastvllm.results.results import scoring_version
+from opencompass_fastvllm.results.results_file import scoring_version
 from opencompass_fastvllm.settings.identity import Settings
 from opencompass_fastvllm.storage.origins import Markers, Origin, read_origin
 from opencompass_fastvllm.storage.report import DamagedReport, read_report

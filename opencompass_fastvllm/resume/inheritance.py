@@ -60,13 +60,13 @@ class Inheritance:
         assert record.outcome
         if self._context_length or not record.outcome.hit_window:
             return False
-        return not _obstacle(record, sample.recipe, sample.continuable, None)
+        return not _obstacle(record, sample.generation, sample.continuable, None)
 
     def _first_obstacle(self, like: Sample) -> str:
         if self._obstacle is None:
             records = self._tighter.values()
             obstacles = (
-                _obstacle(record, like.recipe, like.continuable, self._context_length)
+                _obstacle(record, like.generation, like.continuable, self._context_length)
                 for record in records
             )
             self._obstacle = next(filter(None, obstacles), "")
@@ -103,10 +103,10 @@ def _match(
 
 
 def _obstacle(
-    record: Record, recipe: GenerationSpec, continuable: bool, context_length: int | None
+    record: Record, generation: GenerationSpec, continuable: bool, context_length: int | None
 ) -> str:
     """Return how a higher limit would have changed the sample beyond its length, or else ""."""
-    outcome, thinking = record.outcome, recipe.rules.thinking
+    outcome, thinking = record.outcome, generation.rules.thinking
     fixed_budget = thinking.budget if isinstance(thinking.budget, int) else None
     forced = "an answer would not have been forced where it was"
     if outcome is None:
@@ -121,7 +121,8 @@ def _obstacle(
         forced: outcome.forced_answer and not (at_budget or outcome.loop_at),
         # The first release did not record how a forced answer ended.
         "a forced answer may have gone on": outcome.forced_answer and not outcome.forced_ending,
-        "a loop could have been given an answer": is_cut_loop and recipe.rules.on_loop == "answer",
+        "a loop could have been given an answer": is_cut_loop
+        and generation.rules.on_loop == "answer",
         "the context length is in fact smaller": context_length is not None
         and length > context_length,
     }

@@ -11,7 +11,7 @@ from typing import Literal
 
 import msgspec
 
-from opencompass_fastvllm.results.results import SCORING_VERSION
+from opencompass_fastvllm.results.results_file import SCORING_VERSION
 from opencompass_fastvllm.resume.facts import DatasetFacts, Requested, Stored
 from opencompass_fastvllm.resume.growth import RANGE, REPEATS, only_raises_limits, without_shard
 from opencompass_fastvllm.settings.identity import DEFAULT_JUDGE, SERVED, comparable

@@ -8,7 +8,7 @@ from opencompass_fastvllm.checkpoints.fingerprint import content_digest
 from opencompass_fastvllm.pool.source import Source
 from opencompass_fastvllm.progress.tally import Tally
 from opencompass_fastvllm.settings import identity
-from opencompass_fastvllm.storage.journal import latest_outcomes
+from opencompass_fastvllm.storage.journal import read_outcomes
 from opencompass_fastvllm.storage.origins import OUTDATED, Origin, read_origin, write_origin
 from opencompass_fastvllm.storage.report import DamagedReport, TaskEntry, read_report, update_report
 from opencompass_fastvllm.storage.run_folder import Placement, RunFolder
@@ -32,7 +32,7 @@ def record(origin: Origin, placement: Placement, generated: bool) -> None:
 
 def complete_report(run: RunFolder, model: str, dataset: str) -> None:
     """Count a dataset from its journal, if its task was killed before it could report the end."""
-    settings, outcomes = latest_outcomes(run.journals(model), dataset)
+    settings, outcomes = read_outcomes(run.journals(model), dataset)
     if not outcomes:
         return
     tally = Tally(Source(dataset), settings=settings, state="complete")

@@ -99,7 +99,7 @@ def of_model(model: ModelSettings, dataset: Config, name: str) -> Settings:
         "model_kwargs": model.engine,
         "stop_words": model.stop_words or None,
         "truncate_prompts": model.truncate_prompts or None,
-        "the output cap": model.cap_for(dataset).tokens,
+        "the output cap": model.output_limit_for(dataset).tokens,
     }
     return comparable(_flat(given | model.reasoning.for_dataset(name).settings()))
 

@@ -9,10 +9,10 @@ import msgspec
 from opencompass_fastvllm.checkpoints import hubs
 from opencompass_fastvllm.checkpoints.contents import sees_images
 from opencompass_fastvllm.errors import ConfigError
-from opencompass_fastvllm.settings.caps import OVERRIDE, Cap, winning_cap
 from opencompass_fastvllm.settings.datasets import inferencer_of
 from opencompass_fastvllm.settings.engine import EngineSpec, check_values, engine_spec, fitted_to
 from opencompass_fastvllm.settings.layout import Layout
+from opencompass_fastvllm.settings.output_limits import OVERRIDE, OutputLimit, effective_limit
 from opencompass_fastvllm.settings.reasoning import ReasoningOption
 from opencompass_fastvllm.settings.sampling import Sampling, respelled
 from opencompass_fastvllm.settings.values import Positive, mapping, plain, require
@@ -37,7 +37,7 @@ class ModelSettings:
     fastchat_template: str | None
     template_kwargs: dict[str, Any]
     truncate_prompts: bool
-    cap_override: int | None
+    output_limit_override: int | None
     max_out_len: int | None  # from the config, since OpenCompass does not pass it to the model
     layout: Layout | None  # from DataParallelPartitioner
 
@@ -61,15 +61,18 @@ class ModelSettings:
             fastchat_template=model.get("fastchat_template"),
             template_kwargs=mapping("chat_template_kwargs", model.get("chat_template_kwargs")),
             truncate_prompts=checked("truncate_prompts", bool, False),
-            cap_override=checked(OVERRIDE, Positive | None),
+            output_limit_override=checked(OVERRIDE, Positive | None),
             max_out_len=model.get("max_out_len"),
             layout=None if layout is None else Layout(**layout),
         )
         check_values(settings.engine)
         max_tokens = Sampling.parse(settings.sampling).max_tokens
-        if settings.cap_override and max_tokens not in (None, settings.cap_override):
+        if settings.output_limit_override and max_tokens not in (
+            None,
+            settings.output_limit_override,
+        ):
             raise ConfigError(
-                f"{OVERRIDE}={settings.cap_override} and generation_kwargs "
+                f"{OVERRIDE}={settings.output_limit_override} and generation_kwargs "
                 f"max_tokens={max_tokens} both set every dataset's output limit. Keep one."
             )
         return settings
@@ -86,9 +89,9 @@ class ModelSettings:
     def chooses_its_layout(self) -> bool:
         return self.engine.get("tensor_parallel_size") == "auto"
 
-    def cap_for(self, dataset: Mapping[str, Any]) -> Cap:
+    def output_limit_for(self, dataset: Mapping[str, Any]) -> OutputLimit:
         asked = inferencer_of(dataset).get("max_out_len", self.max_out_len)
-        return winning_cap(self.cap_override, self.sampling, asked, self.max_out_len)
+        return effective_limit(self.output_limit_override, self.sampling, asked, self.max_out_len)
 
     def locate(self) -> "Located":
         """Fetch the files that an engine needs before it starts, and return where they are."""

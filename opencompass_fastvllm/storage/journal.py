@@ -53,27 +53,27 @@ class Record(NamedTuple):
     tokens: Sequence[int]  # of an unfinished sample, or of one that was cut by a limit
 
 
-def saved_outcomes(folder: Path, dataset: str, settings_id: str) -> dict[str, tuple[str, Outcome]]:
-    """Return each row's latest prompt digest and outcome. It takes no lock, so a run may go on."""
-    found = {}
-    for path in _files(folder, dataset):
-        for line in _lines(path):
-            if line and line.key and line.outcome and line.key.settings == settings_id:
-                found[line.key.row] = line.key.prompt, line.outcome
-    return found
+def read_outcomes(
+    folder: Path, dataset: str, settings: Mapping[str, Any] | None = None
+) -> tuple[dict[str, Any], dict[RecordKey, Outcome]]:
+    """Return some settings, by default the last declared, and their outcomes from oldest to newest.
 
-
-def latest_outcomes(folder: Path, dataset: str) -> tuple[dict[str, Any], dict[RecordKey, Outcome]]:
-    """Return the settings that the journal declared last, and every outcome made with them."""
-    latest, outcomes = Line(), {}
+    It takes no lock, so a run may be going on.
+    """
+    latest: dict[str, Any] = {}
+    outcomes: dict[RecordKey, Outcome] = {}
     for path in _files(folder, dataset):
         for line in filter(None, _lines(path)):
             if line.settings is not None:
-                latest = line
+                latest = line.settings
             elif line.key and line.outcome:
+                outcomes.pop(line.key, None)
                 outcomes[line.key] = line.outcome
-    own = {key: outcome for key, outcome in outcomes.items() if key.settings == latest.settings_id}
-    return latest.settings or {}, own
+    chosen = dict(settings or latest)
+    settings_id = digest_json(chosen)
+    return chosen, {
+        key: outcome for key, outcome in outcomes.items() if key.settings == settings_id
+    }
 
 
 def _stem(dataset: str) -> str:

@@ -151,12 +151,10 @@ class RunFolder:
         first = next(filter(None, stamps), None)
         return datetime.strptime(first[0], "%Y%m%d_%H%M%S") if first else None
 
-    def config_texts(self) -> Iterator[str]:
-        return (config.read_text(errors="replace") for config in self.configs())
-
     def configured_abbrs(self) -> list[str]:
         """Return every abbr in the saved configs. A task is given only its own datasets."""
-        return [abbr for text in self.config_texts() for abbr in ABBR.findall(text)]
+        texts = (config.read_text(errors="replace") for config in self.configs())
+        return [abbr for text in texts for abbr in ABBR.findall(text)]
 
     def set_aside(self, files: Iterable[Path]) -> Path:
         """Move those files that exist out of OpenCompass's sight, and return their new folder."""
@@ -187,7 +185,7 @@ class Placement:
     # OpenCompass's partitioners rename a shard and renumber its rows. These two undo that.
     dataset: str
     first_row: int | None = None
-    model_cap: int | None = None
+    model_output_limit: int | None = None
     is_judge: bool = False
 
     @property

@@ -129,7 +129,7 @@ def draft_tokens(memory: Memory, text: Sequence[int]) -> Integers:
     return best
 
 
-def steps_to_say(memory: Memory, prompt: Sequence[int], output: Sequence[int]) -> int:
+def decode_steps(memory: Memory, prompt: Sequence[int], output: Sequence[int]) -> int:
     """Return how many decode steps speculative decoding needs to generate `output`.
 
     Each step yields its accepted draft tokens and one more token.

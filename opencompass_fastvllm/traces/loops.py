@@ -58,14 +58,16 @@ class LoopDetector:
         # Require three occurrences, because writing something out a second time is normal.
         runs_of_8 = repetition.widen(repetition.as_hashes(recent), 1, 8)
         runs_of_16 = repetition.widen(runs_of_8, 8, 16)
-        if repetition.said_thrice(runs_of_16, BLOCK).mean() < 0.3:
+        if repetition.occurs_three_times(runs_of_16, BLOCK).mean() < 0.3:
             return FRESH
 
         block = [self._lexicon[token] for token in recent[-BLOCK:]]
         words = [kind.stem for kind in block if kind.is_word]
         if len(words) < 0.25 * BLOCK or len(set(words)) < 8:
             return FRESH  # a table's cells repeat though its rows do not
-        long_runs = repetition.said_thrice(repetition.widen(runs_of_16, 16, 32), BLOCK).mean()
+        long_runs = repetition.occurs_three_times(
+            repetition.widen(runs_of_16, 16, 32), BLOCK
+        ).mean()
         if long_runs >= 0.85:
             return VERBATIM
         openers = [kind for before, kind in pairwise(block) if before.ends_line and kind.stem]
@@ -80,7 +82,7 @@ class LoopDetector:
         """Return whether the block repeats prose with a few words changed, and is not a list."""
         if len({kind.stem for kind in block if kind.is_number}) > 5:
             return False  # the model is counting
-        old = repetition.covered(repetition.said_thrice(runs_of_8, BLOCK), 8)
+        old = repetition.covered(repetition.occurs_three_times(runs_of_8, BLOCK), 8)
         if old.mean() < 0.72:
             return False
         new = [kind.stem for kind, seen in zip(block, old, strict=False) if kind.is_word > seen]

@@ -25,7 +25,7 @@ def widen(hashes: Hashes, width: int, to: int) -> Hashes:
     return hashes
 
 
-def said_thrice(hashes: Hashes, last: int) -> Mask:
+def occurs_three_times(hashes: Hashes, last: int) -> Mask:
     """Return a mask of which of the `last` runs occur at least three times in `hashes`."""
     ordered = np.sort(hashes)
     recent = hashes[-last:]

@@ -7,7 +7,7 @@ from typing import Any
 
 from opencompass_fastvllm.checkpoints.tokenizer import Tokenizer, load_tokenizer
 from opencompass_fastvllm.storage.saved_outputs import SavedOutput, read_outputs
-from opencompass_fastvllm.traces.drafting import Memory, steps_to_say
+from opencompass_fastvllm.traces.drafting import Memory, decode_steps
 from opencompass_fastvllm.traces.formats import Format, with_markers
 from opencompass_fastvllm.traces.guessing import guess_format
 from opencompass_fastvllm.traces.lexicon import Lexicon
@@ -54,5 +54,5 @@ def audit_rows(
             "thinking_tokens": len(tokenizer.encode(thought) if closed else tokens),
             "thinking_closed": bool(closed),
             "loop_at": find_loop(tokens, lexicon, prompt_tokens),
-            "steps": steps_to_say(memory, prompt_tokens, tokens),
+            "steps": decode_steps(memory, prompt_tokens, tokens),
         }

@@ -103,4 +103,4 @@ def _with_own_grades(run: RunFolder, file: Path) -> list[DatasetResult]:
     if not files.results.exists():
         return []
     result = load_dataset(StoredDataset(file.stem, files))
-    return [result] if result.is_marked else []
+    return [result] if result.is_graded else []

@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
-from opencompass.tasks import OpenICLEvalTask
 from opencompass.utils import get_logger
 
 from opencompass_fastvllm.files import write_json
-from opencompass_fastvllm.plugin.eval_task import AnswerEvalTask
+from opencompass_fastvllm.plugin.eval_task import AnswerEvalTask, WholeOutputEvalTask
 from opencompass_fastvllm.results.load_run import SavedWork
 from opencompass_fastvllm.results.rows import Row
 from opencompass_fastvllm.storage.run_folder import RunFolder
@@ -27,7 +26,7 @@ def score_rows(work: SavedWork, name: str, rows: Sequence[Row], repeats: int) ->
     get_logger().setLevel(logging.WARNING)
     dataset = copy.deepcopy(dict(work.datasets[name]))
     dataset.update({key: value for key, value in (("n", repeats), ("k", 1)) if key in dataset})
-    task = OpenICLEvalTask if KEEP_THINKING_KEY in work.whole_config else AnswerEvalTask
+    task = WholeOutputEvalTask if KEEP_THINKING_KEY in work.whole_config else AnswerEvalTask
     with tempfile.TemporaryDirectory() as scratch:
         files = RunFolder(Path(scratch)).files(work.model["abbr"], name)
         write_json(files.predictions, dict(enumerate(rows)))

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from opencompass_fastvllm.errors import ConfigError
-from opencompass_fastvllm.planning.workloads import USUAL_CAP, Part
+from opencompass_fastvllm.planning.workloads import USUAL_OUTPUT_LIMIT, Part
 from opencompass_fastvllm.storage.report import Report
 
 
@@ -14,7 +14,9 @@ def workload_of_report(report: Report) -> list[Part]:
         if done and lengths.max:
             prompt = entry.prompt_tokens / done
             part = Part(name, entry.samples, prompt, [*lengths.quantiles[:-1], lengths.max])
-            parts.append(replace(part, cap=entry.settings.get("max_tokens") or USUAL_CAP))
+            parts.append(
+                replace(part, output_limit=entry.settings.get("max_tokens") or USUAL_OUTPUT_LIMIT)
+            )
     if not parts:
         raise ConfigError("That report has no finished samples yet. Use --workload or --samples.")
     return parts

@@ -25,8 +25,8 @@ from opencompass.utils.run import fill_eval_cfg, fill_infer_cfg
 from opencompass_fastvllm.errors import ConfigError, FastVLLMError
 from opencompass_fastvllm.plugin import hooks
 from opencompass_fastvllm.plugin.config import Work, all_work, files_of, is_a, our_work
-from opencompass_fastvllm.plugin.eval_task import AnswerEvalTask
-from opencompass_fastvllm.plugin.hooks import Stock
+from opencompass_fastvllm.plugin.eval_task import AnswerEvalTask, WholeOutputEvalTask
+from opencompass_fastvllm.plugin.hooks import Original
 from opencompass_fastvllm.plugin.partitioner import DataParallelPartitioner
 from opencompass_fastvllm.plugin.preflight import check_before_running
 from opencompass_fastvllm.plugin.resuming import Split, read_facts, refuse_outdated_results
@@ -113,7 +113,7 @@ class Command:
     convert: bool
     preflight: bool
     answers_only: bool
-    say: Callable[[str], None]
+    notify: Callable[[str], None]
     # Called once the run is sure to start.
     on_start: Callable[[RunFolder], None] | None = None
     # The tasks that failed or left no score. OpenCompass's exit code says nothing of these.
@@ -122,7 +122,7 @@ class Command:
 
     def run(self) -> dict[str, list[Score]]:
         """Run every stage, and return the scores of each VLLMFastChat model."""
-        with leaving_no_trace(), relay.listening(self.say):
+        with leaving_no_trace(), relay.listening(self.notify):
             hooks.run_command(self.arguments, self._load, self._after_stage)
         if self._args.dry_run:  # whatever lies in the folder is not this config's
             return {}
@@ -132,10 +132,9 @@ class Command:
         self.failed = self.failed or list(self._missing_scores(scores))
         return scores
 
-    def sheets(self, model: str, scores: Sequence[Score]) -> list[DatasetResult]:
-        return self.results.get(model, [])
-
-    def _after_stage(self, summarize: Stock, runner: Any, statuses: list[tuple[str, int]]) -> None:
+    def _after_stage(
+        self, summarize: Original, runner: Any, statuses: list[tuple[str, int]]
+    ) -> None:
         self.failed.extend(name for name, code in statuses if code)
         summarize(runner, statuses)
         refuse_outdated_results(our_work(self._config), self.folder)
@@ -144,7 +143,7 @@ class Command:
     def folder(self) -> RunFolder:
         return RunFolder(Path(self._config["work_dir"]))  # OpenCompass has set it to the run's own
 
-    def _load(self, _: Stock, args: Namespace) -> Any:
+    def _load(self, _: Original, args: Namespace) -> Any:
         terminal.forward_logs_to(get_logger())
         if not args.config and str(args.reuse).endswith(".py"):
             raise ConfigError(f"-r took {args.reuse} for a run's name. Put the config before -r.")
@@ -162,7 +161,7 @@ class Command:
         if self.limit:
             changes += limits.limit_rows(config, self.limit)
         for change in dict.fromkeys(changes):
-            self.say(change)
+            self.notify(change)
         self._args = args
         self._find_earlier_run(config, args)
         self._prepare(config, args)
@@ -179,11 +178,13 @@ class Command:
             models = list(map(model_abbr_from_cfg, config["models"]))
             datasets = {name for work in all_work(config) for name in work.by_name}
             args.reuse = earlier_runs.newest_with_work(work_dir, models, datasets, limit)
-            self.say(f"resuming {args.reuse}" if args.reuse else f"no run in {work_dir} holds work")
+            self.notify(
+                f"resuming {args.reuse}" if args.reuse else f"no run in {work_dir} holds work"
+            )
         elif args.reuse and not (work_dir / args.reuse).exists():
             near = earlier_runs.nearest(work_dir, args.reuse)
             hint = f" The nearest one is {near}." if near else ""
-            self.say(f"{work_dir} holds no run {args.reuse}, so a new one starts there.{hint}")
+            self.notify(f"{work_dir} holds no run {args.reuse}, so a new one starts there.{hint}")
         if args.mode in ("eval", "viz") and not (args.reuse or args.read_from_station):
             raise ConfigError(f"-m {args.mode} needs an earlier run. Give -r, and the same -w.")
 
@@ -219,7 +220,7 @@ class Command:
         except ConfigError as error:
             if not self._args.dry_run:
                 raise
-            self.say(str(error))
+            self.notify(str(error))
 
     def _missing_scores(self, scores: dict[str, list[Score]]) -> Iterator[str]:
         # With `judge_models`, the results lie under names that each summarizer chooses.
@@ -269,7 +270,11 @@ def _with_runners(config: dict[str, Any], args: Namespace) -> dict[str, Any]:
     if remote or not config.get("eval"):
         fill_eval_cfg(filled, args)
     runner = filled.eval.runner
-    plain_task = TASKS.get(runner.task.type) in (OpenICLEvalTask, AnswerEvalTask)
+    plain_task = TASKS.get(runner.task.type) in (
+        OpenICLEvalTask,
+        WholeOutputEvalTask,
+        AnswerEvalTask,
+    )
     if RUNNERS.get(runner.type) is LocalRunner and plain_task:
         runner.type = f"{ScoreHereRunner.__module__}.{ScoreHereRunner.__name__}"
     args.slurm = args.dlc = False

@@ -3,7 +3,7 @@ import random
 import torch
 
 from opencompass_fastvllm.engine.drafts.kernel import Drafter
-from opencompass_fastvllm.traces.drafting import DRAFTS, Memory, steps_to_say
+from opencompass_fastvllm.traces.drafting import DRAFTS, Memory, decode_steps
 from tests.gpu.device import DEVICE, ON_GPU, needs_triton
 
 pytestmark = needs_triton
@@ -35,5 +35,5 @@ def test_the_engine_takes_the_steps_that_audit_counts():
     drafter, memory = Drafter(3, DRAFTS, DEVICE, SIZE), Memory(SIZE)
     for author in (1, 2):
         text = phrases(author)
-        expected = steps_to_say(memory, text[:PROMPT], text[PROMPT:])
+        expected = decode_steps(memory, text[:PROMPT], text[PROMPT:])
         assert steps_in_engine(drafter, author, text) == expected < LENGTH - PROMPT

@@ -1,6 +1,6 @@
 import pytest
 
-from opencompass_fastvllm.planning.gpus import KNOWN_GPUS, find_gpu, local_cards, split_count
+from opencompass_fastvllm.planning.gpus import KNOWN_GPUS, find_gpu, local_gpus, split_count
 from tests.planning.test_plan import plan
 
 
@@ -46,6 +46,6 @@ def test_a_count_beside_a_form(text):
 def test_an_installed_pcie_gpu_is_planned_as_slower(install_gpus, monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     install_gpus("NVIDIA H100 PCIe", 81559, [0, 0])
-    assert not local_cards()[0].nvlink
+    assert not local_gpus()[0].nvlink
     sxm = plan("32B", "--gpus", "2xH100")
     assert plan("32B")["estimated_seconds"] > 1.3 * sxm["estimated_seconds"]

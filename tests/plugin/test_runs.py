@@ -42,7 +42,7 @@ def test_the_whole_dataset_is_in_flight_and_comes_out_in_order(path, engine):
         finish_reason="stop",
     )
     beside = {file.name for file in predictions_path("data").parent.iterdir()}
-    assert beside == {"data.json", "data.origin"}
+    assert beside == {"data.json", "data.origin", "data.arrow"}
     made = report()
     assert (made["generated_samples"], made["resumed_samples"]) == (20, 0)
     assert [replica["samples"] for replica in made["replicas"]] == [20]
@@ -74,8 +74,8 @@ def test_one_long_prompt_spoils_only_its_row(path, engine, logged):
 
 
 def test_a_datasets_cap_is_announced_three_times(path, engine, logged):
-    capped = saying(*[50] * 11, 2, inferencer=dict(max_out_len=10))
-    opencompass([model(path, max_out_len=32768)], [capped])
+    at_limit = saying(*[50] * 11, 2, inferencer=dict(max_out_len=10))
+    opencompass([model(path, max_out_len=32768)], [at_limit])
     before, early, end = [line for line in logged if "the dataset's max_out_len=10" in line]
     assert "overrides the model's max_out_len=32768" in before
     assert "7 of the first 8 outputs" in early

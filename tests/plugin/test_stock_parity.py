@@ -11,7 +11,7 @@ from opencompass.openicl.icl_prompt_template import PromptTemplate
 
 from opencompass_fastvllm import VLLMFastChat
 
-Stock = stock_module.VLLMwithChatTemplate
+Original = stock_module.VLLMwithChatTemplate
 SYSTEM_ROLE = dict(
     round=[dict(role="HUMAN", api_role="HUMAN"), dict(role="BOT", api_role="BOT", generate=True)],
     reserved_roles=[dict(role="SYSTEM", api_role="SYSTEM")],
@@ -54,7 +54,7 @@ def stock_calls(monkeypatch, tokenizer):
 def test_prompt_ids_and_stop_words_equal_stocks(path, engine, stock_calls, tokenizer, options):
     Path(path, "generation_config.json").write_text(json.dumps(dict(eos_token_id=[2, 0])))
     prompts = ["plain 文字", PromptTemplate(DIALOGUE).generate_item(dict(question="2 + 2?"))]
-    stock, ours = Stock(path, generation_kwargs={}, **options), VLLMFastChat(path, **options)
+    stock, ours = Original(path, generation_kwargs={}, **options), VLLMFastChat(path, **options)
     for model in (stock, ours):
         model.generate_from_template(prompts, max_out_len=8)
 
@@ -73,13 +73,13 @@ def test_prompt_ids_and_stop_words_equal_stocks(path, engine, stock_calls, token
 
 
 def test_stocks_arguments_come_first_and_in_order():
-    theirs, ours = (list(inspect.signature(kind).parameters) for kind in (Stock, VLLMFastChat))
+    theirs, ours = (list(inspect.signature(kind).parameters) for kind in (Original, VLLMFastChat))
     assert ours[: len(theirs)] == theirs
 
 
 def test_tokenizer_only_counts_tokens_and_starts_nothing(path, engine):
     model = VLLMFastChat(path, tokenizer_only=True)
-    assert model.get_token_len("Hi") == Stock(path, tokenizer_only=True).get_token_len("Hi")
+    assert model.get_token_len("Hi") == Original(path, tokenizer_only=True).get_token_len("Hi")
     with pytest.raises(ValueError, match="tokenizer_only=True"):
         model.generate(["Hi"], 4)
     assert not engine.replicas

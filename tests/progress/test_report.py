@@ -19,7 +19,7 @@ FIXTURE = Path(__file__).parents[1] / "fixtures" / "report-1.json"
 
 def status(tokens=0, samples=0):
     replica = ReplicaStatus("replica-0", True, samples, tokens, 3, 1000, 10, 5.0)
-    return Status((replica,), window=4096, startup_seconds=5.0, generation_seconds=2.0)
+    return Status((replica,), context_length=4096, startup_seconds=5.0, generation_seconds=2.0)
 
 
 def add(folder, invocation, name, samples):
@@ -62,7 +62,7 @@ def test_a_newer_report_is_left_alone(tmp_path):
 
 
 def test_a_log_gets_a_line_every_30_s_that_counts_unfinished_tokens(logged):
-    tally = Tally(Source("data", cap=1000), total=10)
+    tally = Tally(Source("data", output_limit=1000), total=10)
     progress = Progress(now=0)
     for second in range(1, 62):
         tally.source.tokens = 100 * second
@@ -83,7 +83,7 @@ def test_a_terminal_gets_a_bar(capsys, monkeypatch, logged):
 
 
 def test_the_time_left_after_a_resume_counts_what_was_done_before():
-    tally = Tally(Source("data", cap=4000), total=10, resumed=8, inherited_tokens=200)
+    tally = Tally(Source("data", output_limit=4000), total=10, resumed=8, inherited_tokens=200)
     for _ in range(8):
         tally.add("0", Outcome("text", "stop", 100))
     assert tokens_left(tally, 4096) == 2 * (800 + 200) / 8

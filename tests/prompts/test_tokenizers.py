@@ -141,7 +141,7 @@ def test_deepseek_v3_2_is_rendered_by_vllms_code(deepseek, engine, thinking):
     expected = theirs.apply_chat_template(CHAT, thinking=thinking)
     assert list(engine.requests[0].tokens) == expected
     assert model.get_token_len(CHAT) == len(expected)
-    rules = model.chat_model.recipes.for_dataset(None).rules
+    rules = model.chat_model.specs.for_dataset(None).rules
     assert (rules.thinking.format.name, rules.thinking.opened_by_prompt) == ("think", thinking)
 
 

@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 
 from opencompass_fastvllm import VLLMFastChat
 from opencompass_fastvllm.inference.chat_model import Call
-from opencompass_fastvllm.inference.recipes import Stops
+from opencompass_fastvllm.inference.generation_specs import Stops
 from tests.real.conftest import ENGINE, KNOWS_THE_FIRST_ROWS
 from tests.support.runs import RUN_DIR, column, opencompass, results, stock_dataset
 

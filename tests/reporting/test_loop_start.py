@@ -4,7 +4,7 @@ import random
 import pytest
 
 from opencompass_fastvllm.reporting.loop_start import loop_start
-from tests.support.sheets import sample
+from tests.support.samples import sample
 
 DRAW = random.Random(0)
 WORK = "".join(f"Then {DRAW.random()} gives {DRAW.random()}.\n" for _ in range(200))

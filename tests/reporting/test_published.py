@@ -5,7 +5,7 @@ import pytest
 from opencompass_fastvllm.reporting.published import describe, gaps_of
 from opencompass_fastvllm.storage.origins import Origin
 from opencompass_fastvllm.tasks.published import published_for
-from tests.support.sheets import drawn_sheet
+from tests.support.samples import drawn_result
 
 
 @pytest.mark.parametrize(
@@ -30,7 +30,7 @@ def test_a_model_as_good_as_published_is_seldom_doubted(questions, repeats):
     origin = Origin(paths=["DeepSeek-R1-Distill-Qwen-7B"], dataset=trial)
     chances = [0.05] * 10 + [0.6] * 9 + [0.977] * 11  # 55.5% in all
     sheets = [
-        drawn_sheet(draw, draw.sample(chances, questions), repeats, "aime2024", origin)
+        drawn_result(draw, draw.sample(chances, questions), repeats, "aime2024", origin)
         for _ in range(300)
     ]
     gaps = list(gaps_of(sheets))
@@ -43,10 +43,10 @@ def test_a_model_as_good_as_published_is_seldom_doubted(questions, repeats):
 )
 def test_other_questions_under_a_benchmarks_name_have_no_published_score(dataset):
     origin = Origin(paths=["Qwen3-8B"], dataset=dataset)
-    assert not list(gaps_of([drawn_sheet(random.Random(0), [1] * 20, 1, "math500", origin)]))
+    assert not list(gaps_of([drawn_result(random.Random(0), [1] * 20, 1, "math500", origin)]))
 
 
 def test_settings_that_differ_are_named_even_within_the_margin():
     origin = Origin(paths=["Qwen3-8B"], model={"the output cap": 64})
-    [gap] = gaps_of([drawn_sheet(random.Random(0), [1] * 23 + [0] * 7, 1, "aime2024", origin)])
+    [gap] = gaps_of([drawn_result(random.Random(0), [1] * 23 + [0] * 7, 1, "aime2024", origin)])
     assert gap.is_explained and "the output limit is 64, and theirs 38912" in describe(gap)

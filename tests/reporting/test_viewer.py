@@ -21,7 +21,7 @@ from opencompass_fastvllm.results.samples import DatasetResult
 from tests.reporting.test_loop_start import DOUBT, WORK
 from tests.support.commands import fastvllm
 from tests.support.pictures import data_url, picture
-from tests.support.sheets import sample
+from tests.support.samples import sample
 from tests.test_released import STORED
 
 pytestmark = [

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opencompass_fastvllm.results.intervals import over_questions, wilson
-from opencompass_fastvllm.results.results import read_grades
+from opencompass_fastvllm.results.results_file import read_grades
 from opencompass_fastvllm.results.samples import DatasetResult
 from opencompass_fastvllm.results.scores import score_of
 

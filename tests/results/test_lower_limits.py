@@ -3,7 +3,7 @@ import pytest
 from opencompass_fastvllm.reporting.limit_plot import MOST_STEPS, limit_plot
 from opencompass_fastvllm.results.lower_limits import at_limits
 from opencompass_fastvllm.results.samples import DatasetResult
-from tests.support.sheets import sample
+from tests.support.samples import sample
 
 
 def reported(lengths, grades=(True, True, False), **fields):

@@ -7,7 +7,7 @@ from opencompass_fastvllm.results import votes
 from opencompass_fastvllm.results.repeats import repeat_scores
 from opencompass_fastvllm.results.samples import DatasetResult
 from opencompass_fastvllm.storage.origins import Origin
-from tests.support.sheets import sample
+from tests.support.samples import sample
 
 OURS = Origin(scoring={"eval_cfg.evaluator.type": "FinalAnswerEvaluator"})
 

@@ -83,7 +83,7 @@ class ScriptedReplica:
         with self._lock:
             for request in requests:
                 limit = request.sampling["max_tokens"]
-                assert limit > 0 and len(request.tokens) + limit <= self.capacity.window
+                assert limit > 0 and len(request.tokens) + limit <= self.capacity.context_length
                 self.requests.append(request)
                 if request.scored:
                     self.emit(Scored(request.id, -request.scored - sum(request.tokens) / 1e6))

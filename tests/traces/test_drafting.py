@@ -3,7 +3,7 @@ import random
 import pytest
 
 from opencompass_fastvllm.traces import drafting
-from opencompass_fastvllm.traces.drafting import DRAFTS, Memory, draft_tokens, steps_to_say
+from opencompass_fastvllm.traces.drafting import DRAFTS, Memory, decode_steps, draft_tokens
 
 SIZE = 1 << 22
 
@@ -14,9 +14,9 @@ def text(seed, length=900, words=50_000):
 
 def test_new_text_takes_a_step_a_token_and_a_repeat_takes_the_fewest():
     memory = Memory(SIZE)
-    assert steps_to_say(memory, [1], text(0)) == 900
-    assert steps_to_say(memory, [1], text(0)) == pytest.approx(900 / (DRAFTS + 1), abs=2)
-    assert steps_to_say(memory, [1], []) == 0
+    assert decode_steps(memory, [1], text(0)) == 900
+    assert decode_steps(memory, [1], text(0)) == pytest.approx(900 / (DRAFTS + 1), abs=2)
+    assert decode_steps(memory, [1], []) == 0
 
 
 @pytest.mark.parametrize("seed", range(5))

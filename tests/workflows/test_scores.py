@@ -173,6 +173,14 @@ def test_scores_need_no_report(path, boxing):
     assert row(fastvllm("report", RUN_DIR).stdout, "data").startswith("50.0")
 
 
+def test_a_run_that_was_killed_before_its_report_shows_its_outputs(path, boxing):
+    stop_after(boxing, path, [quiz("data", n=8)], samples=7)
+    (RUN_DIR / "fastvllm/m/report.json").unlink()
+    found = json.loads(fastvllm("report", RUN_DIR, "--json", "-o", "page.html").stdout)
+    assert found["scores"][0]["score"] is None
+    assert len({sample["question"] for sample in found["samples"]}) == 4 < len(found["samples"])
+
+
 def test_run_and_report_give_a_benchmarks_overall_score(path, boxing):
     def subject(number, name):
         said = range(11, 19) if number == 0 else [20 + number]

@@ -28,7 +28,7 @@ def check(
         for dataset in datasets:
             name, limit = dataset_abbr_from_cfg(dataset), model.get("max_out_len")
             with contextlib.suppress(ConfigError):  # another check names it
-                limit = ModelSettings.parse(model).cap_for(dataset).tokens
+                limit = ModelSettings.parse(model).output_limit_for(dataset).tokens
             tokens = hinted_length(name, limit if isinstance(limit, int) else None)
             needed += len(rows[name]) * (BYTES_PER_ROW + BYTES_PER_TOKEN * tokens)
     yield from room(run_dir, needed, "the run", "choose another folder with -w")

@@ -13,9 +13,9 @@ from opencompass_fastvllm.checkpoints import hubs, integrity
 from opencompass_fastvllm.checkpoints.contents import (
     adapter_config,
     chat_template,
-    is_named_a_reasoner,
 )
 from opencompass_fastvllm.checkpoints.fingerprint import ADAPTER_CONFIG
+from opencompass_fastvllm.checkpoints.reasoning import model_thinks
 from opencompass_fastvllm.errors import FastVLLMError
 from opencompass_fastvllm.inference.chat_model import ChatModel
 from opencompass_fastvllm.plugin import support
@@ -24,7 +24,6 @@ from opencompass_fastvllm.plugin.preflight import disk, prompts
 from opencompass_fastvllm.plugin.preflight.findings import PreflightFinding, cause
 from opencompass_fastvllm.replicas import installed
 from opencompass_fastvllm.settings.model import ModelSettings
-from opencompass_fastvllm.traces.formats import THINK
 
 # QwQ's AIME outputs average 15,000 tokens.
 LOW_OUTPUT_LIMIT = 16384
@@ -120,14 +119,10 @@ def _still_to_download(name: str, revision: str | None, cache: Path) -> int:
 def _check_reasoning(
     name: str, model: ModelSettings, datasets: Sequence[Any], built: ChatModel
 ) -> Iterator[PreflightFinding]:
-    thinking = built.recipes.thinking(model.reasoning.for_dataset(None))
-    may_think = (
-        "enable_thinking" in built.encoder.template
-        or thinking.format is not THINK
-        or is_named_a_reasoner(model.path)
-    )
-    turned_off = built.recipes.is_turned_off(thinking.format)
-    if not (thinking.opened_by_prompt or (may_think and not turned_off)):
+    encoder, own_format = built.encoder, model.reasoning.for_dataset(None).own_format
+    if not model_thinks(
+        model.path, model.engine, encoder.template_kwargs, encoder.answer_cue(), own_format
+    ):
         return
 
     if datasets and not built.settings.sampling.get("temperature"):
@@ -143,7 +138,7 @@ def _check_reasoning(
         )
         yield PreflightFinding(name, text, fatal=False)
     for dataset in datasets:
-        limit = model.cap_for(dataset)
+        limit = model.output_limit_for(dataset)
         if limit.tokens and limit.tokens < LOW_OUTPUT_LIMIT:
             text = f"{limit} is low for a reasoning model, and cuts its thinking. {limit.fix}."
             yield PreflightFinding(dataset_abbr_from_cfg(dataset), text, fatal=False)

@@ -14,7 +14,7 @@ def comparison_page(
 
     A pair is left out unless both sides are graded. The labels name the models in addresses.
     """
-    groups = [_flipped(a, b) for a, b in pairs if a.is_marked and b.is_marked]
+    groups = [_flipped(a, b) for a, b in pairs if a.is_graded and b.is_graded]
     return render(
         "viewer/comparison.html",
         pack(groups, sides=(label_a, label_b)),

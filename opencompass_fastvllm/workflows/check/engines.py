@@ -18,7 +18,7 @@ from opencompass_fastvllm.settings.engine import EngineSpec
 from opencompass_fastvllm.settings.extensions import ATTENTION, PACK, SPECULATION
 from opencompass_fastvllm.settings.model import ModelSettings
 from opencompass_fastvllm.workflows.evaluation.layout import lay_out
-from opencompass_fastvllm.workflows.evaluation.model import Say
+from opencompass_fastvllm.workflows.evaluation.model import Notify
 
 # The run whose settings are checked.
 TASK = "aime2024"
@@ -32,10 +32,10 @@ NOT_PLAIN_KWARGS = (
 TENSOR_PARALLEL = "tensor_parallel_size"
 
 
-def with_a_layout(model: Mapping[str, Any], say: Say) -> dict[str, Any]:
+def with_a_layout(model: Mapping[str, Any], notify: Notify) -> dict[str, Any]:
     laid_out = {**model, "model_kwargs": dict(model["model_kwargs"])}
-    if not (gpus.local_cards() and isinstance(model["model_kwargs"].get(TENSOR_PARALLEL), int)):
-        lay_out(laid_out, DATASETS, {}, say)
+    if not (gpus.local_gpus() and isinstance(model["model_kwargs"].get(TENSOR_PARALLEL), int)):
+        lay_out(laid_out, DATASETS, {}, notify)
     return laid_out
 
 
@@ -46,7 +46,7 @@ def plain_model(model: Mapping[str, Any], ranks: int, context_length: int) -> di
     kwargs |= {SPECULATION: None, PACK: False, TENSOR_PARALLEL: ranks}
     kwargs |= {**SCORING_KWARGS, "max_model_len": context_length}
     plain = {**model, "model_kwargs": kwargs, "max_out_len_override": context_length // 2}
-    if given.get("quantization") and gpus.local_cards():
+    if given.get("quantization") and gpus.local_gpus():
         settings = ModelSettings.parse(plain)
         try:
             plan_here(settings, workload_of(settings, DATASETS))

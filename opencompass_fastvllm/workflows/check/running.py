@@ -24,7 +24,7 @@ from opencompass_fastvllm.settings.values import jsonable
 from opencompass_fastvllm.workflows.check import engines
 from opencompass_fastvllm.workflows.check.engines import LOSSY_KWARGS, TOP_TOKENS, RunningEngine
 from opencompass_fastvllm.workflows.check.prompts import Prompts
-from opencompass_fastvllm.workflows.evaluation.model import Say, window_of
+from opencompass_fastvllm.workflows.evaluation.model import Notify, context_length_of
 
 # About as many as run at once when the KV cache is the bottleneck.
 SEQUENCES_AT_ONCE = 16
@@ -57,34 +57,34 @@ class _Generated:
     kv_tokens: int
 
 
-def run_check(model: Mapping[str, Any], tokens: int, context: int, say: Say) -> Check:
+def run_check(model: Mapping[str, Any], tokens: int, context: int, notify: Notify) -> Check:
     """Check the model that the config entry `model` describes. Its layout may be left unset."""
     given = model["model_kwargs"]
     with hubs.signed_in(given.get("hf_token")):
-        laid_out = engines.with_a_layout(model, say)
+        laid_out = engines.with_a_layout(model, notify)
         launch_ahead({})  # the worker imports vLLM while this process does
         settings = ModelSettings.parse(laid_out)
         installed.require_vllm()
         installed.check_engine_kwargs(settings.engine)
-        sampling = _sampling_to_check(settings, say)
+        sampling = _sampling_to_check(settings, notify)
         tokenizer, encoder = load_encoder(settings, settings.locate(), ONE_QUESTION, None)
         spec = engines.spec_of(laid_out, tuned=True)
         config = read_config(settings.path, settings.revision)
-        context_length = window_of(config, dict(spec.kwargs))
+        context_length = context_length_of(config, dict(spec.kwargs))
         prompts = Prompts(encoder.encode, sampling, tokens, context, context_length)
         ranks = spec.kwargs.get(engines.TENSOR_PARALLEL, 1)
         plain_model = engines.plain_model(model, ranks, prompts.length_needed)
         plain_spec = engines.spec_of(plain_model, tuned=False)
 
-    say("1 of 2: starting the engine that a run would use")
+    notify("1 of 2: starting the engine that a run would use")
     with engines.running("The engine that a run would use", spec) as engine:
         self_test = engine.call("self_test:run") if ours_among(spec.kwargs) else None
         launch_ahead({})
-        ours = _generate(engine, prompts, say, is_first=True)
-    say("2 of 2: starting plain vLLM")
+        ours = _generate(engine, prompts, notify, is_first=True)
+    notify("2 of 2: starting plain vLLM")
     with engines.running("Plain vLLM", plain_spec) as engine:
-        plain = _generate(engine, prompts, say, is_first=False)
-        say("prefilling both engines' tokens in plain vLLM")
+        plain = _generate(engine, prompts, notify, is_first=False)
+        notify("prefilling both engines' tokens in plain vLLM")
         read = [engine.call("probes:read", generated.outputs) for generated in (ours, plain)]
 
     def figures(
@@ -105,21 +105,23 @@ def run_check(model: Mapping[str, Any], tokens: int, context: int, say: Say) -> 
     return Check(*compared, prompts.context, self_test, lossy, "quantization_config" in config)
 
 
-def _sampling_to_check(settings: ModelSettings, say: Say) -> dict[str, Any]:
+def _sampling_to_check(settings: ModelSettings, notify: Notify) -> dict[str, Any]:
     sampling = checked(settings.sampling).for_engine
     if left_out := sorted(sampling.keys() - set(MODELLED)):
-        say(f"not checked: {', '.join(left_out)}, whose effect log-probabilities cannot show")
+        notify(f"not checked: {', '.join(left_out)}, whose effect log-probabilities cannot show")
     return {name: value for name, value in sampling.items() if name in MODELLED}
 
 
-def _generate(engine: RunningEngine, prompts: Prompts, say: Say, is_first: bool) -> _Generated:
-    say("generating")
+def _generate(
+    engine: RunningEngine, prompts: Prompts, notify: Notify, is_first: bool
+) -> _Generated:
+    notify("generating")
     outputs = engine.call("probes:generate", prompts.short(), TOP_TOKENS, SEQUENCES_AT_ONCE)
     if is_first:  # so that both engines get the same prompts
         prompts.fill_with(outputs)
     outputs += engine.call("probes:generate", prompts.long(), TOP_TOKENS, SEQUENCES_AT_ONCE)
     draft_tokens = engine.call("probes:draft_tokens")
     timed = prompts.timed(engine.capacity)
-    say(f"timing {len(timed)} sequences of {prompts.context:,} tokens")
+    notify(f"timing {len(timed)} sequences of {prompts.context:,} tokens")
     speed = engine.call("probes:decoding_speed", timed)
     return _Generated(outputs, draft_tokens, speed, engine.capacity.kv_tokens)

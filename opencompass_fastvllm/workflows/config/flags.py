@@ -10,7 +10,7 @@ from opencompass.utils import model_abbr_from_cfg
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.plugin import hooks
 from opencompass_fastvllm.plugin.config import all_work
-from opencompass_fastvllm.plugin.hooks import Stock
+from opencompass_fastvllm.plugin.hooks import Original
 from opencompass_fastvllm.workflows.config.loading import load_config
 
 HF_MODEL_FLAGS = (
@@ -30,7 +30,9 @@ def load_with_flags(args: Namespace, words: Sequence[str]) -> tuple[dict[str, An
     """Return the config with the flags applied, and the messages for the user."""
     notes = list(_without_effect(args, words))
 
-    def accelerate_and_restore(accelerate: Stock, models: list[Any], accelerator: str) -> list[Any]:
+    def accelerate_and_restore(
+        accelerate: Original, models: list[Any], accelerator: str
+    ) -> list[Any]:
         converted: list[Any] = accelerate(models, accelerator)
         for old, new in zip(models, converted, strict=True):
             notes.extend(_restore(old, new, accelerator) if new is not old else ())

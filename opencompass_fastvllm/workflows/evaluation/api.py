@@ -5,6 +5,7 @@ import pickle
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -65,7 +66,11 @@ def evaluate(
             process.stop(grace_seconds=0)
         answer = pickle.loads(Path(mailbox.name).read_bytes())
     if isinstance(answer, Evaluation):
-        return answer
+        return replace(
+            answer,
+            scores=[score.rounded() for score in answer.scores],
+            published=[gap.rounded() for gap in answer.published],
+        )
     if isinstance(answer, FastVLLMError):
         raise answer
     raise EngineError(f"The evaluation ended early:\n{process.explain(None)}")

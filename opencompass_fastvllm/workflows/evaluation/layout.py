@@ -17,7 +17,7 @@ from opencompass_fastvllm.planning.workloads import ROOM_FOR_A_PROMPT
 from opencompass_fastvllm.replicas.installed import gpu_build
 from opencompass_fastvllm.settings.engine import EngineSpec
 from opencompass_fastvllm.settings.model import ModelSettings
-from opencompass_fastvllm.workflows.evaluation.model import Say, window_of
+from opencompass_fastvllm.workflows.evaluation.model import Notify, context_length_of
 
 # Most CPUs are slow in 16 bits, so a model this small runs in 32.
 SMALL_MODEL_BYTES = 2 << 30
@@ -27,21 +27,21 @@ CPU_ENVIRONMENT = {"TORCHDYNAMO_DISABLE": "1", "VLLM_ENABLE_V1_MULTIPROCESSING":
 
 
 def lay_out(
-    model: dict[str, Any], datasets: Sequence[Any], samples: Mapping[str, int], say: Say
+    model: dict[str, Any], datasets: Sequence[Any], samples: Mapping[str, int], notify: Notify
 ) -> str:
     """Fill in the model's config, and estimate the time. `samples` has the known dataset sizes."""
     if servers := model.get("servers"):
         model["run_cfg"] = {"num_gpus": 0}
-        say(f"layout: the running servers {', '.join(servers)}")
+        notify(f"layout: the running servers {', '.join(servers)}")
         return "unknown, since a server's GPUs are not known"
-    if devices := gpus.local_cards():
-        return _on_gpus(model, datasets, samples, devices, say)
+    if devices := gpus.local_gpus():
+        return _on_gpus(model, datasets, samples, devices, notify)
     if gpu_build():
         raise ConfigError(
             "This machine shows no GPU, and its vLLM needs one. Use --server URL, or install the "
             "CPU build as docs/install.md shows."
         )
-    _on_cpu(model, say)
+    _on_cpu(model, notify)
     return "unknown on a CPU, which suits only a small model and a few rows"
 
 
@@ -49,8 +49,8 @@ def _on_gpus(
     model: dict[str, Any],
     datasets: Sequence[Any],
     samples: Mapping[str, int],
-    devices: list[gpus.Card],
-    say: Say,
+    devices: list[gpus.GpuSpec],
+    notify: Notify,
 ) -> str:
     settings, engine = ModelSettings.parse(model), model["model_kwargs"]
     parts = workload_of(settings, datasets)
@@ -70,14 +70,14 @@ def _on_gpus(
     engine.setdefault("tensor_parallel_size", size)
     each = EngineSpec(model["path"], engine).ranks
     model["run_cfg"] = {"num_gpus": each}
-    say(
+    notify(
         f"layout: tensor parallel {engine['tensor_parallel_size']} × {len(devices) // each} "
         f"on {len(devices)}×{devices[0].name}"
     )
     return time
 
 
-def _on_cpu(model: dict[str, Any], say: Say) -> None:
+def _on_cpu(model: dict[str, Any], notify: Notify) -> None:
     given = model["model_kwargs"]
     config = read_config(model["path"], given.get("revision"))
     needed = model["max_out_len_override"] + ROOM_FOR_A_PROMPT
@@ -85,7 +85,7 @@ def _on_cpu(model: dict[str, Any], say: Say) -> None:
         "enforce_eager": True,
         "gpu_memory_utilization": 0.2,  # of the host's memory, which vLLM requires to be free
         "kv_cache_memory_bytes": CPU_KV_BYTES,
-        "max_model_len": min(needed, window_of(config, given) or needed),
+        "max_model_len": min(needed, context_length_of(config, given) or needed),
     }
     with contextlib.suppress(Unsized):
         if shape_of(config, {}).weight_bytes < SMALL_MODEL_BYTES:
@@ -96,4 +96,4 @@ def _on_cpu(model: dict[str, Any], say: Say) -> None:
     model["model_kwargs"], model["run_cfg"] = chosen | given, {"num_gpus": 0}
     for name, value in CPU_ENVIRONMENT.items():
         os.environ.setdefault(name, value)
-    say(f"layout: one engine on the CPU, since no GPU is visible, with {model['model_kwargs']}")
+    notify(f"layout: one engine on the CPU, since no GPU is visible, with {model['model_kwargs']}")

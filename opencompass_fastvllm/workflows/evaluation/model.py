@@ -5,12 +5,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from opencompass_fastvllm.checkpoints.contents import chat_template, is_named_a_reasoner
+from opencompass_fastvllm.checkpoints.contents import chat_template
 from opencompass_fastvllm.checkpoints.hubs import is_local
+from opencompass_fastvllm.checkpoints.reasoning import model_thinks
 from opencompass_fastvllm.errors import ConfigError
-from opencompass_fastvllm.planning.gpus import local_cards
+from opencompass_fastvllm.planning.gpus import local_gpus
 from opencompass_fastvllm.planning.shapes import read_config
-from opencompass_fastvllm.planning.workloads import ROOM_FOR_A_PROMPT, USUAL_CAP
+from opencompass_fastvllm.planning.workloads import ROOM_FOR_A_PROMPT, USUAL_OUTPUT_LIMIT
 from opencompass_fastvllm.tasks.published import R1_SAMPLING, published_for
 from opencompass_fastvllm.traces import formats
 from opencompass_fastvllm.workflows.config.conversion import FAST, SAMPLING_ONLY, shipped_sampling
@@ -19,13 +20,12 @@ from opencompass_fastvllm.workflows.evaluation.request import EvalRequest
 
 NON_THINKING_LIMIT = 4096
 CPU_LIMIT = 1024  # on a CPU, one output of 4,096 tokens takes minutes
-THINKING_SWITCHES = ("enable_thinking", "thinking")
 ASKS_TO_THINK: dict[str, dict[str, Any]] = {"deepseek_v32": {"thinking": True}}
 
-Say = Callable[[str], None]
+Notify = Callable[[str], None]
 
 
-def model_for(request: EvalRequest, say: Say) -> dict[str, Any]:
+def model_for(request: EvalRequest, notify: Notify) -> dict[str, Any]:
     """Return the model's config, which `lay_out` then completes."""
     path, engine = _absolute(request.model), dict(request.engine)
     config = read_config(path, engine.get("revision"))
@@ -34,24 +34,27 @@ def model_for(request: EvalRequest, say: Say) -> dict[str, Any]:
     )
     arguments = ASKS_TO_THINK.get(str(config.get("model_type")), {}) | request.template_kwargs
     fmt = formats.named_in(template)
-    may_think = fmt or "thinking" in arguments or is_named_a_reasoner(path)
-    thinks = bool(may_think) and all(arguments.get(switch, True) for switch in THINKING_SWITCHES)
+    thinks = model_thinks(path, engine, arguments)
     if fmt and thinks:
-        say(f"reasoning format: {fmt.name}, from the chat template")
+        notify(f"reasoning format: {fmt.name}, from the chat template")
     elif thinks:
-        say("reasoning format: found from its vocabulary and its outputs")
+        notify("reasoning format: found from its vocabulary and its outputs")
     else:
-        say("reasoning format: none in the chat template; thinking in an output is still detected")
+        notify(
+            "reasoning format: none in the chat template; thinking in an output is still detected"
+        )
     if arguments != request.template_kwargs:
-        say(f"chat template: {arguments}, since it would otherwise not think")
+        notify(f"chat template: {arguments}, since it would otherwise not think")
     name = Path(os.path.abspath(request.lora or path)).name  # noqa: PTH100
     model = {
         "type": FAST,
         "abbr": safe_name(name.lower()),
         "path": path,
         "model_kwargs": engine,
-        "generation_kwargs": _sampling(request, path, thinks, say),
-        "max_out_len_override": _output_limit(request, window_of(config, engine), thinks, say),
+        "generation_kwargs": _sampling(request, path, thinks, notify),
+        "max_out_len_override": _output_limit(
+            request, context_length_of(config, engine), thinks, notify
+        ),
     }
     optional = {
         "chat_template_kwargs": arguments,
@@ -62,7 +65,7 @@ def model_for(request: EvalRequest, say: Say) -> dict[str, Any]:
     return model | {key: value for key, value in optional.items() if value}
 
 
-def window_of(config: dict[str, Any], engine: dict[str, Any]) -> int | None:
+def context_length_of(config: dict[str, Any], engine: dict[str, Any]) -> int | None:
     """Return the context length: the one given to the engine, or else the model's own."""
     text = {**config, **(config.get("text_config") or {})}
     sizes = (engine.get("max_model_len"), text.get("max_position_embeddings"))
@@ -74,7 +77,7 @@ def _absolute(name: str) -> str:
     return str(Path(name).expanduser().absolute()) if is_local(name) else name
 
 
-def _sampling(request: EvalRequest, path: str, thinks: bool, say: Say) -> dict[str, Any]:
+def _sampling(request: EvalRequest, path: str, thinks: bool, notify: Notify) -> dict[str, Any]:
     shipped = shipped_sampling(path, request.engine.get("revision"))
     samples = shipped.pop("do_sample", "temperature" in shipped)
     sampling: dict[str, Any]
@@ -95,17 +98,19 @@ def _sampling(request: EvalRequest, path: str, thinks: bool, say: Say) -> dict[s
         sampling = {name: sampling[name] for name in sampling if name not in SAMPLING_ONLY}
     words = [] if "temperature" in sampling else ["greedy"]
     words += [f"{name}={value}" for name, value in sampling.items()]
-    say(f"sampling: {', '.join(words)}, {reason}")
+    notify(f"sampling: {', '.join(words)}, {reason}")
     return sampling
 
 
-def _output_limit(request: EvalRequest, context_length: int | None, thinks: bool, say: Say) -> int:
+def _output_limit(
+    request: EvalRequest, context_length: int | None, thinks: bool, notify: Notify
+) -> int:
     if limit := request.max_tokens:
         reason = "as you asked"
     else:
         if thinks:
-            limit, reason = USUAL_CAP, "for a reasoning model"
-        elif request.server or local_cards():
+            limit, reason = USUAL_OUTPUT_LIMIT, "for a reasoning model"
+        elif request.server or local_gpus():
             limit, reason = NON_THINKING_LIMIT, "for a model that does not think"
         else:
             limit, reason = CPU_LIMIT, "for a model that does not think, on a CPU"
@@ -116,5 +121,5 @@ def _output_limit(request: EvalRequest, context_length: int | None, thinks: bool
                 room,
                 f"which leaves room for a prompt in its context length of {context_length:,}",
             )
-    say(f"output limit: {limit:,} tokens for every dataset, {reason}")
+    notify(f"output limit: {limit:,} tokens for every dataset, {reason}")
     return limit

@@ -14,7 +14,6 @@ from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.errors.wording import reword
 from opencompass_fastvllm.files import write_text
 from opencompass_fastvllm.reporting.published import gaps_of
-from opencompass_fastvllm.results.scores import Score
 from opencompass_fastvllm.resume.earlier_runs import LIMIT_KEY
 from opencompass_fastvllm.storage.run_folder import RunFolder
 from opencompass_fastvllm.tasks.benchmarks import Benchmark
@@ -22,7 +21,7 @@ from opencompass_fastvllm.workflows.config import limits
 from opencompass_fastvllm.workflows.config.files import RECIPES, read_plain
 from opencompass_fastvllm.workflows.evaluation.datasets import datasets_of
 from opencompass_fastvllm.workflows.evaluation.layout import lay_out
-from opencompass_fastvllm.workflows.evaluation.model import Say, model_for
+from opencompass_fastvllm.workflows.evaluation.model import Notify, model_for
 from opencompass_fastvllm.workflows.evaluation.request import EvalRequest, Evaluation
 from opencompass_fastvllm.workflows.evaluation.tasks import OwnFile, Task
 from opencompass_fastvllm.workflows.isolation import leaving_no_trace
@@ -35,14 +34,14 @@ def run_evaluation(
     request: EvalRequest,
     tasks: Sequence[Task],
     flags: Sequence[str],
-    say: Say,
+    notify: Notify,
     preflight: bool = True,
 ) -> tuple[Evaluation, list[str]]:
     """Return the evaluation, and the names of the tasks that failed. `flags` go to OpenCompass."""
-    say = partial(_say_reworded, say)
+    notify = partial(_notify_reworded, notify)
     with leaving_no_trace(), tempfile.TemporaryDirectory() as scratch:
         with hubs.signed_in(request.engine.get("hf_token")):
-            config = _config_for(request, tasks, say)
+            config = _config_for(request, tasks, notify)
         text = HEADING + Config(config).pretty_text
         write_text(file := Path(scratch, "config.py"), text)
 
@@ -50,34 +49,26 @@ def run_evaluation(
             if run.users_config.exists() and run.users_config.read_bytes() != text.encode():
                 run.set_aside([run.users_config])
             write_text(run.users_config, text)
-            say(f"config: {run.users_config}")
+            notify(f"config: {run.users_config}")
 
         words = [str(file), *flags, *(["-r", request.resume] if request.resume else [])]
-        command = Command(words, None, None, False, preflight, True, say, keep_config)
+        command = Command(words, None, None, False, preflight, True, notify, keep_config)
         abbr = config["models"][0]["abbr"]
         scores = command.run().get(abbr, [])
-    results = command.sheets(abbr, scores)
+    results = command.results.get(abbr, [])
     samples = [sample for result in results for sample in result.samples]
-    failed = command.failed or ([] if "--dry-run" in flags else _without_score(config, scores))
-    return Evaluation(command.folder.path, scores, list(gaps_of(results)), samples), failed
+    return Evaluation(command.folder.path, scores, list(gaps_of(results)), samples), command.failed
 
 
-def _say_reworded(say: Say, message: str) -> None:
-    say(reword(message))
+def _notify_reworded(notify: Notify, message: str) -> None:
+    notify(reword(message))
 
 
-def _without_score(config: dict[str, Any], scores: Sequence[Score]) -> list[str]:
-    """Name the datasets that got no score, although no task failed."""
-    scored = {name for score in scores if score.score is not None for name in score.datasets}
-    names = map(dataset_abbr_from_cfg, config["datasets"])
-    return [f"scoring {name} (it gave no score)" for name in names if name not in scored]
-
-
-def _config_for(request: EvalRequest, tasks: Sequence[Task], say: Say) -> dict[str, Any]:
-    model = model_for(request, say)
+def _config_for(request: EvalRequest, tasks: Sequence[Task], notify: Notify) -> dict[str, Any]:
+    model = model_for(request, notify)
     is_greedy = "temperature" not in model["generation_kwargs"]
     if is_greedy and (request.repeats or 1) > 1:
-        say("warning: greedy decoding makes every repeat the same. Set --temperature.")
+        notify("warning: greedy decoding makes every repeat the same. Set --temperature.")
     datasets: dict[str, Any] = {}
     samples = {}
     for task in tasks:
@@ -95,7 +86,9 @@ def _config_for(request: EvalRequest, tasks: Sequence[Task], say: Say) -> dict[s
             elif isinstance(task, OwnFile):
                 samples[name] = repeats * len(task.questions[: request.limit])
             if repeats > 1 and dataset is own[0]:
-                say(f"repeats: {repeats} of {task.name if isinstance(task, Benchmark) else name}")
+                notify(
+                    f"repeats: {repeats} of {task.name if isinstance(task, Benchmark) else name}"
+                )
     stages = read_plain(str(RECIPES / "pooled.py"))
     config = {
         "models": [model],
@@ -106,6 +99,8 @@ def _config_for(request: EvalRequest, tasks: Sequence[Task], say: Say) -> dict[s
     }
     if request.limit:
         config[LIMIT_KEY] = request.limit
-        say(f"limit: the first {request.limit} questions of each dataset, so this is only a trial")
-    say(f"estimated time: {lay_out(model, config['datasets'], samples, say)}")
+        notify(
+            f"limit: the first {request.limit} questions of each dataset, so this is only a trial"
+        )
+    notify(f"estimated time: {lay_out(model, config['datasets'], samples, notify)}")
     return config

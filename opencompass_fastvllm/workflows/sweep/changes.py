@@ -13,6 +13,9 @@ class Change(NamedTuple):
     differs: str  # "better", "worse" or nothing
     compared_with: str
 
+    def rounded(self) -> "Change":
+        return self._replace(difference=round(self.difference, 2), p=float(f"{self.p:.3g}"))
+
 
 Changes = dict[tuple[str, str], Change]  # by checkpoint and score
 
@@ -28,5 +31,5 @@ def changes_from_first(checkpoints: Sequence[Checkpoint]) -> Changes:
     changes = {}
     for (key, gap), p in zip(found.items(), holm([gap.p for gap in found.values()]), strict=True):
         word = "" if p >= LEVEL else "better" if gap.mean > 0 else "worse"
-        changes[key] = Change(round(100 * gap.mean, 2), float(f"{p:.3g}"), word, first[key[1]].name)
+        changes[key] = Change(100 * gap.mean, p, word, first[key[1]].name)
     return changes

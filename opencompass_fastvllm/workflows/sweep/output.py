@@ -72,7 +72,7 @@ def _write_csv(checkpoints: Sequence[Checkpoint], changes: Changes, path: Path) 
             ]
             for row in rows:
                 if change := changes.get((checkpoint.name, row["dataset"])):
-                    row |= change._asdict()
+                    row |= change.rounded()._asdict()
             for row in rows or [{}]:
                 table.writerow({key: never_a_formula(cell) for key, cell in (common | row).items()})
 

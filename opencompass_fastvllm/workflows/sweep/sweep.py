@@ -41,7 +41,7 @@ class Sweep:
         config_file: str,
         limit: int | None,
         answers_only: bool,
-        say: Callable[[str], None],
+        notify: Callable[[str], None],
     ) -> None:
         terminal.forward_logs_to(get_logger())
         config = load_config(Namespace(config=config_file, accelerator=None))
@@ -59,9 +59,9 @@ class Sweep:
         if template.get("lora_path"):
             changes.append("the config's lora_path is not used, since a checkpoint takes its place")
         for change in [*changes, *(limits.limit_rows(config, limit) if limit else ())]:
-            say(change)
+            notify(change)
         self._template, self._datasets = template, config["datasets"]
-        self._limit, self._say = limit, say
+        self._limit, self._notify = limit, notify
 
     @contextmanager
     def in_folder(self, given: Path | None, pattern: str) -> Iterator[Path]:
@@ -74,7 +74,9 @@ class Sweep:
 
         def continues(run: RunFolder) -> bool:
             if difference := self._difference_from(run):
-                self._say(f"{run.path} is left as it is, since it has another config: {difference}")
+                self._notify(
+                    f"{run.path} is left as it is, since it has another config: {difference}"
+                )
             return not difference
 
         claim = nullcontext(given) if given else claim_folder(pattern, self._limit, continues)
@@ -111,7 +113,7 @@ class Sweep:
             self._preflight(checkpoints)
         waiting = [checkpoint for checkpoint in checkpoints if checkpoint.status == "waiting"]
         to_infer = [checkpoint for checkpoint in waiting if not self._is_predicted(checkpoint)]
-        self._say(f"{len(to_infer)} of {len(checkpoints)} checkpoints are left to run")
+        self._notify(f"{len(to_infer)} of {len(checkpoints)} checkpoints are left to run")
         self._save_config(checkpoints)
         write_sweep(checkpoints, self._run.path)
 
@@ -190,7 +192,7 @@ class Sweep:
             checkpoint.status, checkpoint.note = "waiting", ""
         else:
             self._read_scores(checkpoint)
-            self._say(f"skipping {checkpoint.name}: {checkpoint.note}")
+            self._notify(f"skipping {checkpoint.name}: {checkpoint.note}")
 
     def _read_scores(self, checkpoint: Checkpoint) -> None:
         [results] = stages.read_results([self._work(checkpoint)], self._run).values()
@@ -200,7 +202,7 @@ class Sweep:
         checkpoint.means = {
             result.name: Means(result.means, result.repeats)
             for result in results
-            if result.is_marked and result.name in whole
+            if result.is_graded and result.name in whole
         }
 
     def _preflight(self, checkpoints: list[Checkpoint]) -> None:
@@ -257,4 +259,4 @@ class Sweep:
         if checkpoint.status == "waiting":
             checkpoint.status = "failed" if unscored else "scored"
             checkpoint.note = f"{unscored[0]} got no score" if unscored else ""
-        self._say(f"{checkpoint.name}: {checkpoint.status}")
+        self._notify(f"{checkpoint.name}: {checkpoint.status}")

@@ -14,14 +14,14 @@ from opencompass_fastvllm.storage.run_folder import Placement
 log = logging.getLogger(__name__)
 
 
-class StockRows:
+class OpenCompassRows:
     """Hands out earlier outputs by prompt, each once, so that repeats stay different samples."""
 
     def __init__(self, placement: Placement) -> None:
         self._by_prompt: dict[str, deque[str]] = defaultdict(deque)
         for path in _files(placement):
             others = 0
-            for row in _stock_rows(path):
+            for row in _opencompass_rows(path):
                 if isinstance(row.get("prediction"), str):
                     self._by_prompt[_key(row.get("origin_prompt"))].append(row["prediction"])
                 else:
@@ -41,8 +41,8 @@ def nothing_to_resume(placement: Placement) -> bool:
     return not earlier
 
 
-def count_stock_rows(predictions: Path) -> int:
-    return sum(1 for _ in _stock_rows(predictions)) if predictions.exists() else 0
+def count_opencompass_rows(predictions: Path) -> int:
+    return sum(1 for _ in _opencompass_rows(predictions)) if predictions.exists() else 0
 
 
 def _files(placement: Placement) -> Iterator[Path]:
@@ -57,7 +57,7 @@ def _files(placement: Placement) -> Iterator[Path]:
             yield path
 
 
-def _stock_rows(path: Path) -> Iterator[dict[str, Any]]:
+def _opencompass_rows(path: Path) -> Iterator[dict[str, Any]]:
     data, is_checkpoint = path.read_bytes(), path.suffix == ".jsonl"
     for piece in filter(bytes.strip, data.split(b"\n") if is_checkpoint else [data]):
         try:

@@ -21,7 +21,7 @@ class Stops(NamedTuple):
     of_dataset: Sequence[str] = ()
 
 
-class Recipes:
+class GenerationSpecs:
     def __init__(self, model: ModelSettings, encoder: PromptEncoder, decode: Decode) -> None:
         self._model = model
         self._encoder = encoder
@@ -76,7 +76,7 @@ class Recipes:
             output_limit,
             self._model.truncate_prompts,
             continues_images=not self._model.servers,
-            stock_drops_markers=hidden,
+            opencompass_drops_markers=hidden,
         )
 
     def for_dataset(self, name: str | None) -> GenerationSpec:

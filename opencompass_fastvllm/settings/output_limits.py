@@ -8,7 +8,7 @@ OVERRIDE = "max_out_len_override"
 
 
 @dataclass(frozen=True)
-class Cap:
+class OutputLimit:
     """An output limit, with the setting that it came from and how to raise it."""
 
     tokens: int | None
@@ -19,19 +19,21 @@ class Cap:
         return f"{self.setting}={self.tokens}"
 
 
-def winning_cap(
+def effective_limit(
     override: int | None, kwargs: Mapping[str, Any], asked: int | None, model_limit: int | None
-) -> Cap:
+) -> OutputLimit:
     """Return the limit that applies: our override first, then OpenCompass's own order.
 
     `asked` is the dataset's max_out_len, into which OpenCompass has already put the model's
     if the dataset had none.
     """
     if override:
-        return Cap(override, OVERRIDE, "Raise it")
+        return OutputLimit(override, OVERRIDE, "Raise it")
     if "max_tokens" in kwargs:
-        return Cap(kwargs["max_tokens"], "generation_kwargs max_tokens", "Raise or remove it")
+        return OutputLimit(
+            kwargs["max_tokens"], "generation_kwargs max_tokens", "Raise or remove it"
+        )
     if asked == model_limit:
-        return Cap(asked, "the model's max_out_len", "Raise it")
+        return OutputLimit(asked, "the model's max_out_len", "Raise it")
     wanted = model_limit if model_limit and asked and model_limit > asked else "N"
-    return Cap(asked, "the dataset's max_out_len", f"Set {OVERRIDE}={wanted} on the model")
+    return OutputLimit(asked, "the dataset's max_out_len", f"Set {OVERRIDE}={wanted} on the model")

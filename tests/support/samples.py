@@ -9,7 +9,7 @@ def sample(question, repeat, correct, **fields):
     return ScoredSample(question=question, repeat=repeat, correct=correct, **usual | fields)
 
 
-def drawn_sheet(draw, chances, repeats, name="data", origin=None):
+def drawn_result(draw, chances, repeats, name="data", origin=None):
     """Each question is answered rightly with its own chance."""
     samples = [
         sample(f"Q{question}", repeat, draw.random() < chance)
