@@ -133,7 +133,8 @@ class Servers:
         if self._context_length > self.served.context_length:
             raise ConfigError(
                 f"model_kwargs max_model_len={asked}, but {self._urls[0]} has a context length of "
-                f"{self.served.context_length}. Lower it, or restart the server with --max-model-len."
+                f"{self.served.context_length}. Lower it, or restart the server with "
+                "--max-model-len."
             )
         used = {name: spec.kwargs[name] for name in spec.kwargs.keys() & CLIENT_KWARGS}
         # Where `path` is the server's own folder, this also notices weights that are overwritten.

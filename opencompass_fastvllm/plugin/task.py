@@ -29,6 +29,7 @@ from opencompass_fastvllm.progress.tally import finished_by_opencompass
 from opencompass_fastvllm.resume.plan import Stages
 from opencompass_fastvllm.settings.datasets import inferencer_of
 from opencompass_fastvllm.settings.layout import START_AT_ONCE, Layout
+from opencompass_fastvllm.storage import opencompass_rows
 from opencompass_fastvllm.storage.run_folder import RunFolder
 from opencompass_fastvllm.tasks.benchmarks import hinted_length
 

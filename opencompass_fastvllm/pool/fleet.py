@@ -66,7 +66,10 @@ class Fleet:
         if self.context_length is None:
             self.context_length, self._first_ready_at = capacity.context_length, now
         if capacity.context_length < self.context_length:
-            cause = f"its context length is {capacity.context_length}, not {self.context_length} like others"
+            cause = (
+                f"its context length is {capacity.context_length}, "
+                f"and the other replicas have {self.context_length}"
+            )
             self._give_up(slot, f"did not start:\n{cause}. Set model_kwargs max_model_len.")
             return
         slot.capacity, slot.last_event_at = capacity, now
