@@ -1,4 +1,4 @@
-"""Finds the letter that a model chose."""
+"""Finds the letters that a model chose."""
 
 import re
 
@@ -27,10 +27,12 @@ AFTER_CHOICE = (
     r"| (?:[(（–—\d]|- |[A-Z][a-z]|(?:is|as|because|since|which|with|and|based|for|here)\b)"
 )
 ARTICLE = r"A (?:\d+[- ](?:year|month|week|day)|(?!The |This |It )[A-Z][a-z]+(?: [a-z]+){4})"
-DISMISSED = (
-    r"[A-Z]\)?(?:(?:,|,? and|,? or) \(?[A-Z]\)?){0,8} (?:is|are) (?:both |all |\w+ly )?"
-    r"(?:wrong|incorrect|not (?:correct|right|the answer))"
+DISMISSAL = (
+    r"(?: (?:is|are) (?:both |all |\w+ly )?(?:wrong|incorrect|not (?:correct|right|the answer))"
+    r"| ?[两三]?[选个]?项?[均都]?(?:错|不|有误|排除))"
 )
+DISMISSED = rf"[A-Z]\)?(?:(?:,|,? and|,? or) \(?[A-Z]\)?){{0,8}}{DISMISSAL}"
+BETWEEN_LETTERS = r"[)）]? ?(?:[,，、;&和与及]|,? ?and)? ?(?:[Oo]ption |选项)?[(（]?"
 SECOND_THOUGHT = re.compile(
     rf"{RETRACTION.pattern}|(?:^|[.!?] )(?:but )?(?:wait|actually)\b", RETRACTION.flags
 )
@@ -50,18 +52,31 @@ REJECTION = re.compile(
 SENTENCE_END = re.compile(r"(?<![\s(][A-Z])[.!?] |。|(?<![:：])(?<!\bis)\n")
 
 
-def chosen_letter(text: str, letters: str, strict: bool, finished: bool) -> Found | None:
-    """Return the model's choice. A `strict` or unfinished output needs a box or a label."""
+def chosen_letters(
+    text: str, letters: str, strict: bool, finished: bool, several: bool = False
+) -> Found | None:
+    """Return the model's choice. A `strict` or unfinished output needs a box or a label.
+
+    Letters that are listed together are one choice, such as "AC". Only if the question has
+    `several` right options does approving of them one by one choose them all.
+    """
     text = _plain(text)
     any_letter = f"[{re.escape(letters)}]"
     second_letter = (
         rf"\)? ?(?:[,/&、和或]|[,(]? ?(?:or|and|(?:or|but|though),? {GUESS})) ?"
         rf"(?:{OPTION} )?\(?{any_letter}(?![\w-]| [a-z]{{3}}| is )"
     )
+    # A letter that was not offered makes the list wrong, and must not be left out of it.
+    listed = f"[{re.escape(letters)}A-H]"
+    together = (
+        rf"{any_letter}(?:{listed}{{1,9}}|(?:{BETWEEN_LETTERS}{listed}(?![A-Za-z\d])){{1,9}})"
+        rf"(?={AFTER_CHOICE}| are\b)(?!\)? ?(?:[,/]? ?or\b|或|/)|\)?{DISMISSAL})"
+    )
     choice = (
         rf"\s?(?:- |(?:[a-z]{{1,12}}ly|therefore|thus) )?(?:{OPTION}:? ?)?{OPENING}? ?"
         rf"(?!{ARTICLE}|{DISMISSED})"
-        rf"(?:(?P<several>{any_letter}{second_letter})|({any_letter})(?={AFTER_CHOICE})"
+        rf"(?:({together})|(?P<undecided>{any_letter}{second_letter})"
+        rf"|({any_letter})(?={AFTER_CHOICE})"
         rf"|((?i:{any_letter}))(?=\)|\.? ?$))"
     )
     # A label outranks a phrase, which may be part of an explanation.
@@ -80,7 +95,8 @@ def chosen_letter(text: str, letters: str, strict: bool, finished: bool) -> Foun
         return None
     ending = text[-ENDING_CHARACTERS:]
     concluded = (
-        _concluded(ending, any_letter, second_letter)
+        (several and _all_approved(ending, any_letter))
+        or _concluded(ending, any_letter, second_letter)
         or _labelled_correct(ending, any_letter)
         or _on_its_own_line(text, any_letter)
     )
@@ -93,7 +109,13 @@ def _last(pattern: str, text: str) -> re.Match[str] | None:
 
 
 def _letter(found: re.Match[str]) -> Found | None:
-    return None if found["several"] else Found(found[found.lastindex or 0].upper())
+    if found["undecided"]:
+        return None
+    written = found[found.lastindex or 0]
+    if written.isascii() and written.isalpha():
+        # They keep their order, since BA may be a product.
+        return Found(written.upper()) if len(set(written)) == len(written) else None
+    return Found("".join(sorted(set(re.findall(r"[A-Z](?![a-z])", written)))))
 
 
 def _plain(text: str) -> str:
@@ -104,7 +126,8 @@ def _plain(text: str) -> str:
     text = "".join([*pieces, text[reached:]]).replace("<answer>", "\nAnswer: ")
     text = re.sub(r"\*\*([A-Z])\*\*", r"(\1)", text)
     text = tidy(DECORATION.sub("", LATEX_SPACE.sub(" ", text)))
-    return re.sub(r"(?<=: [A-Z])\n(or|and|,)\nAnswer:", r" \1", text)  # boxes side by side
+    # Boxes side by side are one answer.
+    return re.sub(r"(?<=: [A-Z])\n(or|and|[,，、和或])\nAnswer:", r" \1", text)
 
 
 def _concluded(text: str, any_letter: str, second_letter: str) -> str | None:
@@ -144,6 +167,19 @@ def _concluded(text: str, any_letter: str, second_letter: str) -> str | None:
         elif alone and not approved and _settles(before, after, distance):
             return letter
     return approved.pop() if len(approved) == 1 else None
+
+
+def _all_approved(text: str, any_letter: str) -> str | None:
+    """Return the letters of the last list that is picked, or else all that are called correct."""
+    group = rf"(?<![A-Za-z]){any_letter}(?:{BETWEEN_LETTERS}{any_letter}){{0,9}}(?![A-Za-z\d])"
+    picking = r"(?:(?:correct|right|true) \w+ are|choose|select|pick|正确的(?:选项)?[是有为])"
+    picked = list(re.finditer(rf"{picking}:?\s?(?:{OPTION}s? )?\(?({group})\)?(?:[.。]|$)", text))
+    if picked and not REJECTION.search(text, max(0, picked[-1].start() - 8), picked[-1].start(1)):
+        groups = [picked[-1][1]]
+    else:
+        approval = r"(?:is|are) (?:both |all |also )?(?:correct|right|true)\b|选?项?[均都]?正确"
+        groups = re.findall(rf"({group})\)? ?(?:{approval})", text)
+    return "".join(sorted(set(re.findall(r"[A-Z](?![a-z])", " ".join(groups))))) or None
 
 
 def _settles(before: str, after: str, distance: int) -> bool:

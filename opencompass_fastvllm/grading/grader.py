@@ -6,14 +6,22 @@ from typing import NamedTuple
 
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.grading.answers import Found
-from opencompass_fastvllm.grading.boxes import boxed_answer
-from opencompass_fastvllm.grading.choices import chosen_letter
+from opencompass_fastvllm.grading.boxes import boxed_answer, find_boxes
+from opencompass_fastvllm.grading.choices import chosen_letters
 from opencompass_fastvllm.grading.conclusions import prose_answer
 from opencompass_fastvllm.grading.errors import Ungradable
+from opencompass_fastvllm.grading.options import (
+    labelled_option,
+    letters_up_to,
+    listed_options,
+    looks_like_choices,
+    named_letters,
+)
 from opencompass_fastvllm.grading.worker import WORKER, require_library
 
 LONGEST_ANSWER = 2000
 INTEGER = re.compile(r"-?[1-9][0-9]*")
+BETWEEN_REFERENCES = " | "
 
 
 class Answer(NamedTuple):
@@ -30,36 +38,85 @@ class Grade(NamedTuple):
 
 
 def grade_answer(
-    answer: Answer, reference: object, choices: str | None, strict: bool = False
+    answer: Answer, reference: object, choices: str | None, strict: bool = False, question: str = ""
 ) -> Grade:
-    """Extract the answer and compare it with the reference.
+    """Extract the answer and compare it with the reference, or with each of a list of references.
 
-    `choices` are the letters of a multiple-choice dataset. With `strict`, an answer is never read
-    from unlabelled prose.
+    `choices` are the letters of a multiple-choice question. With `strict`, an answer is never read
+    from unlabelled prose. `question` is the prompt, which may list options.
     """
-    wanted = str(reference)
+    references = list(map(str, reference if isinstance(reference, list | tuple) else [reference]))
+    if not references:
+        raise ConfigError("A row's list of references is empty. Give it one, or remove the row.")
+    options = listed_options(question)
+    grades = [_grade(answer, each, choices, strict, options) for each in references]
+    best = max(grades, key=lambda grade: (grade.correct, grade.answer is not None))
+    return best._replace(reference=BETWEEN_REFERENCES.join(grade.reference for grade in grades))
+
+
+def _grade(
+    answer: Answer, wanted: str, choices: str | None, strict: bool, options: dict[str, str]
+) -> Grade:
     found = None
     try:
-        if choices:
-            wanted = _wanted_letter(wanted, choices)
-            found = chosen_letter(answer.text, choices, strict, answer.finished)
+        letters = named_letters(wanted) or ""
+        if not choices and wanted.isupper() and letters and options.keys() >= set(letters):
+            choices = "".join(options)
+        if choices and letters and set(letters) <= set(choices):
+            wanted = "".join(sorted(letters))
+            found = chosen_letters(answer.text, choices, strict, answer.finished, len(wanted) > 1)
+            found = found and found._replace(text="".join(sorted(found.text)))
+            correct = bool(found and found.text == wanted)
         else:
             require_library()
             # A reference may be a worked solution: MATH's ends in a box, and GSM8K's in "#### 18".
             wanted = boxed_answer(wanted) or wanted.rpartition("####")[2].strip()
-            found = _maths_answer(answer, strict)
-        if found is None:
-            return Grade(None, wanted, False)
-        correct = found.text == wanted if choices else _same(found.text, wanted)
+            offered = choices or "".join(options)
+            letter, value = labelled_option(wanted, offered) or ("", wanted)
+            if choices and not letter:
+                _require_an_option(wanted, choices, options)
+            if not offered and wanted.isupper() and looks_like_choices(letters):
+                letter = letters
+            if found := _letter(answer, strict, offered, letter):
+                correct = found.text == letter or _is_option(options.get(found.text), value, letter)
+            # What looks like a list of options may be the parts of one question.
+            if not found or not (letter or any(_same(text, value) for text in options.values())):
+                found = _maths_answer(answer, strict)
+                correct = bool(found and _same(found.text, value))
+                correct = correct or bool(found and value != wanted and _same(found.text, wanted))
     except Ungradable as error:
         return Grade(found.text if found else None, wanted, False, problem=str(error))
-    return Grade(found.text, wanted, correct, found.unboxed)
+    return (
+        Grade(found.text, wanted, correct, found.unboxed) if found else Grade(None, wanted, False)
+    )
 
 
-def _wanted_letter(reference: str, choices: str) -> str:
-    if (wanted := reference.strip().upper()) not in list(choices):
+def _require_an_option(reference: str, choices: str, options: dict[str, str]) -> None:
+    # A small number may be an option's text, or its place counted from 0 or from 1.
+    is_place = reference in map(str, range(len(choices) + 1))
+    if is_place or not any(_same(text, reference) for text in options.values()):
         raise ConfigError(f"The reference {reference!r:.60} is not one of choices={choices!r}.")
-    return wanted
+
+
+def _is_option(option: str | None, value: str, letter: str) -> bool:
+    return bool(option and not letter and _same(option, value))
+
+
+def _letter(answer: Answer, strict: bool, offered: str, wanted: str) -> Found | None:
+    """Return the letters that were chosen, in a question that a value would answer too."""
+    if not (offered or wanted):
+        return None
+    letters, several = offered or letters_up_to(wanted), len(wanted) > 1
+    if boxes := find_boxes(answer.text):
+        # With no list of options, "B - A" in a box is a formula. Comparing values reads "(B) 12".
+        text = answer.text[boxes[-1].start :] if offered else answer.text[boxes[-1].end :]
+        if named_letters(boxed := boxed_answer(answer.text) or ""):
+            text = rf"\boxed{{{boxed}}}{answer.text[boxes[-1].end :]}"
+        return chosen_letters(text, letters, True, answer.finished, several)
+    found = chosen_letters(answer.text, letters, strict, answer.finished, several)
+    if found and found.unboxed and (stated := _maths_answer(answer, strict)):
+        return found if stated.unboxed or several else None
+    return found
 
 
 def _maths_answer(answer: Answer, strict: bool) -> Found | None:

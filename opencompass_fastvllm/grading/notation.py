@@ -60,6 +60,7 @@ CHARACTERS = str.maketrans(
     | {"½": r"\frac{1}{2}", "⅓": r"\frac{1}{3}", "⅔": r"\frac{2}{3}"}
     | {"¼": r"\frac{1}{4}", "¾": r"\frac{3}{4}", "⟨": "(", "⟩": ")"}
 )
+FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {0x3000: ord(" ")}
 SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
 REWRITES = [
     (re.compile(pattern), replacement)
@@ -121,6 +122,11 @@ PRODUCT = re.compile(r"[A-Za-z]|[abcxyz]{2,3}|[b-df-hj-np-tv-z]{2,3}|[uvw]{2,3}"
 class Quantity(NamedTuple):
     value: str
     words: str  # the unit, or what is counted
+
+
+def half_width(text: str) -> str:
+    """Replace full-width letters, digits and signs. Unicode's NFKC would also turn 2³ into 23."""
+    return text.translate(FULL_WIDTH)
 
 
 def normalise(text: str) -> str:

@@ -18,13 +18,14 @@ def grade_rows(
     references: Sequence[object],
     choices: Sequence[str | None],
     strict: bool,
+    questions: Sequence[str],
 ) -> list[Grade]:
     grades = []
     ungraded: dict[str, list[str]] = defaultdict(list)
-    for row, answer, reference, letters in zip(rows, answers, references, choices, strict=True):
-        grades.append(
-            grade := grade_answer(answer or Answer("", False), reference, letters, strict)
-        )
+    columns = zip(rows, answers, references, choices, questions, strict=True)
+    for row, answer, reference, letters, question in columns:
+        grade = grade_answer(answer or Answer("", False), reference, letters, strict, question)
+        grades.append(grade)
         if grade.problem:
             ungraded[grade.problem].append(row)
     for problem, names in ungraded.items():

@@ -18,10 +18,12 @@ from opencompass_fastvllm.grading.rows import grade_rows
 from opencompass_fastvllm.results.outputs import answers_in, past_unseen_thinking
 from opencompass_fastvllm.settings.datasets import parts_named
 from opencompass_fastvllm.settings.values import require
-from opencompass_fastvllm.storage.rows import Output, outputs_of
+from opencompass_fastvllm.storage.rows import Output, asked_in, outputs_of
 from opencompass_fastvllm.storage.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
+CHOICE_LETTERS = "choice_letters"  # the dataset's column that says which rows are choices
+Letters = Annotated[str, Meta(pattern="^[A-Z]+$")]
 
 
 class AnswerText(str):
@@ -39,9 +41,21 @@ class AnswerText(str):
 class FinalAnswerEvaluator(BaseEvaluator):
     """Grades the answer that follows the thinking.
 
+    A reference is one answer, or a list of answers of which any is right. In a choice question,
+    a reference of several letters, such as 'AC', needs exactly those letters, in any order.
+
+    Each row is graded as a choice or as an open question, by the first of these that applies:
+
+    1. The dataset has a column `choice_letters`. It holds the row's letters, such as 'ABCD', or
+       '' for an open question. This is how one dataset mixes the two.
+    2. `choices` is given, and makes every row a choice.
+    3. The row's prompt lists options, and its reference is among their letters.
+
+    Any other row is open, and is compared as mathematics or text. If its prompt lists options,
+    the letter of the option that equals the reference is right too.
+
     Args:
-        choices: The letters of a multiple-choice dataset, such as 'ABCD'. Without them, answers
-            are compared as mathematics.
+        choices: The letters of a multiple-choice dataset, such as 'ABCD'.
         thinking: Whether the chat template opens the thinking, so that an output which never
             closes it is all thinking. It matters for outputs with no record of that.
         strict: Read only boxed answers, and labelled ones such as "Answer: B" for choices.
@@ -51,7 +65,7 @@ class FinalAnswerEvaluator(BaseEvaluator):
         self, choices: str | None = None, thinking: bool | None = None, strict: bool = False
     ) -> None:
         super().__init__()
-        self.choices = require("choices", choices, Annotated[str, Meta(pattern="^[A-Z]+$")] | None)
+        self.choices = require("choices", choices, Letters | None)
         self.thinking = require("thinking", thinking, bool | None)
         self.strict = require("strict", strict, bool)
 
@@ -61,11 +75,19 @@ class FinalAnswerEvaluator(BaseEvaluator):
         if rows and all(isinstance(texts, list) for texts in rows):
             per_row = len(rows[0])
             columns["predictions"] = [text for texts in zip(*rows, strict=False) for text in texts]
-            columns["references"] = list(columns["references"]) * per_row
+            for name in columns.keys() & {"references", "origin_prompt"}:
+                columns[name] = list(columns[name] or ()) * per_row
             n, original_dataset = n * per_row, concatenate_datasets([original_dataset] * per_row)
+            columns["test_set"] = original_dataset
         return super().evaluate(k, n, original_dataset, **columns)
 
-    def score(self, predictions: Sequence[str], references: Sequence[object]) -> dict[str, Any]:
+    def score(
+        self,
+        predictions: Sequence[str],
+        references: Sequence[object],
+        test_set: Any = None,
+        origin_prompt: Sequence[object] | None = None,
+    ) -> dict[str, Any]:
         if not all(isinstance(text, str) for text in predictions):
             raise ConfigError(
                 "FinalAnswerEvaluator grades texts, and these predictions are dialogues or other "
@@ -90,9 +112,10 @@ class FinalAnswerEvaluator(BaseEvaluator):
                 *(source, len(outputs)),
             )
         rows = [output.row for output in outputs]
-        grades = grade_rows(
-            source, rows, answers, references, [self.choices] * len(rows), self.strict
-        )
+        prompts = origin_prompt or [None] * len(rows)
+        questions = [asked_in({"origin_prompt": prompt})[0] for prompt in prompts]
+        choices = self._choices_of(test_set, len(rows))
+        grades = grade_rows(source, rows, answers, references, choices, self.strict, questions)
         return {
             "accuracy": 100 * sum(grade.correct for grade in grades) / len(grades),
             "details": [
@@ -100,6 +123,15 @@ class FinalAnswerEvaluator(BaseEvaluator):
                 for answer, reference, correct, unboxed, *_ in grades
             ],
         }
+
+    def _choices_of(self, test_set: Any, rows: int) -> list[str | None]:
+        if isinstance(test_set, list):  # CascadeEvaluator passes its rows one by one
+            column = [(row or {}).get(CHOICE_LETTERS, self.choices) for row in test_set]
+        elif CHOICE_LETTERS in getattr(test_set, "column_names", ()):
+            column = test_set[CHOICE_LETTERS]
+        else:
+            column = [self.choices] * rows
+        return [require(CHOICE_LETTERS, letters or None, Letters | None) for letters in column]
 
     def _output(self, row: int, text: str) -> Output:
         if isinstance(text, AnswerText):

@@ -1,12 +1,17 @@
 """Loads predictions files and JSON Lines from anywhere, and grades them with our own grader."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from opencompass_fastvllm.errors import ConfigError
+from opencompass_fastvllm.grading.options import (
+    letters_up_to,
+    listed_options,
+    looks_like_choices,
+    named_letters,
+)
 from opencompass_fastvllm.grading.rows import grade_rows
 from opencompass_fastvllm.results.load_dataset import StoredDataset
 from opencompass_fastvllm.results.merging import LoadedDataset, merge_repeats
@@ -20,11 +25,9 @@ from opencompass_fastvllm.results.rows import (
 )
 from opencompass_fastvllm.results.samples import DatasetResult, EvaluatorScore
 from opencompass_fastvllm.storage.origins import read_origin
+from opencompass_fastvllm.storage.rows import asked_in
 from opencompass_fastvllm.storage.run_folder import DatasetFiles
 from opencompass_fastvllm.storage.saved_outputs import read_rows
-
-LETTERS = "ABCDEFGHIJ"
-LETTER = re.compile(r"\(?([A-Ja-j])[).]?")
 
 
 def load_files(
@@ -51,13 +54,10 @@ def _load(name: str, file: Path, thinking: bool | None, strict: bool) -> LoadedD
     answers = answers_of_file(outputs, file, thinking)
     if thinking:
         answers = list(map(past_unseen_thinking, outputs, answers))
-    choices = _choices(references)
-    references = [
-        gold.strip("().") if letters else gold
-        for gold, letters in zip(references, choices, strict=True)
-    ]
+    questions = [asked_in(sample.row)[0] for sample in stored]
+    choices = _choices(references, questions)
     row_names = [output.row for output in outputs]
-    found = grade_rows(str(file), row_names, answers, references, choices, strict)
+    found = grade_rows(str(file), row_names, answers, references, choices, strict, questions)
     score = EvaluatorScore(
         "accuracy",
         value=0,
@@ -84,22 +84,35 @@ def _load(name: str, file: Path, thinking: bool | None, strict: bool) -> LoadedD
     )
 
 
-def _references(file: Path, stored: Sequence[StoredSample]) -> list[str]:
+def _references(file: Path, stored: Sequence[StoredSample]) -> list[list[str]]:
+    """Return the accepted answers of each sample."""
     golds = [sample.row.get("gold") for sample in stored]
     # OpenCompass leaves out a reference that is the number 0.
     missing = 0 if set(map(type, golds)) & {int, float} else None
     golds = [missing if gold is None else gold for gold in golds]
-    for sample, gold in zip(stored, golds, strict=True):
-        if type(gold) not in (str, int, float):
-            raise ConfigError(f'{file}: row {sample.number} needs one reference answer, as "gold".')
-    return [str(gold).strip() for gold in golds]
+    lists = [gold if isinstance(gold, list) else [gold] for gold in golds]
+    for sample, accepted in zip(stored, lists, strict=True):
+        if not accepted or any(type(gold) not in (str, int, float) for gold in accepted):
+            raise ConfigError(
+                f'{file}: row {sample.number} needs a reference answer as "gold", or a list of '
+                "accepted answers."
+            )
+    return [[str(gold).strip() for gold in accepted] for accepted in lists]
 
 
-def _choices(references: Sequence[str]) -> list[str | None]:
-    """Treat the rows whose reference is a letter as multiple choice, if most rows are such."""
-    letters = [LETTER.fullmatch(text) for text in references]
-    found = [letter[1].upper() for letter in letters if letter]
-    if 2 * len(found) <= len(references):
-        return [None] * len(references)
-    offered = LETTERS[: LETTERS.index(max([*found, "D"])) + 1]
-    return [offered if letter else None for letter in letters]
+def _choices(references: Sequence[Sequence[str]], questions: Sequence[str]) -> list[str | None]:
+    """Treat the rows whose references are letters as multiple choice, if most rows are such.
+
+    The grader itself knows a choice by the options in its prompt, which a file may not have.
+    """
+    named = [list(map(named_letters, accepted)) for accepted in references]
+    rows = [list(filter(None, row)) if all(map(looks_like_choices, row)) else [] for row in named]
+    found = [letters for row in rows for letters in row]
+    # References that all have several letters may be products, or names of line segments.
+    if 2 * sum(map(bool, rows)) <= len(rows) or min(map(len, found)) > 1:
+        return [None] * len(rows)
+    offered = letters_up_to("".join(found))
+    return [
+        letters_up_to(offered + "".join(listed_options(question))) if row else None
+        for row, question in zip(rows, questions, strict=True)
+    ]

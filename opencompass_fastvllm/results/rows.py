@@ -63,7 +63,7 @@ def scored_samples(
     correct = for_each_sample(grades and grades.correct)
     extracted = for_each_sample(grades and grades.extracted)
     asked = [asked_in(sample.row) for sample in stored]
-    golds = [_as_text(sample.row.get("gold")) for sample in stored]
+    golds = [_gold_as_text(sample.row.get("gold")) for sample in stored]
     digests = [
         digest_json([" ".join(prompt.split()) or sample.number, images, gold])
         for sample, (prompt, images), gold in zip(stored, asked, golds, strict=True)
@@ -121,6 +121,11 @@ def _flat(value: Any) -> list[Any]:
     if isinstance(value, list):
         return [item for part in value for item in _flat(part)]
     return [] if value is None else [value]
+
+
+def _gold_as_text(gold: object) -> str | None:
+    """Show a list of one accepted answer as that answer, so that both forms are one question."""
+    return _as_text(gold[0] if isinstance(gold, list) and len(gold) == 1 else gold)
 
 
 def _as_text(value: object) -> str | None:

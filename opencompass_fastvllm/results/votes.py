@@ -10,15 +10,18 @@ from dataclasses import replace
 from functools import cache
 from statistics import fmean
 
+import msgspec
+
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.grading.grader import Answer, grade_answer
+from opencompass_fastvllm.grading.options import listed_options
 from opencompass_fastvllm.results.samples import ScoredSample
 from opencompass_fastvllm.storage.origins import Origin
 
 PATIENCE_SECONDS = 30.0  # for one dataset; the grader bounds each comparison by itself
 ANSWERS_CHECKED = 20
 LONGEST_PLAIN_ANSWER = 200
-CHOICE = re.compile("[A-Z]")
+CHOICE = re.compile("[A-Z]+")
 # MATHVerifyEvaluator records a list that ends in the answer as it was written: [1/2, '0.5'].
 PARSED = re.compile(r"""\[(?:.*, )?('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")\]""", re.DOTALL)
 
@@ -70,15 +73,30 @@ def _extracts_answers(questions: Sequence[Sequence[ScoredSample]], same: Same) -
     """Tell whether right answers equal their gold, as right programs and essays do not."""
     right = list(
         dict.fromkeys(
-            (sample.extracted, sample.gold) for own in questions for sample in own if sample.correct
+            (sample.extracted, sample.gold, sample.prompt)
+            for own in questions
+            for sample in own
+            if sample.correct
         )
     )
     checked = right[:: len(right) // ANSWERS_CHECKED + 1]
     equal = sum(
-        bool(answer and gold and len(answer) <= LONGEST_PLAIN_ANSWER and same(answer, gold))
-        for answer, gold in checked
+        len(answer) <= LONGEST_PLAIN_ANSWER
+        and (
+            answer in listed_options(prompt)
+            or any(same(answer, accepted) for accepted in _accepted(gold))
+        )
+        for answer, gold, prompt in checked
+        if answer and gold
     )
     return bool(checked) and equal >= 0.8 * len(checked)  # two graders differ now and then
+
+
+def _accepted(gold: str) -> list[str]:
+    """Return the gold, and its items if it shows a list of accepted answers."""
+    with suppress(msgspec.MsgspecError):
+        return [gold, *map(str, msgspec.json.decode(gold, type=list[str | int | float]))]
+    return [gold]
 
 
 def _comparer(deadline: float) -> Same:

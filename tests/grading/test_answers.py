@@ -71,7 +71,6 @@ def test_the_forms_of_a_choice(text):
         "Answer: B-cells",
         "ANSWER: $LETTER",
         "ANSWER: A or B",
-        "ANSWER: (A), (B)",
         "ANSWER: E",
         "The answer is not A.",
         r"\boxed{C_2H_4}",
