@@ -9,6 +9,7 @@ from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.traces import formats
 
 THINKING_SWITCHES = ("enable_thinking", "thinking")
+EFFORTS_WITHOUT_THINKING = ("no_think", "none", "off")
 MISTRAL_VOCABULARY = "tekken.json"
 
 
@@ -36,12 +37,16 @@ def model_thinks(
             return False
     if not all(template_kwargs.get(switch, True) for switch in THINKING_SWITCHES):
         return False
+    if template_kwargs.get("reasoning_effort") in EFFORTS_WITHOUT_THINKING:
+        return False
     if own_format or "thinking" in template_kwargs or is_named_a_reasoner(path):
         return True
     tokenizer = str(engine.get("tokenizer") or path)
     revision = engine.get("tokenizer_revision") or engine.get("revision")
     if template := template_kwargs.get("chat_template") or chat_template(tokenizer, revision):
-        return "enable_thinking" in template or formats.named_in(template) is not None
+        # Hunyuan's templates put their markers together from pieces.
+        has_switch = "enable_thinking" in template or "no_think" in template
+        return has_switch or formats.named_in(template) is not None
     return _has_magistral_tokens(tokenizer, revision)
 
 

@@ -54,6 +54,7 @@ class GenerationSpecs:
         if reasoning.stop_in_thinking:
             stops |= answer_stops
         thinking = self.thinking(reasoning)
+        answer_stops |= {*thinking.format.answer_ends}
         markers = self._special_markers(thinking.format)
         skip_special = sampling.skip_special_tokens
         if skip_special is None:

@@ -78,7 +78,13 @@ class PromptEncoder:
     @cached_property
     def format(self) -> formats.Format:
         in_cue = formats.named_in(self.answer_cue())
-        return in_cue or formats.of_model(self.template, self._tokenizer.get_vocab())
+        config = getattr(self._tokenizer, "init_kwargs", {})
+        declared = getattr(self._tokenizer, "response_template", None)
+        return (
+            in_cue
+            or formats.declared_in(declared or config.get("response_template"))
+            or formats.of_model(self.template, self._tokenizer.get_vocab())
+        )
 
     def render(self, prompt: Prompt) -> str:
         messages = [self._adapt_content(message) for message in self.to_messages(prompt)]

@@ -26,7 +26,7 @@ class Guess(NamedTuple):
     certain: bool = False  # the format is known from the model's template
 
     def answer_start(self, text: str) -> int | None:
-        closes = self.format.end in text and not (self.format.plain_words or self.certain)
+        closes = self.format.closes(text) and not (self.format.plain_words or self.certain)
         return self.format.find_answer(text, self.opened_by_prompt or closes)
 
 
@@ -35,12 +35,12 @@ def guess_format(texts: Sequence[str]) -> Format:
 
     def matches(fmt: Format) -> tuple[int, bool]:
         if fmt.plain_words:
-            count = sum(fmt.opens(text) and fmt.end in text for text in texts)
+            count = sum(fmt.opens(text) and fmt.closes(text) for text in texts)
         else:
-            count = sum(fmt.opens(text) or fmt.end in text for text in texts)
+            count = sum(fmt.opens(text) or fmt.closes(text) for text in texts)
         return count, fmt is formats.THINK
 
-    return max((*formats.FORMATS, formats.HARMONY_STRIPPED), key=matches)
+    return max((*formats.FORMATS, *formats.STRIPPED, *formats.suffixed_in(texts)[:1]), key=matches)
 
 
 def guess(
@@ -63,9 +63,9 @@ def guess(
         return Guess(found, bool(opened_by_prompt), certain=given is not None)
 
     unopened = [output for output in outputs if not found.opens(output.text)]
-    with_end = [output.row for output in unopened if found.end in output.text]
+    with_end = [output.row for output in unopened if found.closes(output.text)]
     without_end = [
-        output.row for output in unopened if not (output.cut or found.end in output.text)
+        output.row for output in unopened if not (output.cut or found.closes(output.text))
     ]
     if not (with_end or without_end):
         if len(unopened) < len(outputs) or not outputs:

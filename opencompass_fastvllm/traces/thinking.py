@@ -26,7 +26,7 @@ class Thinking:
 
     @cached_property
     def end(self) -> Needles:
-        return Needles([self.format.end])
+        return Needles(self.format.ends)
 
     def close_at(self, begun_at: int, limit: int) -> int | None:
         """Return the output position at which to force an answer, or None if there is none."""

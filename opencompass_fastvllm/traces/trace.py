@@ -108,17 +108,16 @@ class Trace:
     def _read_opening(self, end: int, last: bool) -> bool:
         """Check whether the output opens with thinking. Return False if it is too early to tell."""
         possible = [self._thinking, *self._thinking.alternatives]
-        longest = BLANKS_BEFORE_THINKING + max(
-            len(option.format.start.encode()) for option in possible
-        )
+        starts = [start for option in possible for start in option.format.starts]
+        longest = BLANKS_BEFORE_THINKING + max(len(start.encode()) for start in starts)
         for count in range(1, min(end, longest) + 1):
             opening = self._raw.whole_characters(count).lstrip()
             for option in possible:
-                if opening.startswith(option.format.start):
+                if opening.startswith(option.format.starts):
                     self._thinking = option
                     self._begin_thinking(count)
                     return True
-            if not any(option.format.start.startswith(opening) for option in possible):
+            if not any(start.startswith(opening) for start in starts):
                 break
         else:
             if end < longest and not last:

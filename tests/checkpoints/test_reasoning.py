@@ -41,6 +41,10 @@ def test_a_renamed_magistral_is_recognised_with_or_without_a_tokenizer(files, th
         (QWEN3, {}, "<think></think>", False),
         ("<think>", dict(enable_thinking=False), "<think>", True),  # it ignores the switch
         ("plain", {}, "", False),
+        ("plain", {}, "<think:6124c78e>", True),
+        ("plain", {}, "<|open|>think<|sep|>", True),
+        ("{% if reasoning_effort != 'no_think' %}", {}, "", True),
+        ("{% if reasoning_effort != 'no_think' %}", dict(reasoning_effort="no_think"), "", False),
         ("plain", dict(thinking=True), "", True),
         ("plain", dict(chat_template=QWEN3), "", True),
     ],

@@ -104,3 +104,23 @@ def test_a_changed_budget_is_not_resumed(path, engine, logged):
 def test_bad_reasoning_options_are_named(path, reasoning, message):
     with pytest.raises(ConfigError, match=message):
         VLLMFastChat(path, reasoning=reasoning)
+
+
+@pytest.mark.parametrize(
+    ("cue", "output", "closers"),
+    [
+        ("<think:6124c78e>", "3</think:6124c78e>4", ""),
+        ("<ifm|think_fast>\n", "3</ifm|think_fast>\n4", ""),
+        ("", "<|plamo:begin_think:plamo|>3<|plamo:end_think:plamo|>4", ""),
+        (
+            "<|open|>think<|sep|>",
+            "3<|close|>think<|sep|><|open|>response<|sep|>4",
+            "<|close|>response<|sep|><|close|>message<|sep|>",
+        ),
+    ],
+)
+def test_a_format_is_found_from_the_template_or_the_output(path, engine, cue, output, closers):
+    script_thinker(engine, [output + closers])
+    fast = model(path, chat_template_kwargs=dict(chat_template=template_ending(cue)))
+    opencompass([fast], [dataset("data", ["say 0"])])
+    assert column("data")[0][column("data", "answer_start")[0] :] == "4"
