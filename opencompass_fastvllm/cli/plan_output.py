@@ -33,7 +33,7 @@ from opencompass_fastvllm import DataParallelPartitioner, FastInferTask, VLLMFas
 models = [dict(
     type=VLLMFastChat, abbr={abbr!r}, path={path!r},
     model_kwargs=dict({kwargs}),
-    max_out_len={cap}, run_cfg=dict(num_gpus={num_gpus}),
+    max_out_len={output_limit}, run_cfg=dict(num_gpus={num_gpus}),
 {kept}
 )]
 infer = dict(
