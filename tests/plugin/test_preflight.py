@@ -1,5 +1,7 @@
 import json
+import re
 import shutil
+import subprocess
 import sys
 import threading
 from collections import namedtuple
@@ -12,7 +14,8 @@ from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.plugin.preflight import judges
 from tests.plugin.test_runs import saying
 from tests.support import runs
-from tests.support.commands import run
+from tests.support.benchmark_data import write_lines
+from tests.support.commands import fastvllm, run
 from tests.support.fake_server import Handler
 from tests.support.runs import model, opencompass, pooled
 
@@ -94,6 +97,23 @@ def test_ifeval_is_refused_only_for_what_its_rows_need(path, monkeypatch, rule, 
     ifeval = runs.stock_dataset("IFEval/IFEval_gen.py", 1)
     result = run([model(path)], [ifeval | dict(path=f"{Path.cwd()}/ifeval.jsonl")], "--dry-run")
     assert fix in result.output if fix else "Preflight" not in result.output
+
+
+def test_the_advice_for_a_data_bundle_without_math500_cures_it(path, monkeypatch):
+    def download(url, download_root, **_):
+        assert url.endswith("/math.zip")
+        file = Path(download_root, "math/test_prm800k_500.jsonl")
+        write_lines(file, [dict(problem="1 + 1?", solution=r"\boxed{2}", answer="2")])
+
+    monkeypatch.setattr("opencompass.utils.datasets.download_and_extract_archive", download)
+    monkeypatch.setenv("COMPASS_DATA_CACHE", str(Path("my data").absolute()))
+    write_lines(Path("my data/data/math/math.json"), [{}])
+    printed = fastvllm("eval", path, "math500", "--dry-run").output
+    assert "lacks test_prm800k_500.jsonl" in printed
+    subprocess.run(re.search("Run `(.*?)`", printed)[1], shell=True, check=True)
+    runs.wait_for_a_new_second()
+    again = fastvllm("eval", path, "math500", "--dry-run")
+    assert again.exit_code == 0 and "Preflight found" not in again.output
 
 
 def test_modelscopes_empty_name_for_aime_is_explained(path, monkeypatch):

@@ -1,12 +1,14 @@
 """Check that a dataset loads, and has the rows and columns that its config expects."""
 
 import os
+import shlex
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from opencompass.utils import build_dataset_from_cfg
-from opencompass.utils.datasets_info import DATASETS_MAPPING
+from opencompass.utils.datasets_info import DATASETS_MAPPING, DATASETS_URL
 
 from opencompass_fastvllm.plugin.preflight.findings import PreflightFinding, cause
 
@@ -29,11 +31,30 @@ def check(name: str, dataset: Any) -> tuple[Any, list[PreflightFinding]]:
                 f"knows no copy of it there. Unset DATASET_SOURCE, and {LOCAL_FIX}. Models can "
                 "still come from ModelScope, with VLLM_USE_MODELSCOPE=1."
             )
+        elif known and not source and (advice := _completing_its_folder(known, error)):
+            problem = advice
         else:
             unset = f"unset DATASET_SOURCE={source}, " * bool(source)
             problem = f"it does not load ({cause(error)}). Check its path, {unset}or {LOCAL_FIX}."
         return None, [PreflightFinding(name, problem)]
     return loaded, [PreflightFinding(name, problem) for problem in _problems(dataset, rows)]
+
+
+def _completing_its_folder(known: dict[str, Any], error: Exception) -> str | None:
+    """Return advice if a dataset's folder lacks a file, as data/math in the data bundle does."""
+    local = known.get("local") or ""
+    urls = [source["url"] for name, source in DATASETS_URL.items() if name in local]
+    if not (urls and isinstance(error, FileNotFoundError) and error.filename):
+        return None
+    file = Path(error.filename).absolute()
+    if not (file.parent.match(local) and file.parent.is_dir()):
+        return None
+    folder, data = (shlex.quote(str(path)) for path in file.parents[:2])
+    return (
+        f"{file.parent} lacks {file.name}, as OpenCompass's data bundle may, and OpenCompass "
+        f"downloads nothing while that folder exists. Run `mv {folder} {folder}.old`, and it will. "
+        f"Or fetch {urls[-1]} yourself, and run `unzip -n {Path(urls[-1]).name} -d {data}`."
+    )
 
 
 def _problems(dataset: Any, rows: Any) -> Iterator[str]:
