@@ -9,6 +9,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
+from opencompass_fastvllm.credentials import secret as secret  # saved configs call it
 from opencompass_fastvllm.errors import wording
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from opencompass_fastvllm.checkpoints import hubs, mistral
+from opencompass_fastvllm.checkpoints import hubs, mistral, remote_code
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.traces.text import Decode
 
@@ -16,15 +16,19 @@ class Tokenizer(NamedTuple):
     decode: Decode
 
 
-def load_tokenizer(name: str) -> Tokenizer:
+def load_tokenizer(name: str, trust_remote_code: bool = False) -> Tokenizer:
     """Load a tokenizer, from tokenizer.json if possible, which is much faster than transformers."""
     try:
         path = hubs.locate(name, marker=FAST_FILE)
     except ConfigError:
         hubs.locate(name, marker="tokenizer_config.json")
         path = None
+    if own_class := remote_code.tokenizer_code(name):
+        if not trust_remote_code:
+            raise ConfigError(remote_code.needs_trust(name, own_class))
+        path = None
     try:
-        tokenizer = _load_fast(path) if path else _load_slow(name)
+        tokenizer = _load_fast(path) if path else _load_slow(name, trust_remote_code)
     except Exception as error:
         raise ConfigError(
             f"The tokenizer of {name} does not load: {type(error).__name__}: {error}. "
@@ -56,10 +60,12 @@ def _load_fast(path: Path) -> Tokenizer:
     return Tokenizer(lambda text: fast.encode(text, add_special_tokens=False).ids, fast.decode)
 
 
-def _load_slow(name: str) -> Tokenizer:
+def _load_slow(name: str, trust_remote_code: bool) -> Tokenizer:
     from transformers import AutoTokenizer
 
-    slow = AutoTokenizer.from_pretrained(hubs.resolve(name, weights=False), trust_remote_code=False)
+    slow = AutoTokenizer.from_pretrained(
+        hubs.resolve(name, weights=False), trust_remote_code=trust_remote_code
+    )
     slow = mistral.adapted(slow)
     return Tokenizer(lambda text: slow.encode(text, add_special_tokens=False), decoder(slow))
 

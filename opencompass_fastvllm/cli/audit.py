@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from opencompass_fastvllm.cli.model_flags import trust_option
 from opencompass_fastvllm.workflows.audit import audit_file
 
 
@@ -14,8 +15,11 @@ from opencompass_fastvllm.workflows.audit import audit_file
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--tokenizer", required=True, metavar="NAME", help="The model's folder or hub name.")
 @click.option("--end-marker", help="What ends thinking.  [default: as the outputs show]")
+@trust_option
 @click.option("--json", "as_json", is_flag=True, help="Print every row as JSON.")
-def audit(file: Path, tokenizer: str, end_marker: str | None, as_json: bool) -> None:
+def audit(
+    file: Path, tokenizer: str, end_marker: str | None, trust_remote_code: bool, as_json: bool
+) -> None:
     """Show which saved outputs loop, and what a thinking budget would cut short.
 
     FILE is an OpenCompass predictions file, such as RUN_DIR/predictions/MODEL/DATASET.json,
@@ -23,7 +27,7 @@ def audit(file: Path, tokenizer: str, end_marker: str | None, as_json: bool) -> 
     """
     if end_marker == "":
         raise click.BadParameter("it cannot be empty", param_hint="--end-marker")
-    result = audit_file(file, tokenizer, end_marker)
+    result = audit_file(file, tokenizer, end_marker, trust_remote_code)
     click.echo(json.dumps(result, indent=2) if as_json else "\n".join(describe(result)))
 
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from opencompass_fastvllm import credentials
 from opencompass_fastvllm.checkpoints import hubs
 from opencompass_fastvllm.cli.model_flags import model_options, split_engine_flags
 from opencompass_fastvllm.fidelity.verdict import MOST_OUTSIDE, MOST_Z, kl_limit
@@ -92,6 +93,7 @@ def _redirected_output(json_wanted: bool, debug: bool) -> Iterator[Notify]:
             notify(f"the engines' log: {path}")
         stack.enter_context(contextlib.redirect_stdout(log))
         stack.enter_context(contextlib.redirect_stderr(log))
+        credentials.hide_in_output()
         yield notify
 
 

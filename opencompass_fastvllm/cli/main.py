@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from opencompass_fastvllm import credentials
 from opencompass_fastvllm.cli.audit import audit
 from opencompass_fastvllm.cli.check import check
 from opencompass_fastvllm.cli.compare import compare
@@ -18,6 +19,7 @@ from opencompass_fastvllm.errors import FastVLLMError
 
 class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
+        credentials.hide_in_output()
         try:
             return super().invoke(ctx)
         except FastVLLMError as error:

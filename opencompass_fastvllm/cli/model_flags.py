@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
+from opencompass_fastvllm import credentials
 from opencompass_fastvllm.workflows.evaluation.tasks import is_task
 
 COUNT = click.IntRange(min=1)
@@ -22,6 +23,10 @@ def _value(text: str) -> Any:
     return text
 
 
+trust_option = click.option(
+    "--trust-remote-code/--no-trust-remote-code",
+    help="Let the Python files in the model's folder run, as in vLLM.",
+)
 OPTIONS = (
     click.option("--max-tokens", type=COUNT, help="The output limit.  [default: by model]"),
     click.option(
@@ -40,6 +45,7 @@ OPTIONS = (
         help="Arguments of the chat template.",
     ),
     click.option("--lora", metavar="ADAPTER", help="Load this adapter onto the model."),
+    trust_option,
 )
 
 
@@ -66,4 +72,5 @@ def split_engine_flags(words: Sequence[str]) -> tuple[list[str], dict[str, Any]]
             engine[name] = _value(rest.pop(0))
         else:
             engine[name] = True
+    credentials.remember(engine)
     return names, engine

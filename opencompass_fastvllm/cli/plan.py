@@ -9,6 +9,9 @@ from typing import Any
 
 import click
 
+from opencompass_fastvllm import credentials
+from opencompass_fastvllm.checkpoints import hubs, remote_code
+from opencompass_fastvllm.cli.model_flags import trust_option
 from opencompass_fastvllm.cli.plan_output import as_json, show
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.planning import gpus, workloads
@@ -23,6 +26,7 @@ from opencompass_fastvllm.storage.report import read_report
 from opencompass_fastvllm.storage.run_folder import find_reports
 from opencompass_fastvllm.workflows.config import conversion
 from opencompass_fastvllm.workflows.config.files import read_plain, recipes
+from opencompass_fastvllm.workflows.evaluation.model import code_needed
 from opencompass_fastvllm.workflows.past_workload import workload_of_report
 
 PROMPT_SLACK = 1024
@@ -51,6 +55,7 @@ SIZE = click.FloatRange(min=1)
 )
 @click.option("--output-tokens", type=COUNT, help="Change the mean output length.")
 @click.option("--max-out-len", type=COUNT, help="The output limit.  [default: 32768]")
+@trust_option
 @click.option("--json", "json_wanted", is_flag=True, help="Print JSON.")
 def plan(model: str, gpus_text: str | None, json_wanted: bool, **flags: Any) -> None:
     """Estimate memory and time, and recommend settings. No GPU or weights are needed.
@@ -66,8 +71,12 @@ def plan(model: str, gpus_text: str | None, json_wanted: bool, **flags: Any) -> 
     for original, datasets, infer in _models(model):
         convert = conversion.BY_CLASS.get(str(original.get("type")).rpartition(".")[2])
         entry = convert(original) if convert else original
+        if flags["trust_remote_code"]:
+            engine = {**(entry.get("model_kwargs") or {}), "trust_remote_code": True}
+            entry = {**entry, "model_kwargs": engine}
+        config = _read_config(ModelSettings.parse(entry), "type" in original)
+        entry = credentials.masked(entry)
         settings = ModelSettings.parse(entry)
-        config = read_config(settings.path, settings.revision)
         workload = _workload(settings, datasets, flags)
         # Prompts vary about their mean, and too short a context length truncates outputs.
         context_needed = workloads.longest_sequence(workload) + PROMPT_SLACK
@@ -87,6 +96,15 @@ def plan(model: str, gpus_text: str | None, json_wanted: bool, **flags: Any) -> 
         return
     for result in results:
         show(*result)
+
+
+def _read_config(model: ModelSettings, from_a_config: bool) -> dict[str, Any]:
+    """Read config.json, which runs no code, and say if a run of this model would have to."""
+    with hubs.signed_in(model.engine.get("hf_token")):
+        is_trusted = model.engine.get("trust_remote_code", from_a_config)
+        if not is_trusted and (file := code_needed(model.path, model.engine, False)):
+            click.echo(remote_code.needs_trust(model.path, file), err=True)
+        return read_config(model.path, model.revision)
 
 
 def _gpus_from_flags(text: str | None, flags: Mapping[str, Any]) -> tuple[int, gpus.GpuSpec]:

@@ -64,9 +64,10 @@ def sweep(
     rounds = as_they_appear(pattern) if watch else [find_checkpoints(pattern)]
     require_opencompass()
     with without_collecting():
+        from opencompass_fastvllm.plugin.hooks import writing_configs_without_secrets
         from opencompass_fastvllm.workflows.sweep.sweep import Sweep
 
-    with leaving_no_trace(), ExitStack() as stack:
+    with leaving_no_trace(), writing_configs_without_secrets(), ExitStack() as stack:
         job = Sweep(config, limit, not keep_thinking, notify)
         folder = stack.enter_context(job.in_folder(work_dir, pattern))
         if watch:

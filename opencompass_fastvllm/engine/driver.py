@@ -42,6 +42,9 @@ class Engine:
         self.extended = bool(ours_among(spec.kwargs))
         kwargs = extensions.enabled(spec.kwargs) if self.extended else dict(spec.kwargs)
         kwargs.pop(PACK, None)
+        # As an argument, vLLM would log the token, and would not pass it to every download.
+        if isinstance(kwargs.get("hf_token"), str):
+            os.environ["HF_TOKEN"] = kwargs.pop("hf_token")
         if internals.current_platform.is_cpu():
             kwargs.setdefault("worker_extension_cls", f"{__package__}.cpu_seeds.Extension")
         # A user's own extension takes the place of ours.

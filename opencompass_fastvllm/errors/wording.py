@@ -43,6 +43,7 @@ AS_KEYWORDS = {
     "--temperature": "temperature",
     "--top-k": "top_k",
     "--top-p": "top_p",
+    "--trust-remote-code": "trust_remote_code=True",
     "-r": "resume=True",
     "-w": "work_dir",
 }
@@ -91,7 +92,9 @@ def reword(message: str, style: str | None = None) -> str:
         return separator.join(spelled(name, True) + value for name, value in pairs)
 
     message = SETTING.sub(setting, SAMPLING_DICT.sub(sampling, CONFIG_ONLY_ADVICE.sub("", message)))
-    if style == KEYWORDS:
+    if style == FLAGS:  # as vLLM and transformers advise it
+        message = message.replace("`trust_remote_code=True`", "--trust-remote-code")
+    else:
         message = FLAG_ONLY_ADVICE.sub("", message)
         message = FLAG.sub(lambda found: AS_KEYWORDS.get(found[1], found[0]), message)
     return message

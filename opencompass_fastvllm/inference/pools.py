@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
+from opencompass_fastvllm import credentials
 from opencompass_fastvllm.digests import digest_json
 from opencompass_fastvllm.inference.hosts import Local, Servers, host_for
 from opencompass_fastvllm.inference.warnings import warn_of_fp8_cache
@@ -48,7 +49,7 @@ class LazyPool:
 
     def describe(self) -> tuple[dict[str, Any], dict[str, str]]:
         """Return the engines' settings, and the reason why each unused speed-up is off."""
-        kwargs = {**self.spec.kwargs, **self.tuner.chosen}
+        kwargs = credentials.masked({**self.spec.kwargs, **self.tuner.chosen})
         kwargs.pop("hf_token", None)
         engine = jsonable({"path": self.spec.path, "lora_path": self.spec.lora_path, **kwargs})
         return engine, dict(self.tuner.left_off)

@@ -2,11 +2,13 @@
 
 import sys
 
+from opencompass_fastvllm import credentials
 from opencompass_fastvllm.replicas.imports import search_working_folder_last, without_collecting
 
 
 def main(task: str, path: str) -> None:
     search_working_folder_last()
+    credentials.hide_in_output()
     with without_collecting():
         from mmengine.config import Config
 

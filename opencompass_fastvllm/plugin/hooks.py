@@ -22,6 +22,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import mmengine
+from mmengine.config import Config
 from opencompass.cli import main as opencompass_cli
 from opencompass.models import VLLMwithChatTemplate
 from opencompass.models import huggingface_above_v4_33 as hf_chat
@@ -37,6 +38,9 @@ from opencompass.utils import get_logger
 from opencompass.utils import run as run_utils
 from tqdm import tqdm
 
+from opencompass_fastvllm import credentials
+from opencompass_fastvllm.checkpoints.contents import read_model_config
+from opencompass_fastvllm.checkpoints.hubs import locate
 from opencompass_fastvllm.inference.pools import LazyPool, release_idle
 from opencompass_fastvllm.plugin import support
 from opencompass_fastvllm.plugin.config import Hooked, is_a
@@ -193,10 +197,28 @@ def run_command(words: Sequence[str], load: Ours, after_stage: Ours) -> None:
         _replaced(sys, "argv", ["fastvllm run", *words]),
         _around(opencompass_cli, "get_config_from_arg", load),
         _around(BaseRunner, "summarize", after_stage),
+        _around(opencompass_cli, "save_to_station", _save_masked),
         _replaced(local_runner, "tqdm", _TaskBar),
         _replaced(get_logger(), "filters", [*get_logger().filters, _is_news]),
     ):
         opencompass_cli.main()
+
+
+def _save_masked(save: Original, config: Any, args: Any) -> Any:
+    return save(Config(credentials.masked(config.to_dict())), args)
+
+
+def writing_configs_without_secrets() -> AbstractContextManager[object]:
+    """Leave the secrets out of every config that is saved, given to a task, or printed."""
+    as_text = Config.pretty_text.fget
+
+    def without_secrets(config: Any) -> Any:
+        plain = config.to_dict()
+        if (safe := credentials.by_reference(plain)) != plain:
+            config = Config(safe, format_python_code=config._format_python_code)
+        return as_text(config)
+
+    return _replaced(Config, "pretty_text", property(without_secrets))
 
 
 class _TaskBar(tqdm):
@@ -266,7 +288,9 @@ def template_parser(meta_template: Mapping[str, Any] | None) -> Any:
     return hf_chat._get_meta_template(meta_template)
 
 
-def model_length(path: str) -> int | None:
+def model_length(path: str, trust_remote_code: bool) -> int | None:
+    if not trust_remote_code:  # OpenCompass would run the model's config class regardless
+        return read_model_config(locate(path)).get("max_position_embeddings")
     try:
         return int(hf_chat._get_possible_max_seq_len(None, path))
     except ValueError:  # vision models nest it; the engine finds the context length itself

@@ -94,7 +94,9 @@ class VLLMFastChat(VLLMwithChatTemplate, Hooked):
         self.generation_kwargs = dict(settings.sampling)
         self.generation_kwargs.pop("do_sample", None)
         self.template_parser = hooks.template_parser(settings.meta_template)
-        self.max_seq_len = settings.max_seq_len or hooks.model_length(self.path)
+        self.max_seq_len = settings.max_seq_len or hooks.model_length(
+            self.path, settings.engine.get("trust_remote_code", True)
+        )
         self.stop_words = sorted({*settings.stop_words, *hooks.end_of_turn_words(self)})
 
     def generate(

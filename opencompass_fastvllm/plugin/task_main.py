@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from opencompass_fastvllm import credentials
 from opencompass_fastvllm.checkpoints import hubs
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.replicas.devices import environments
@@ -17,6 +18,7 @@ from opencompass_fastvllm.storage.run_folder import RunFolder
 
 def main(path: str, *arguments: str) -> None:
     search_working_folder_last()
+    credentials.hide_in_output()
     if layout := [argument for argument in arguments if argument != START_AT_ONCE]:
         replicas, gpus_each, per_gpu, beside_others = map(int, layout)
         with contextlib.suppress(ConfigError):  # the model reports it, with any other error

@@ -10,6 +10,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from opencompass_fastvllm.credentials import scrubbed
 from opencompass_fastvllm.errors import EngineClosed, FastVLLMError, StorageError
 from opencompass_fastvllm.pool.pool import Pool
 from opencompass_fastvllm.pool.source import Source
@@ -168,10 +169,8 @@ def task_entry(
 
 def _fail(tally: Tally, error: Exception) -> None:
     is_expected = isinstance(error, FastVLLMError)
-    tally.state, tally.error = (
-        "failed",
-        str(error) if is_expected else f"{type(error).__name__}: {error}",
-    )
+    cause = str(error) if is_expected else f"{type(error).__name__}: {error}"
+    tally.state, tally.error = "failed", scrubbed(cause)
     log.error("%s failed: %s", tally.source.name, tally.error)
 
 

@@ -118,6 +118,16 @@ def check_sampling_values(sampling: Mapping[str, Any]) -> None:
             raise ConfigError(f"generation_kwargs {name}={value!r} cannot work: {error}") from None
 
 
+def known_models() -> set[str]:
+    """Return the model types and the architectures that vLLM has code for."""
+    if not has_vllm():
+        return set()
+    from vllm import ModelRegistry
+    from vllm.transformers_utils import config
+
+    return {*ModelRegistry.get_supported_archs(), *getattr(config, "_CONFIG_REGISTRY", ())}
+
+
 def load_tokenizer(path: str, engine_kwargs: Mapping[str, Any]) -> Any:
     """Load the tokenizer as the engine will, since vLLM corrects the class for some models."""
     name = engine_kwargs.get("tokenizer") or path

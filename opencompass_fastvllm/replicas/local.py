@@ -29,8 +29,6 @@ class LocalReplica:
     def start(self, emit: Callable[[Event], None]) -> None:
         self._process, receiver, launched_with = take_worker(self._env)
         changed_env = dict(worker_environment(self._env).items() - launched_with.items())
-        if isinstance(token := self._spec.kwargs.get("hf_token"), str):
-            changed_env["HF_TOKEN"] = token  # vLLM does not pass hf_token to every download
         self._outbox.put((sys.path, changed_env))
         self._outbox.put(self._spec)
         # Each thread owns a descriptor, so neither can close the other's.

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from opencompass_fastvllm import credentials
 from opencompass_fastvllm.checkpoints import hubs
 from opencompass_fastvllm.checkpoints.fingerprint import (
     ADAPTER_CONFIG,
@@ -59,7 +60,7 @@ def of_engine(spec: EngineSpec) -> Settings:
     found["weights"] = fingerprint(spec.path, spec.kwargs.get("revision"))
     if spec.lora_path:
         found["lora"] = fingerprint(spec.lora_path, marker=ADAPTER_CONFIG)
-    return jsonable(found)
+    return jsonable(credentials.masked(found))
 
 
 def of_samples(
@@ -185,4 +186,5 @@ def _flat(settings: Config) -> Settings:
             elif value is not None:
                 yield prefix + key, value
 
-    return dict(sorted(leaves(jsonable(plain(settings)), "")))
+    flat = dict(sorted(leaves(jsonable(plain(settings)), "")))
+    return dict(credentials.masked(flat))

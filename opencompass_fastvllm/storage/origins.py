@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from opencompass_fastvllm import credentials
 from opencompass_fastvllm.checkpoints.fingerprint import content_digest
 from opencompass_fastvllm.digests import digest_json
 from opencompass_fastvllm.errors import StorageError
@@ -51,7 +52,7 @@ def read_origin(predictions: Path) -> Origin | None:
     try:
         fields = msgspec.json.decode(path.read_bytes(), type=dict)
         if (version := fields["format_version"]) <= FORMAT_VERSION:
-            return msgspec.convert(fields, Origin)
+            return msgspec.convert(credentials.masked(fields), Origin)
     except (OSError, ValueError, KeyError, TypeError, msgspec.MsgspecError) as error:
         raise StorageError(
             f"{path} is damaged ({error}). Move it away to take its predictions on trust."

@@ -5,6 +5,8 @@ import contextlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from opencompass_fastvllm.credentials import MASK
+
 if TYPE_CHECKING:
     from opencompass_fastvllm.storage.run_folder import RunFolder
 
@@ -15,6 +17,8 @@ KEEP_THINKING_KEY = "fastvllm_keep_thinking"
 class _CallsToLiterals(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
+        if isinstance(node.func, ast.Attribute) and node.func.attr == "secret":
+            return ast.Constant(MASK)
         if not (isinstance(node.func, ast.Name) and node.func.id == "dict"):
             return node
         if node.args:  # mmengine writes dict({...}) when a key is not an identifier

@@ -16,14 +16,16 @@ from opencompass_fastvllm.traces.loops import find_loop
 BUDGETS = (4096, 8192, 16384)
 
 
-def audit_file(file: Path, tokenizer: str, end_marker: str | None) -> dict[str, Any]:
+def audit_file(
+    file: Path, tokenizer: str, end_marker: str | None, trust_remote_code: bool = False
+) -> dict[str, Any]:
     saved = list(read_outputs(file))
     fmt = (
         with_markers(None, end_marker)
         if end_marker
         else guess_format([row.output.text for row in saved])
     )
-    rows = list(audit_rows(saved, load_tokenizer(tokenizer), fmt))
+    rows = list(audit_rows(saved, load_tokenizer(tokenizer, trust_remote_code), fmt))
     tokens, steps = sum(row["tokens"] for row in rows), sum(row.pop("steps") for row in rows)
     return {
         "tokens": tokens,

@@ -26,7 +26,7 @@ from opencompass_fastvllm.errors import ConfigError, FastVLLMError
 from opencompass_fastvllm.plugin import hooks
 from opencompass_fastvllm.plugin.config import Work, all_work, files_of, is_a, our_work
 from opencompass_fastvllm.plugin.eval_task import AnswerEvalTask, WholeOutputEvalTask
-from opencompass_fastvllm.plugin.hooks import Original
+from opencompass_fastvllm.plugin.hooks import Original, writing_configs_without_secrets
 from opencompass_fastvllm.plugin.partitioner import DataParallelPartitioner
 from opencompass_fastvllm.plugin.preflight import check_before_running
 from opencompass_fastvllm.plugin.resuming import Split, read_facts, refuse_outdated_results
@@ -122,7 +122,7 @@ class Command:
 
     def run(self) -> dict[str, list[Score]]:
         """Run every stage, and return the scores of each VLLMFastChat model."""
-        with leaving_no_trace(), relay.listening(self.notify):
+        with leaving_no_trace(), writing_configs_without_secrets(), relay.listening(self.notify):
             hooks.run_command(self.arguments, self._load, self._after_stage)
         if self._args.dry_run:  # whatever lies in the folder is not this config's
             return {}

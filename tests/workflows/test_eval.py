@@ -181,7 +181,7 @@ def test_evaluate_gives_typed_results_and_leaves_nothing_behind(path, answering)
 def test_a_run_that_ends_without_a_score_fails(path, answering, monkeypatch):
     monkeypatch.setattr(FinalAnswerEvaluator, "score", lambda self, predictions: dict(note="none"))
     result = fastvllm("eval", path, "mine.csv", "--debug")
-    assert result.exit_code == 1 and "scoring mine (it gave no score)" in result.stderr
+    assert result.exit_code == 1 and "scoring model/mine (it has no score)" in result.stderr
 
 
 def test_warnings_name_flags_and_not_config_keys(path, answering, logged):

@@ -11,6 +11,7 @@ from opencompass.evaluator import GenericLLMEvaluator
 from opencompass.registry import ICL_EVALUATORS, MODELS
 from opencompass.utils import build_model_from_cfg
 
+from opencompass_fastvllm import credentials
 from opencompass_fastvllm.digests import digest_json
 from opencompass_fastvllm.plugin import hooks
 from opencompass_fastvllm.plugin.config import is_a, is_ours
@@ -116,8 +117,5 @@ def _ask(judge: dict[str, Any]) -> str:
             )
         return "" if reply else "its reply was empty"
     except Exception as error:
-        problem = f"{'; '.join(errors[-2:]):.400}" or cause(error)
-        keys = judge.get("key") or []
-        for key in [keys] if isinstance(keys, str) else keys:
-            problem = problem.replace(key, "[key]") if len(key) > len("EMPTY") else problem
-        return problem
+        credentials.remember(judge)
+        return f"{credentials.scrubbed('; '.join(errors[-2:]) or cause(error)):.400}"

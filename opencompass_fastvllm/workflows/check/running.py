@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from opencompass_fastvllm import credentials
 from opencompass_fastvllm.checkpoints import hubs
 from opencompass_fastvllm.fidelity import verdict
 from opencompass_fastvllm.fidelity.distance import distance
@@ -91,7 +92,7 @@ def run_check(model: Mapping[str, Any], tokens: int, context: int, notify: Notif
         spec: EngineSpec, made: _Generated, reference: Sequence[CheckedOutput]
     ) -> EngineFigures:
         return EngineFigures(
-            jsonable({name: value for name, value in spec.kwargs.items() if name != "hf_token"}),
+            jsonable(credentials.masked(spec.kwargs)),
             sum(len(output.tokens) for output in made.outputs),
             made.draft_tokens,
             sampler_fit(made.outputs, sampling, len(tokenizer)),

@@ -1,6 +1,7 @@
 """Convert other chat model classes' configs to VLLMFastChat, with the same sampling."""
 
 import contextlib
+import itertools
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -32,17 +33,22 @@ def from_huggingface(model: Mapping[str, Any]) -> dict[str, Any]:
     engine = {
         name: loading.pop(name) for name in ("revision", "trust_remote_code") if name in loading
     }
+    tokenizing = dict(model.get("tokenizer_kwargs") or {})
+    for options, name in itertools.product((tokenizing, loading), ("token", "use_auth_token")):
+        if token := options.pop(name, None):
+            engine["hf_token"] = token
     if dtype := loading.pop("torch_dtype", None) or loading.pop("dtype", None):
         engine["dtype"] = {"float": "float32"}.get(name := str(dtype).removeprefix("torch."), name)
     _refuse(model, "model_kwargs", loading.keys() - HF_PLACEMENT)
-    _refuse(model, "tokenizer_kwargs", (model.get("tokenizer_kwargs") or {}).keys() - HF_PADDING)
+    _refuse(model, "tokenizer_kwargs", tokenizing.keys() - HF_PADDING)
     _refuse(model, "peft_kwargs", set(model.get("peft_kwargs") or ()))
     if model.get("tokenizer_path"):
         engine["tokenizer"] = model["tokenizer_path"]
     engine["tensor_parallel_size"] = max(1, model.get("run_cfg", {}).get("num_gpus", 1))
 
     # transformers, unlike VLLMwithChatTemplate, takes its defaults from generation_config.json.
-    shipped = shipped_sampling(model["path"], engine.get("revision"))
+    with hubs.signed_in(engine.get("hf_token")):
+        shipped = shipped_sampling(model["path"], engine.get("revision"))
     sampling = TRANSFORMERS_DEFAULTS | shipped | dict(model.get("generation_kwargs") or {})
     return _common(model, engine, sampling, model.get("peft_path"), model.get("mode") == "mid")
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from opencompass_fastvllm import credentials
 from opencompass_fastvllm.errors import EngineError, FastVLLMError
 from opencompass_fastvllm.errors.wording import KEYWORDS, rewording, rewording_errors
 from opencompass_fastvllm.replicas.imports import search_working_folder_last, without_collecting
@@ -37,6 +38,7 @@ def evaluate(
     lora: PathLike | None = None,
     server: str | Sequence[str] = (),
     allow_code: bool = False,
+    trust_remote_code: bool = False,
     question_column: str | None = None,
     answer_column: str | None = None,
     choice_columns: Sequence[str] = (),
@@ -53,13 +55,16 @@ def evaluate(
         top_k, dict(template_kwargs or {}), None if lora is None else os.fspath(lora),
         _texts(server), allow_code, question_column, answer_column, _texts(choice_columns),
         os.fspath(work_dir), "latest" if resume is True else resume or None, engine,
+        trust_remote_code,
     )  # fmt: skip
     refuse_engine_typos(engine)
     find_tasks(request)
+    # The request goes through a file, which must not hold the token.
+    token = {"HF_TOKEN": engine.pop("hf_token")} if isinstance(engine.get("hf_token"), str) else {}
     with tempfile.NamedTemporaryFile() as mailbox:
         Path(mailbox.name).write_bytes(pickle.dumps(request))
         command = [sys.executable, "-m", __name__, mailbox.name]
-        process = GuardedProcess(command, worker_environment({}), mailbox.fileno())
+        process = GuardedProcess(command, worker_environment(token), mailbox.fileno())
         try:
             process.wait()
         finally:
@@ -89,12 +94,14 @@ def serve(mailbox: Path) -> None:
         from opencompass_fastvllm.workflows.run import tasks_failed
 
     request: EvalRequest = pickle.loads(mailbox.read_bytes())
+    credentials.remember(request.engine)
+    credentials.hide_in_output()
     answer: Evaluation | FastVLLMError
     try:
         answer, failed = run_evaluation(request, find_tasks(request), [], print)
         answer = tasks_failed(failed) if failed else answer
     except FastVLLMError as error:
-        answer = error
+        answer = type(error)(credentials.scrubbed(str(error)))
     mailbox.write_bytes(pickle.dumps(answer))
 
 

@@ -1,10 +1,11 @@
 """Build a model's config, choosing what the user left open and printing each reason."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from opencompass_fastvllm.checkpoints import remote_code
 from opencompass_fastvllm.checkpoints.contents import chat_template
 from opencompass_fastvllm.checkpoints.hubs import is_local
 from opencompass_fastvllm.checkpoints.reasoning import model_thinks
@@ -12,6 +13,7 @@ from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.planning.gpus import local_gpus
 from opencompass_fastvllm.planning.shapes import read_config
 from opencompass_fastvllm.planning.workloads import ROOM_FOR_A_PROMPT, USUAL_OUTPUT_LIMIT
+from opencompass_fastvllm.replicas.installed import known_models
 from opencompass_fastvllm.tasks.published import R1_SAMPLING, published_for
 from opencompass_fastvllm.traces import formats
 from opencompass_fastvllm.workflows.config.conversion import FAST, SAMPLING_ONLY, shipped_sampling
@@ -27,8 +29,12 @@ Notify = Callable[[str], None]
 
 def model_for(request: EvalRequest, notify: Notify) -> dict[str, Any]:
     """Return the model's config, which `lay_out` then completes."""
-    path, engine = _absolute(request.model), dict(request.engine)
+    path = _absolute(request.model)
+    # VLLMFastChat trusts a model's code unless it is told not to, as VLLMwithChatTemplate does.
+    engine = {**request.engine, "trust_remote_code": request.trust_remote_code}
     config = read_config(path, engine.get("revision"))
+    if not request.trust_remote_code and (file := code_needed(path, engine, bool(request.server))):
+        raise ConfigError(remote_code.needs_trust(request.model, file))
     template = request.template_kwargs.get("chat_template") or chat_template(
         str(engine.get("tokenizer") or path), engine.get("revision")
     )
@@ -63,6 +69,13 @@ def model_for(request: EvalRequest, notify: Notify) -> dict[str, Any]:
         "servers": request.server,
     }
     return model | {key: value for key, value in optional.items() if value}
+
+
+def code_needed(path: str, engine: Mapping[str, Any], is_served: bool) -> str | None:
+    """Return a Python file of the model's that has to run here. A server loads its own model."""
+    revision, tokenizer = engine.get("revision"), str(engine.get("tokenizer") or path)
+    file = remote_code.tokenizer_code(tokenizer, engine.get("tokenizer_revision") or revision)
+    return file or (None if is_served else remote_code.model_code(path, revision, known_models))
 
 
 def context_length_of(config: dict[str, Any], engine: dict[str, Any]) -> int | None:

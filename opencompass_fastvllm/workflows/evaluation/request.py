@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import msgspec
 
 from opencompass_fastvllm.errors.wording import spell_argument
+from opencompass_fastvllm.replicas.server_api import base_url
 from opencompass_fastvllm.reporting.published import Gap
 from opencompass_fastvllm.results.samples import ScoredSample
 from opencompass_fastvllm.results.scores import Score
@@ -38,10 +39,13 @@ class EvalRequest:
     work_dir: str = WORK_DIR
     resume: str | None = None
     engine: dict[str, Any] = field(default_factory=dict)
+    trust_remote_code: bool = False
 
     def __post_init__(self) -> None:
         for name, expected in self.__annotations__.items():
             require(spell_argument(name), getattr(self, name), expected)
+        for url in self.server:
+            base_url(url)  # refuses credentials, before the URL is printed or saved
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from opencompass_fastvllm.checkpoints import hubs
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.errors.wording import reword
 from opencompass_fastvllm.files import write_text
+from opencompass_fastvllm.plugin.hooks import writing_configs_without_secrets
 from opencompass_fastvllm.reporting.published import gaps_of
 from opencompass_fastvllm.resume.earlier_runs import LIMIT_KEY
 from opencompass_fastvllm.storage.run_folder import RunFolder
@@ -42,7 +43,8 @@ def run_evaluation(
     with leaving_no_trace(), tempfile.TemporaryDirectory() as scratch:
         with hubs.signed_in(request.engine.get("hf_token")):
             config = _config_for(request, tasks, notify)
-        text = HEADING + Config(config).pretty_text
+        with writing_configs_without_secrets():
+            text = HEADING + Config(config).pretty_text
         write_text(file := Path(scratch, "config.py"), text)
 
         def keep_config(run: RunFolder) -> None:
