@@ -52,7 +52,6 @@ class DatasetRun:
         self._inheritances: dict[str, Inheritance] = {}
         self._problems = 0
         self._counts_logged = 0, 0
-        self.on_thinking: Callable[[Outcome], None] = lambda outcome: None
         self._counting = threading.RLock()
 
     def __enter__(self) -> "DatasetRun":
@@ -181,7 +180,5 @@ class DatasetRun:
             if self._problems <= ROWS_NAMED:
                 warn_of_problem(self.source.name, sample, outcome)
         else:
-            if outcome.answer_start != 0:
-                self.on_thinking(outcome)
             for watch in self._watches:
                 watch.see(outcome)

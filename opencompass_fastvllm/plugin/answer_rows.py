@@ -10,6 +10,7 @@ from msgspec import UNSET
 from opencompass_fastvllm.grading.grader import Answer
 from opencompass_fastvllm.results.outputs import answers_of_file
 from opencompass_fastvllm.storage.rows import Output, outputs_of, with_texts
+from opencompass_fastvllm.traces.outcome import UNANSWERED
 
 BARE_VERDICT = re.compile(r"\W*\w+\W*")
 
@@ -42,8 +43,13 @@ def read_verdicts(rows: Rows, file: Path) -> FileAnswers:
     return FileAnswers(outputs, answers)
 
 
-def with_answers_only(rows: Rows, reading: FileAnswers, blank: str = "") -> Rows:
-    texts = (answer.text if answer and answer.text else blank for answer in reading.answers)
+def blank_for(eval_cfg: Mapping[str, Any]) -> str:
+    """Return what stands for no answer. VLMEvalKit's evaluators cannot take an empty text."""
+    return UNANSWERED if "VLMEvalKit" in str(eval_cfg.get("evaluator")) else ""
+
+
+def with_answers_only(rows: Rows, reading: FileAnswers, blank: str = "", before: str = "") -> Rows:
+    texts = (before + ((answer and answer.text) or blank) for answer in reading.answers)
     return {
         name: {key: value for key, value in row.items() if key != "answer_start"}
         | {"prediction": with_texts(row["prediction"], texts)}

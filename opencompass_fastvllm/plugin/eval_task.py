@@ -19,17 +19,17 @@ from opencompass.tasks.openicl_eval_watch import OpenICLEvalWatchTask
 from opencompass.tasks.subjective_eval import SubjectiveEvalTask
 from opencompass.utils import build_dataset_from_cfg, dataset_abbr_from_cfg, get_logger
 
-from opencompass_fastvllm.plugin import answer_rows, asked_rows, hooks, output_lists
+from opencompass_fastvllm.plugin import answer_rows, asked_rows, hooks, output_lists, own_stripping
 from opencompass_fastvllm.plugin.config import ScoresAnswers, files_of
 from opencompass_fastvllm.plugin.evaluator import AnswerText, our_evaluators
 from opencompass_fastvllm.plugin.hooks import Original
 from opencompass_fastvllm.progress import terminal
-from opencompass_fastvllm.results.results_file import SCORING_VERSION, STAMP
+from opencompass_fastvllm.results.results_file import SCORING_VERSION, STAMP, WHOLE_OUTPUTS
 from opencompass_fastvllm.settings.datasets import parts_named
-from opencompass_fastvllm.storage.rows import Output
+from opencompass_fastvllm.storage.rows import Output, with_whole_outputs
 from opencompass_fastvllm.storage.run_folder import RunFolder
+from opencompass_fastvllm.traces.formats import Format
 from opencompass_fastvllm.traces.guessing import guess_format
-from opencompass_fastvllm.traces.outcome import UNANSWERED
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +77,8 @@ class WholeOutputEvalTask(PluginTask, OpenICLEvalTask):
             return super()._load_and_preprocess_test_data()
 
     def _load_predictions(self) -> tuple[Any, Any]:
-        rows, texts = super()._load_predictions()
+        rows = list(map(with_whole_outputs, super()._load_predictions()[0]))
+        texts = [row["prediction"] for row in rows] if "prediction" in rows[0] else None
         if not self._has_copy:
             asked_rows.refuse_moved_rows(self.dataset_cfg, self._rows, rows)
         size = (self.model_cfg.get("generation_kwargs") or {}).get("num_return_sequences", 1)
@@ -98,6 +99,10 @@ class WholeOutputEvalTask(PluginTask, OpenICLEvalTask):
         repeats = self.dataset_cfg.get("n", 1) * self._per_row
         with self._reading({**self.dataset_cfg, "n": repeats}):
             return super()._evaluate_predictions(texts, repeated, rows)
+
+    def _save_results(self, result: dict[str, Any]) -> None:
+        stamp = result.get(STAMP, {"scoring_version": WHOLE_OUTPUTS})
+        super()._save_results({**result, STAMP: stamp})
 
     @contextlib.contextmanager
     def _reading(self, dataset: dict[str, Any]) -> Iterator[None]:
@@ -124,7 +129,10 @@ class ReadsAnswers(ScoresAnswers):
     def _load(self, load: Original, file: Any, *args: Any, **kwargs: Any) -> Any:
         content = load(file, *args, **kwargs)
         is_output = isinstance(file, str | Path) and answer_rows.holds_rows(content)
-        return self._answers_only(content, Path(file)) if is_output else content
+        if not is_output:
+            return content
+        rows = {name: with_whole_outputs(row) for name, row in content.items()}
+        return self._answers_only(rows, Path(file))
 
     def _postprocessor(self, find: Original, name: str) -> Any:
         """Find a postprocessor. If it fails without thinking to strip, give it empty thinking."""
@@ -135,17 +143,15 @@ class ReadsAnswers(ScoresAnswers):
             return process
 
         def tolerant(text: Any, **options: Any) -> Any:
-            if not (self._empty_thinking and isinstance(text, str)):
+            if not (self._format and isinstance(text, str)):
                 return process(text, **options)
-            with contextlib.suppress(LookupError, AttributeError, ValueError):
-                if (result := process(text, **options)) not in ("", None) or not text:
-                    return result
-            return process(self._empty_thinking + text, **options)
+            return own_stripping.postprocess(process, text, options, self._format)[0]
 
         return tolerant
 
     def _begin_dataset(self) -> None:
-        self._judges_cut, self._empty_thinking = 0, ""
+        self._judges_cut = 0
+        self._format: Format | None = None  # of the thinking, once an output has shown any
         self._outputs: list[Output] = []
 
     def _answers_only(self, rows: answer_rows.Rows, file: Path) -> answer_rows.Rows:
@@ -158,14 +164,16 @@ class ReadsAnswers(ScoresAnswers):
             out._replace(answer_start=answer and len(out.text) - len(answer.text))
             for out, answer in zip(*reading, strict=True)
         ]
-        blank = UNANSWERED if "VLMEvalKit" in str(eval_cfg.get("evaluator")) else ""
-        return answer_rows.with_answers_only(rows, reading, blank)
+        blank, before = answer_rows.blank_for(eval_cfg), ""
+        if self._format and own_stripping.evaluator_strips(eval_cfg, self._format):
+            before = own_stripping.empty_thinking(self._format)
+        return answer_rows.with_answers_only(rows, reading, blank, before)
 
     def _noting_markers(self, reading: answer_rows.FileAnswers) -> answer_rows.FileAnswers:
         texts = [output.text for output in reading.outputs]
         fmt = guess_format(texts)
-        if any(fmt.start in text or fmt.end in text for text in texts):
-            self._empty_thinking = fmt.start + fmt.closing
+        if None in reading.answers or any(fmt.start in text or fmt.end in text for text in texts):
+            self._format = fmt
         return reading
 
     def _verdicts_only(self, rows: answer_rows.Rows, file: Path) -> answer_rows.Rows:

@@ -18,7 +18,7 @@ from opencompass_fastvllm.grading.rows import grade_rows
 from opencompass_fastvllm.results.outputs import answers_in, past_unseen_thinking
 from opencompass_fastvllm.settings.datasets import parts_named
 from opencompass_fastvllm.settings.values import require
-from opencompass_fastvllm.storage.rows import Output, asked_in, outputs_of
+from opencompass_fastvllm.storage.rows import Output, asked_in, outputs_of, with_whole_outputs
 from opencompass_fastvllm.storage.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -145,8 +145,15 @@ class FinalAnswerEvaluator(BaseEvaluator):
         for run in RunFolder.around_results(results):
             file = run.predictions / results.relative_to(run.results)
             if file.exists():
-                rows = json.loads(file.read_bytes()).items()
-                return {out.text: out for name, row in rows for out in outputs_of(name, row)}
+                return {
+                    saved.text: whole
+                    for name, row in json.loads(file.read_bytes()).items()
+                    for saved, whole in zip(
+                        outputs_of(name, row),
+                        outputs_of(name, with_whole_outputs(row)),
+                        strict=True,
+                    )
+                }
         return {}
 
 

@@ -23,10 +23,10 @@ from opencompass_fastvllm.plugin.asked_rows import save_asked_rows
 from opencompass_fastvllm.plugin.conversations import Transcript, converse
 from opencompass_fastvllm.plugin.hooks import Original
 from opencompass_fastvllm.plugin.messages import mark_unscored
-from opencompass_fastvllm.plugin.placement import situation_of
+from opencompass_fastvllm.plugin.placement import Situation, situation_of
 from opencompass_fastvllm.plugin.predictions import with_endings
 from opencompass_fastvllm.plugin.resuming import origin_for
-from opencompass_fastvllm.plugin.thinking_notice import on_thinking
+from opencompass_fastvllm.plugin.thinking_apart import is_thinking_at_risk, keep_thinking_apart
 from opencompass_fastvllm.progress import terminal
 from opencompass_fastvllm.progress.monitor import Monitor
 from opencompass_fastvllm.resume.recording import record
@@ -43,6 +43,16 @@ class Takeover:
     handlers: list[Any]
     origin: Origin | None
     asked: Any  # the dataset's rows
+    situation: Situation
+
+    def save_outputs(self, rows: Mapping[str, dict[str, Any]]) -> None:
+        model, ended = self.inferencer.model.chat_model, with_endings(rows)
+        if model.settings.thinking_in_prediction or not is_thinking_at_risk(ended, self.situation):
+            return self.save(ended)
+        if self.origin:
+            self.origin.thinking_apart = True
+        known = model.specs.for_dataset(self.run.placement.dataset).rules.thinking.format
+        return self.save(keep_thinking_apart(ended, self.situation, known))
 
     def save(self, rows: Mapping[str, dict[str, Any]]) -> None:
         if self.origin:  # first, since a predictions file means that the dataset is done
@@ -61,7 +71,7 @@ def run_generation(original: Original, inferencer: Any, *args: Any, **kwargs: An
         hooks.divert_rounds(batched, partial(converse, batched, ours.run))
         hooks.pass_chatml_blocks(batched)
         predictions = original(batched, *args, **kwargs)
-        ours.save(with_endings(ours.handlers[0].results_dict))
+        ours.save_outputs(ours.handlers[0].results_dict)
     if inferencer.dump_timer:
         _append_timer(path, time.monotonic() - started, len(predictions))
     return predictions
@@ -78,7 +88,7 @@ def run_chats(original: Original, inferencer: Any, *args: Any, **kwargs: Any) ->
         rows = original(ours.inferencer, *args, **kwargs)  # only gathers the chats
         for transcript in converse(ours.inferencer, ours.run, chats, talk):
             transcript.replay(ours.handlers[0])
-        ours.save(with_endings(rows))
+        ours.save_outputs(rows)
     return rows
 
 
@@ -108,19 +118,16 @@ def _take_over(
     given = inspect.signature(original).bind(inferencer, *args, **kwargs).arguments
     folder = given.get("output_json_filepath") or inferencer.output_json_filepath
     name = given.get("output_json_filename") or inferencer.output_json_filename
-    placement, configs = situation_of(Path(folder, name))
+    placement, configs = situation = situation_of(Path(folder, name))
     model = inferencer.model
     origin = configs and origin_for(placement.dataset, *configs, model.chat_model.files)
     with DatasetRun(placement, watch(model.chat_model, placement)) as run:
-        if configs and placement.run:
-            invocation = watchdog.own_invocation(placement.run)
-            run.on_thinking = on_thinking(placement.run, invocation, *configs)
         batched = copy.copy(inferencer)
         batched.model = model.for_rows(run, map(str, itertools.count(placement.first_row or 0)))
         batched.batch_size = max(1, len(given["retriever"].test_ds))
         batched.is_main_process = False  # stops its own writes, which are not atomic
         with watchdog.unwinding_on_sigterm(), hooks.collecting_handlers() as handlers:
-            yield Takeover(run, batched, handlers, origin, given["retriever"].test_ds)
+            yield Takeover(run, batched, handlers, origin, given["retriever"].test_ds, situation)
 
 
 def _append_timer(predictions: Path, seconds: float, samples: int) -> None:

@@ -46,6 +46,8 @@ class VLLMFastChat(VLLMwithChatTemplate, Hooked):
         max_out_len_override: The output limit for every dataset, in place of the dataset's own.
         truncate_prompts: Cut the middle out of a prompt that exceeds the context length,
             where it would otherwise get `prompt_too_long`.
+        thinking_in_prediction: Save whole outputs as `prediction`, even where OpenCompass's own
+            scoring task will then grade the thinking too.
     """
 
     def __init__(
@@ -66,6 +68,7 @@ class VLLMFastChat(VLLMwithChatTemplate, Hooked):
         max_out_len_override: int | None = None,
         truncate_prompts: bool = False,
         _layout: Mapping[str, Any] | None = None,  # from DataParallelPartitioner
+        thinking_in_prediction: bool = False,
         **unknown: Any,
     ) -> None:
         arguments = dict(locals())

@@ -24,7 +24,7 @@ class Situation(NamedTuple):
 
 
 def expected_work() -> Expected | None:
-    task = _calling_task()
+    task = calling_task()
     if task is None or task.output_subdir != "predictions":  # a judge runs none of its datasets
         return None
     datasets = [dataset for datasets in task.dataset_cfgs for dataset in datasets]
@@ -34,12 +34,12 @@ def expected_work() -> Expected | None:
 
 
 def run_begun() -> datetime | None:
-    task = _calling_task()
+    task = calling_task()
     return RunFolder(Path(task.work_dir)).begun() if task else None
 
 
 def situation_of(predictions: Path) -> Situation:
-    predictions, task = predictions.absolute(), _calling_task()
+    predictions, task = predictions.absolute(), calling_task()
     out_dir, name = predictions.parent, predictions.stem
     run = RunFolder(Path(task.work_dir).absolute() if task else out_dir.parent.parent)
     home = next((up for up in (run.predictions, run.results) if up in out_dir.parents), None)
@@ -85,7 +85,7 @@ def _has_shards_as_datasets(run: RunFolder, model: str, dataset: str) -> bool:
     return any(name not in run.configured_abbrs() for name in filter(shard.fullmatch, names))
 
 
-def _calling_task() -> Any:
+def calling_task() -> Any:
     """Return the task further up this thread's stack.
 
     It cannot be hooked: it is running, often as `__main__`, before this package is imported.

@@ -23,6 +23,7 @@ from opencompass_fastvllm.results.samples import DatasetResult
 from opencompass_fastvllm.storage.journal import read_outcomes
 from opencompass_fastvllm.storage.origins import read_origin
 from opencompass_fastvllm.storage.report import DatasetEntry
+from opencompass_fastvllm.storage.rows import with_whole_outputs
 from opencompass_fastvllm.storage.run_folder import DatasetFiles
 from opencompass_fastvllm.traces.outcome import Outcome
 
@@ -177,7 +178,7 @@ def _read_rows(parts: Sequence[Path]) -> list[Row]:
         log.warning("Its samples are left out: %s", error)
         return []
     if all(isinstance(row, dict) and "prediction" in row for row in rows):
-        return rows
+        return list(map(with_whole_outputs, rows))
     log.warning('The samples of %s are left out, since its rows have no "prediction".', parts[0])
     return []
 

@@ -17,6 +17,8 @@ GRADE_KEYS = ("correct", "is_correct", "cascade_correct")
 # Our task adds this key to a results file. Version 1 read the thinking too, and left none.
 STAMP = "fastvllm"
 SCORING_VERSION = 2
+WHOLE_OUTPUTS = 1
+ANSWERS_AS_SAVED = 0  # never stored
 
 Details = list[dict[str, list[Any]]]  # for each question, a value from each repeat
 
@@ -64,8 +66,10 @@ def read_grades(results: Mapping[str, Any], rows: int, repeats: int) -> Grades |
     return Grades(score, correct, [None if answer in NO_ANSWER else answer for answer in answers])
 
 
-def scoring_version(results: Mapping[str, Any]) -> int:
-    return int(results.get(STAMP, {}).get("scoring_version", 1))
+def scoring_version(results: Mapping[str, Any], thinking_apart: bool = False) -> int:
+    """Return the version that made the results. OpenCompass's own task reads the rows as saved."""
+    unstamped = ANSWERS_AS_SAVED if thinking_apart else WHOLE_OUTPUTS
+    return int(results.get(STAMP, {}).get("scoring_version", unstamped))
 
 
 def _in_row_order(questions: list[list[Any]]) -> list[Any]:

@@ -73,12 +73,14 @@ def read_stored(run: RunFolder, model: str, dataset: str, reported: Container[st
     files = run.files(model, dataset)
     origin, has_results = read_origin(files.predictions), files.results.exists()
     is_whole = files.predictions.exists()
+    parts = {files.predictions: origin} if is_whole else _read_shards(run, files.predictions)
+    thinking_apart = any(part and part.thinking_apart for part in parts.values())
     return Stored(
         files,
-        {files.predictions: origin} if is_whole else _read_shards(run, files.predictions),
+        parts,
         origin,
         has_results,
-        _read_scoring_version(files.results),
+        _read_scoring_version(files.results, thinking_apart),
         bool(origin and origin.outdates(files.results)),
         files.results_and_verdicts()[1:],
         dataset in reported,
@@ -108,8 +110,8 @@ def _read_shards(run: RunFolder, whole: Path) -> dict[Path, Origin | None]:
     return {file: read_origin(file) for file in found if file.stem not in datasets}
 
 
-def _read_scoring_version(results: Path) -> int | None:
+def _read_scoring_version(results: Path, thinking_apart: bool) -> int | None:
     try:
-        return scoring_version(json.loads(results.read_bytes()))
+        return scoring_version(json.loads(results.read_bytes()), thinking_apart)
     except (OSError, ValueError, AttributeError):
         return None

@@ -37,6 +37,7 @@ class ModelSettings:
     fastchat_template: str | None
     template_kwargs: dict[str, Any]
     truncate_prompts: bool
+    thinking_in_prediction: bool
     output_limit_override: int | None
     max_out_len: int | None  # from the config, since OpenCompass does not pass it to the model
     layout: Layout | None  # from DataParallelPartitioner
@@ -61,6 +62,7 @@ class ModelSettings:
             fastchat_template=model.get("fastchat_template"),
             template_kwargs=mapping("chat_template_kwargs", model.get("chat_template_kwargs")),
             truncate_prompts=checked("truncate_prompts", bool, False),
+            thinking_in_prediction=checked("thinking_in_prediction", bool, False),
             output_limit_override=checked(OVERRIDE, Positive | None),
             max_out_len=model.get("max_out_len"),
             layout=None if layout is None else Layout(**layout),

@@ -38,6 +38,8 @@ class Origin(msgspec.Struct):
     # Whether each row says where its answer starts. If not, `thinking` helps to find that.
     answers_recorded: bool = False
     thinking: Markers | None = None
+    # Whether each row's `prediction` is the answer alone, with the rest under `thinking`.
+    thinking_apart: bool = False
 
     def outdates(self, results: Path) -> bool:
         if not (self.outdated_results and results.exists()):

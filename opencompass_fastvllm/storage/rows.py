@@ -1,12 +1,13 @@
 """The outputs in a row of a predictions file, whatever its shape."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from msgspec import UNSET, UnsetType
 
 # In a dialogue's turn, and in a rollout.
 TEXT_KEYS = ("assistant", "prediction")
+THINKING = "thinking"
 PROMPT_KEYS = ("prompt", "content", "text")
 IMAGE_KEYS = ("image", "image_url", "url", "path")
 
@@ -79,6 +80,51 @@ def with_texts(prediction: Any, texts: Iterator[str]) -> Any:
     if inner := _text_key(prediction):
         return {**prediction, inner: with_texts(prediction[inner], texts)}
     return prediction
+
+
+def with_thinking_apart(row: Mapping[str, Any], put_before: Callable[[str], str]) -> dict[str, Any]:
+    """Copy a row, with only the answers as its prediction, and the rest under `thinking`.
+
+    `put_before` gives the text to put before an answer, which `answer_start` then points past.
+    """
+    texts, thoughts, starts = [], [], []
+    for _, text, start, *_ in outputs_of("", row):
+        cut_at = 0 if start is UNSET else len(text) if start is None else start
+        before = put_before(text[cut_at:])
+        texts.append(before + text[cut_at:])
+        thoughts.append(text[:cut_at])
+        starts.append(None if start is None else len(before))
+    return {
+        **row,
+        "prediction": with_texts(row["prediction"], iter(texts)),
+        "answer_start": _shaped_like(row["prediction"], iter(starts)),
+        THINKING: _shaped_like(row["prediction"], iter(thoughts)),
+    }
+
+
+def with_whole_outputs(row: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Undo `with_thinking_apart`. Any other row comes back as it is."""
+    if not (THINKING in row and "answer_start" in row):
+        return row
+    texts, starts = [], []
+    thoughts = {thought.row: thought.text for thought in outputs_of("", row, THINKING)}
+    for name, text, start, *_ in outputs_of("", row):
+        thought = thoughts.get(name, "")
+        texts.append(thought + ("" if start is None else text[start or 0 :]))
+        starts.append(None if start is None else len(thought))
+    return {key: value for key, value in row.items() if key != THINKING} | {
+        "prediction": with_texts(row["prediction"], iter(texts)),
+        "answer_start": _shaped_like(row["prediction"], iter(starts)),
+    }
+
+
+def _shaped_like(prediction: Any, values: Iterator[Any]) -> Any:
+    """Arrange one value for each of a prediction's texts in the same nested lists."""
+    if isinstance(prediction, list):
+        return [_shaped_like(item, values) for item in prediction]
+    if inner := _text_key(prediction):
+        return _shaped_like(prediction[inner], values)
+    return next(values) if isinstance(prediction, str) else None
 
 
 def _part(whole: Any, index: int, size: int) -> Any:

@@ -9,7 +9,14 @@ from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
 from opencompass_fastvllm.errors import ConfigError
-from opencompass_fastvllm.storage.rows import TEXT_KEYS, Output, asked_in, outputs_of, with_texts
+from opencompass_fastvllm.storage.rows import (
+    TEXT_KEYS,
+    Output,
+    asked_in,
+    outputs_of,
+    with_texts,
+    with_whole_outputs,
+)
 
 OUTPUT_KEYS = ("prediction", "text")  # beside a prediction, "text" is the question
 PROMPT_KEYS = ("origin_prompt", "prompt")
@@ -103,6 +110,7 @@ def _as_row(record: Any, where: str) -> dict[str, Any]:
     if key is None:
         raise ConfigError(f'{where} has no "text" or "prediction". Each row needs one of them.')
     _require_texts(record[key], f'{where}: "{key}"')
+    record = with_whole_outputs(record) if key == "prediction" else record
     texts = (_encodable(output.text) for output in outputs_of("", record, key))
     asked = [record[name] for name in (*PROMPT_KEYS, "text") if name != key and record.get(name)]
     return {**record, "prediction": with_texts(record[key], texts), "origin_prompt": asked}

@@ -11,7 +11,6 @@ from opencompass.registry import TEXT_POSTPROCESSORS
 
 from opencompass_fastvllm import VLLMFastChat
 from opencompass_fastvllm.plugin.answer_rows import read_verdicts
-from opencompass_fastvllm.plugin.thinking_notice import FIX
 from tests.support import runs
 from tests.support.commands import fastvllm, run
 from tests.support.runs import RUN_DIR, column, model, results, template_ending
@@ -19,7 +18,7 @@ from tests.traces.test_formats import OUTPUTS
 
 QWQ = dict(chat_template=template_ending("<think>\n"))
 EXACT = dict(evaluator=dict(type="AccwithDetailsEvaluator"))
-OURS = dict(evaluator=dict(type="FinalAnswerEvaluator"))
+OURS = dict(evaluator=dict(type="opencompass_fastvllm.FinalAnswerEvaluator"))
 SPECIAL = dict(start_marker="<jupyter_start>", end_marker="<jupyter_output>")
 STRIPPING = dict(type="opencompass.utils.text_postprocessors.extract_non_reasoning_content")
 
@@ -105,10 +104,10 @@ def test_scratch_work_earns_nothing(path, engine):
     assert accuracy() == accuracy("ours") == score_of(runs.predictions_path("data")) == 0
 
 
-def test_our_evaluator_finds_the_record_under_plain_opencompass(path, engine, logged):
+def test_our_evaluator_finds_the_record_under_plain_opencompass(path, engine):
     generates(engine, r"So \boxed{4}, and 4 " * 40)
     runs.opencompass([model(path, chat_template_kwargs=QWQ)], [quiz(OURS)], mode="all")
-    assert accuracy() == 0 and not any(FIX in line for line in logged)
+    assert accuracy() == 0
 
 
 @pytest.mark.parametrize("name", sorted(OUTPUTS.keys() - {"granite"}))
@@ -154,14 +153,15 @@ def test_an_output_that_never_thinks_is_all_answer(path, engine):
     assert accuracy() == 100 and column("data", "answer_start") == [0, 0]
 
 
-@pytest.mark.parametrize(
-    "strip",
-    [
-        lambda text: text.split("</think>")[1].strip(),
-        lambda text: "".join(re.findall(r"</think>\s*(.*)", text)),
-        lambda text: text.partition("</think>")[2],
-    ],
-)
+STRIPS = [
+    lambda text: text.split("</think>")[1].strip(),
+    lambda text: "".join(re.findall(r"</think>\s*(.*)", text)),
+    lambda text: text.partition("</think>")[2],
+    lambda text: text.partition("</think>")[2] or "nothing",
+]
+
+
+@pytest.mark.parametrize("strip", STRIPS)
 def test_a_config_that_strips_thinking_itself_is_not_harmed(path, engine, strip):
     TEXT_POSTPROCESSORS.register_module("own-strip", module=strip, force=True)
     generates(engine, "3</think>4", judge="B?</think>A")
@@ -169,16 +169,6 @@ def test_a_config_that_strips_thinking_itself_is_not_harmed(path, engine, strip)
     gsm8k = dict(pred_postprocessor=dict(type="opencompass.datasets.gsm8k_postprocess"))
     run([thinker], [quiz(EXACT | gsm8k, "numbers"), judged(thinker)], "--debug")
     assert accuracy("numbers") == accuracy() == 100
-
-
-def test_plain_opencompass_warns_once_and_its_fix_works(path, engine, logged):
-    generates(engine, "3</think>4")
-    models, datasets = [model(path, chat_template_kwargs=QWQ)], [quiz(EXACT), quiz(EXACT, "b")]
-    runs.opencompass(models, datasets)
-    fix = {}
-    exec(FIX, fix)
-    runs.opencompass(models, [quiz(EXACT, "c")], mode="all", eval=fix["eval"])
-    assert sum(FIX in line for line in logged) == 1 and accuracy("c") == 100
 
 
 def test_a_scoring_task_in_its_own_process(path, engine):
@@ -206,7 +196,8 @@ def as_the_first_release_left_it(drop=()):
 def test_older_results_are_set_aside_and_scored_again(path, engine, logged):
     generates(engine, "4 " * 99)
     gsm8k = dict(pred_postprocessor=dict(type="opencompass.datasets.gsm8k_postprocess"))
-    models, data = [model(path, chat_template_kwargs=QWQ)], quiz(EXACT | gsm8k)
+    models = [model(path, chat_template_kwargs=QWQ, thinking_in_prediction=True)]
+    data = quiz(EXACT | gsm8k)
     runs.opencompass(models, [data], mode="all")
     as_the_first_release_left_it()
     old, stored = results("data"), runs.predictions_path("data").read_bytes()
@@ -222,7 +213,7 @@ def test_older_results_are_set_aside_and_scored_again(path, engine, logged):
 
 def test_outputs_whose_markers_were_dropped_are_generated_again(path, engine, logged):
     generates(engine, "<jupyter_start>3<jupyter_output>4")
-    models = [model(path, reasoning=SPECIAL)]
+    models = [model(path, reasoning=SPECIAL, thinking_in_prediction=True)]
     runs.opencompass(models, [quiz(EXACT)], mode="all")
     as_the_first_release_left_it(drop=[r"(?<=[\"3])<jupyter_\w+>(?=[34])"])
     assert column("data") == ["34", "34"]
