@@ -49,7 +49,7 @@ def test_resources_that_cannot_be_met_give_an_error(cluster, vision_path, monkey
     import ray
 
     data = [runs.dataset("data", ["Hi"])]
-    with pytest.raises(ConfigError, match="room for 2 replicas, and not 3"):
+    with pytest.raises(ConfigError, match="room for 2 replicas, not 3"):
         runs.opencompass(
             [config(vision_path)], data, infer=runs.pooled(3, ray_address=cluster.address)
         )
