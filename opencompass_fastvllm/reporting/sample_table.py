@@ -10,6 +10,7 @@ from opencompass_fastvllm.reporting.csv_cells import never_a_formula
 from opencompass_fastvllm.reporting.loop_start import loop_start
 from opencompass_fastvllm.reporting.model_results import ModelResults
 from opencompass_fastvllm.results.scores import Score
+from opencompass_fastvllm.text_files import EXCEL_ENCODING
 
 COLUMNS = (
     "model", "dataset", "row", "question", "repeat", "whole", "correct", "extracted", "gold",
@@ -33,7 +34,7 @@ def as_json(models: Sequence[ModelResults]) -> str:
 
 
 def write_csv(models: Sequence[ModelResults], path: Path) -> None:
-    with path.open("w", newline="", encoding="utf-8", errors="replace") as file:
+    with path.open("w", newline="", encoding=EXCEL_ENCODING, errors="replace") as file:
         table = csv.writer(file)
         table.writerow(COLUMNS)
         table.writerows(map(_cell, row.values()) for row in _rows(models))

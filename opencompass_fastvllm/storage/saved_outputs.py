@@ -1,12 +1,10 @@
 """Reads model outputs from a predictions file or from JSON Lines, as people save them."""
 
-import codecs
-import io
 import itertools
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import Any, NamedTuple
 
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.storage.rows import (
@@ -17,6 +15,7 @@ from opencompass_fastvllm.storage.rows import (
     with_texts,
     with_whole_outputs,
 )
+from opencompass_fastvllm.text_files import BYTE_ORDER_MARK, open_text
 
 OUTPUT_KEYS = ("prediction", "text")  # beside a prediction, "text" is the question
 PROMPT_KEYS = ("origin_prompt", "prompt")
@@ -38,38 +37,21 @@ def read_outputs(path: Path) -> Iterator[SavedOutput]:
 
 def read_rows(path: Path) -> Rows:
     """Yield each row's name, and the row with the keys of a predictions file."""
-    try:
-        with _open_text(path) as file:
-            lines = _filled_lines(path, file)
-            first = next(lines, None)
-            if first is None:
-                raise ConfigError(f"{path} is empty. Give a predictions file or JSON Lines.")
-            if _is_one_document(first[1]):
-                yield from _from_document(path, [first, *lines])
-                return
-            for row, (number, line) in enumerate(itertools.chain([first], lines)):
-                yield str(row), _as_row(_parse(path, [(number, line)]), f"{path}:{number}")
-    except OSError as error:
-        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from error
-    except UnicodeError as error:
-        raise ConfigError(f"{path} is damaged ({error}). Save it again as UTF-8.") from error
+    lines = _filled_lines(path)
+    first = next(lines, None)
+    if first is None:
+        raise ConfigError(f"{path} is empty. Give a predictions file or JSON Lines.")
+    if _is_one_document(first[1]):
+        yield from _from_document(path, [first, *lines])
+        return
+    for row, (number, line) in enumerate(itertools.chain([first], lines)):
+        yield str(row), _as_row(_parse(path, [(number, line)]), f"{path}:{number}")
 
 
-def _open_text(path: Path) -> TextIO:
-    raw = path.open("rb")
-    if raw.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):  # PowerShell's `>`
-        return io.TextIOWrapper(raw, "utf-16")
-    return io.TextIOWrapper(raw, "utf-8", errors="surrogateescape")
-
-
-def _filled_lines(path: Path, file: TextIO) -> Iterator[tuple[int, str]]:
-    for number, line in enumerate(file, 1):
-        try:
-            line.encode()
-        except UnicodeEncodeError:
-            raise ConfigError(f"{path}:{number} is not UTF-8. Save the file as UTF-8.") from None
+def _filled_lines(path: Path) -> Iterator[tuple[int, str]]:
+    for number, line in enumerate(open_text(path), 1):
         # Files that were joined with `cat` have a byte-order mark in the middle too.
-        if line := line.lstrip("\ufeff").strip():
+        if line := line.lstrip(BYTE_ORDER_MARK).strip():
             yield number, line
 
 

@@ -59,7 +59,7 @@ def test_a_quotation_of_the_saved_prompt_is_no_loop(audit):
         ('{"text": "a"}\n\n{"text": "b', "saved:3 is not valid JSON"),
         ('{"text": "a"}\n{"txt": "b"}', 'saved:2 has no "text"'),
         ('{"text": null}', 'saved:1: "text" must be text'),
-        (b'{"text": "a"}\n{"text": "\xe9"}', "saved:2 is not UTF-8"),
+        (b'{"text": "a"}\n{"text": "\x81"}', "saved is not text in UTF-8"),
         ('{\n"0": {"prediction": "a"},\n"1": {"gold": 1}\n}', "saved:3, row 1 has no"),
         ('{\n\n"0": {"prediction": "a"}\n"1"', "saved:4 is not valid JSON"),
         ("\n", "saved is empty"),

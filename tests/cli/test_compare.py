@@ -79,9 +79,10 @@ def test_any_name_of_a_model_or_a_dataset_will_do(path, engine):
     assert [row["name"] for row in compared(runs.RUN_DIR)] == ["tmp_data"]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "gb18030"])
 def test_whatever_score_reads_can_be_compared(encoding):
-    rows = [dict(prompt=f"Q{n}", text=rf"\boxed{{{n + 1}}}", gold=n + 1) for n in range(40)]
-    Path("b.jsonl").write_text("\r\n".join(map(json.dumps, rows * 2)), encoding)
+    rows = [dict(prompt=f"Q{n}", text=rf"得\boxed{{{n + 1}}}", gold=n + 1) for n in range(40)]
+    lines = (json.dumps(row, ensure_ascii=False) for row in rows * 2)
+    Path("b.jsonl").write_text("\r\n".join(lines), encoding)
     [row] = compared(stock_file("a.json", range(10)), "b.jsonl")
     assert (row["a"], row["b"], row["questions"], row["repeats_b"]) == (25, 100, 40, 2)

@@ -42,7 +42,8 @@ def test_repeats_give_their_scores_a_plot_and_one_table_as_json_and_csv(path, en
     assert ["data", "4", "100.0", "50.0"] in [line.split()[:4] for line in lines]
     page = (RUN_DIR / "fastvllm/report.html").read_text()
     assert "pass@2 66.7" in page and "At a lower output limit" in page
-    with Path("samples.csv").open(newline="") as file:
+    with Path("samples.csv").open(newline="", encoding="utf-8") as file:
+        assert file.read(1) == "\ufeff"  # without it, Chinese Excel reads the file as GBK
         table = list(csv.DictReader(file))
     assert column(found["samples"], "output") == runs.column("data")
     for cells, sample in zip(table, found["samples"], strict=True):

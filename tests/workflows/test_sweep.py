@@ -64,7 +64,7 @@ def folder():
 
 
 def table():
-    with (folder() / "sweep.csv").open() as file:
+    with (folder() / "sweep.csv").open(encoding="utf-8-sig") as file:
         return [(row["step"], row["score"], row["status"]) for row in csv.DictReader(file)]
 
 
@@ -103,7 +103,8 @@ def test_only_a_checkpoint_that_really_differs_from_the_first_is_marked():
 
     # Alone, 55 would count as better.
     write_sweep([right_on(count) for count in (50, 51, 55, 70, 30)], Path())
-    with Path("sweep.csv").open() as file:
+    with Path("sweep.csv").open(encoding="utf-8") as file:
+        assert file.read(1) == "\ufeff"  # without it, Chinese Excel reads the file as GBK
         assert [row["differs"] for row in csv.DictReader(file)] == ["", "", "", "better", "worse"]
 
 
@@ -268,7 +269,7 @@ def test_each_group_of_repeats_has_its_own_name_and_mark(save, path, engine):
     runs.write_config([runs.model(path)], datasets)
     save(100), save(200)
     sweep("--debug")
-    with (folder() / "sweep.csv").open() as file:
+    with (folder() / "sweep.csv").open(encoding="utf-8-sig") as file:
         rows = [row for row in csv.DictReader(file) if row["compared_with"] == "checkpoint-100"]
     assert [(row["dataset"], row["score"], row["repeats"], row["differs"]) for row in rows] == [
         ("run0_old and 1 more", "0.0", "2", "worse"),

@@ -10,6 +10,7 @@ from opencompass_fastvllm.reporting.csv_cells import never_a_formula
 from opencompass_fastvllm.reporting.score_table import HEADINGS, cells
 from opencompass_fastvllm.reporting.table import as_text
 from opencompass_fastvllm.results.scores import Score
+from opencompass_fastvllm.text_files import EXCEL_ENCODING
 from opencompass_fastvllm.workflows.sweep.changes import Change, Changes, changes_from_first
 from opencompass_fastvllm.workflows.sweep.finding import Checkpoint
 
@@ -56,7 +57,7 @@ def format_sweep(checkpoints: Sequence[Checkpoint]) -> str:
 
 def _write_csv(checkpoints: Sequence[Checkpoint], changes: Changes, path: Path) -> None:
     columns = ("checkpoint", "step", "dataset", *SCORE_COLUMNS, "status", "note", *Change._fields)
-    with path.open("w", newline="", encoding="utf-8") as file:
+    with path.open("w", newline="", encoding=EXCEL_ENCODING) as file:
         table = csv.DictWriter(file, columns, extrasaction="ignore")
         table.writeheader()
         for checkpoint in checkpoints:
