@@ -1,123 +1,198 @@
-"""Read a table of text cells from CSV, TSV, JSON Lines or xlsx, as people save them."""
+"""Find the one table in a CSV, TSV, JSON or xlsx file, as people save them."""
 
 import csv
-import io
 import json
 import re
-from collections.abc import Iterator
-from datetime import date, time, timedelta
+from collections.abc import Callable, Iterator
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TextIO
 
 from opencompass_fastvllm.errors import ConfigError
+from opencompass_fastvllm.tasks.cells import (
+    JSON,
+    MAX_BYTES,
+    MAX_CELLS,
+    MAX_ROWS,
+    WHOLE_ROW,
+    Row,
+    Sheet,
+    Unreadable,
+    filled,
+)
+from opencompass_fastvllm.tasks.worksheets import worksheets
+from opencompass_fastvllm.text_files import BYTE_ORDER_MARK, open_text
 
-SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".json", ".xlsx")
-SEPARATORS = ",;\t|"
-CONSTANTS = {"NaN": "", "Infinity": "Infinity", "-Infinity": "-Infinity"}
-MAX_BYTES = 200 << 20
+SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".xlsx")
+SEPARATORS = ",;\t|，"
+ROWS_ABOVE_HEADER = 30
+LONGEST_CSV_CELL = 1 << 23
+FENCE = r"```\w*"  # around a file that was copied from a chat
+BETWEEN_VALUES = re.compile(rf"(?:[\s{BYTE_ORDER_MARK}]+|{FENCE}|(?:#|//).*)*")
+Records = list[tuple[str, Any]]  # each with its place
 
 
-class Unreadable(NamedTuple):
-    """A cell whose text is not known. It matters only if its column is used."""
-
-    reason: str
-
-
-Cell = str | list[str] | Unreadable
+class Table(NamedTuple):
+    header: Row
+    rows: list[Row]
+    separator: str  # of a CSV, and otherwise ""
+    others: list[Row]  # the widest top row of each sheet that was left out
 
 
-class Row(NamedTuple):
-    place: str  # for messages
-    cells: list[Cell]
-    separator: str = ","
+class NoHeader(ConfigError):
+    def __init__(self, widest: Row) -> None:
+        super().__init__(f"{widest.place} is not a header.")
+        self.widest = widest
 
 
-def readings(path: Path) -> Iterator[list[Row]]:
-    """Yield each table that the file may hold: one per separator, or one per worksheet."""
+def read_table(path: Path, is_header: Callable[[Row], bool]) -> Table:
+    """Return the rows under the header, which `is_header` picks out among the first rows."""
+    found: list[tuple[Row, Sheet]] = []
+    others: list[Row] = []
+    for sheet in _sheets(path, is_header):
+        top = list(islice(sheet.rows, ROWS_ABOVE_HEADER))
+        if header := next(filter(is_header, top), None):
+            below = chain(top[top.index(header) + 1 :], sheet.rows)
+            found.append((header, sheet._replace(rows=below)))
+            if sheet.separator:
+                others = []
+                break
+        elif top:
+            others.append(max(top, key=lambda row: len(row.cells)))
+    if len(found) > 1:
+        places = " and ".join(header.place for header, _ in found[:2])
+        raise ConfigError(f"{places} each begin a table of questions. Give each its own file.")
+    if found:
+        header, sheet = found[0]
+        return Table(header, list(_checked(path, sheet.rows)), sheet.separator, others)
+    if not others:
+        raise ConfigError(f"{path} is empty. It needs a header, and then a question in each row.")
+    widest = max(others, key=lambda row: len(row.cells))
+    raise NoHeader(next(_checked(path, iter([widest]))))
+
+
+def _checked(path: Path, rows: Iterator[Row]) -> Iterator[Row]:
+    cells = 0
+    for number, row in enumerate(rows, 1):
+        if isinstance(broken := row.cells.get(WHOLE_ROW), Unreadable):
+            raise ConfigError(f"{row.place} cannot be read, since {broken.reason}.")
+        cells += len(row.cells)
+        if number > MAX_ROWS or cells > MAX_CELLS:
+            raise _too_large(path)
+        yield row
+
+
+def _too_large(path: Path) -> ConfigError:
+    return ConfigError(
+        f"{path} has more than {MAX_ROWS:,} rows or {MAX_CELLS:,} filled cells. Split it."
+    )
+
+
+def _sheets(path: Path, is_header: Callable[[Row], bool]) -> Iterator[Sheet]:
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
         raise ConfigError(f"{path} is not CSV, TSV, JSON Lines or xlsx. Save it as one of those.")
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ConfigError(f"{path} is over {MAX_BYTES >> 20} MiB. Split it.")
-        if suffix == ".xlsx":
-            yield from _worksheets(path)
-        elif suffix in (".jsonl", ".json"):
-            yield _records(path, path.read_text("utf-8-sig"))
-        else:
-            text = path.read_text("utf-8-sig")
-            yield from (list(_delimited(path, text, separator)) for separator in SEPARATORS)
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from error
-    except UnicodeError:
-        raise ConfigError(f'{path} is not UTF-8. Save it as "CSV UTF-8", or as xlsx.') from None
+    if suffix == ".xlsx":
+        yield from worksheets(path)
+    elif "json" in suffix:
+        yield from _json_sheets(path, is_header)
+    else:
+        text = open_text(path)
+        yield from (Sheet(_delimited(path, text, mark), mark) for mark in SEPARATORS)
 
 
-def _delimited(path: Path, text: str, separator: str) -> Iterator[Row]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
+def _delimited(path: Path, text: TextIO, separator: str) -> Iterator[Row]:
+    text.seek(0)
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CSV_CELL))
+    lines = (line.lstrip(BYTE_ORDER_MARK) for line in text)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     while True:
-        place = f"{path}:{reader.line_num + 1}"
+        line = reader.line_num + 1
         try:
-            yield Row(place, list(next(reader)), separator)
+            kept = filled(enumerate(cells := next(reader)))
+            if kept and not (len(cells) == 1 and re.fullmatch(FENCE, cells[0])):
+                yield Row(f"{path}:{line}", kept)
         except StopIteration:
             return
         except csv.Error as error:  # which may only show that this is not the separator
             cause = f"its quotes do not pair up, or a cell is too long for CSV ({error})"
-            yield Row(place, [Unreadable(cause)])
+            yield Row(f"{path}:{line}", {WHOLE_ROW: Unreadable(cause)})
 
 
-def _records(path: Path, text: str) -> list[Row]:
-    def parse(source: str, line: int) -> Any:
-        try:
-            # Numbers stay as they were typed, and NaN is how pandas writes an empty cell.
-            return json.loads(source, parse_int=str, parse_float=str, parse_constant=CONSTANTS.get)
-        except json.JSONDecodeError as error:
-            where = f"{path}:{line + error.lineno - 1}"
-            raise ConfigError(f"{where} is not valid JSON: {error.msg}. Fix it.") from None
-
-    if text.lstrip().startswith("["):
-        records = {f"{path}, item {n}": item for n, item in enumerate(parse(text, 1), 1)}
+def _json_sheets(path: Path, is_header: Callable[[Row], bool]) -> Iterator[Sheet]:
+    values = list(_json_values(path))
+    document = values[0][1] if len(values) == 1 else None
+    if isinstance(document, list):
+        yield _records(str(path), document)
+    elif not isinstance(document, dict):
+        yield Sheet(_rows_of(str(path), values))
+    elif is_header(Row("", filled(enumerate(document)))):
+        yield Sheet(_rows_of(str(path), _transposed(str(path), document) or values))
+    elif lists := {key: value for key, value in document.items() if _is_records(value)}:
+        # What is said once beside the records, such as an instruction, holds for each of them.
+        shared = {key: value for key, value in document.items() if key not in lists}
+        for key, records in lists.items():
+            yield _records(f"{path}, {key!r}", [shared | record for record in records])
+    elif _is_records(records := list(document.values())):
+        yield _records(str(path), records)
     else:
-        lines = enumerate(text.split("\n"), 1)
-        records = {f"{path}:{n}": parse(line, n) for n, line in lines if line.strip()}
-    for place, record in records.items():
+        yield Sheet(_rows_of(str(path), values))
+
+
+def _json_values(path: Path) -> Iterator[tuple[str, Any]]:
+    """Yield each value with its place. A value may take one line, as in JSON Lines, or many."""
+    text = open_text(path).read()
+    if text.count('":') > MAX_CELLS:  # parsing them all would fill the memory first
+        raise _too_large(path)
+    line, start, end = 1, 0, 0
+    while (gap := BETWEEN_VALUES.match(text, end)) and gap.end() < len(text):
+        line, start = line + text.count("\n", start, gap.end()), gap.end()
+        try:
+            value, end = JSON.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            # A record that was cut short runs on into the next line, which is not at fault.
+            is_cut = error.lineno == line + 1 and error.colno == 1
+            where = f"{path}:{line if is_cut else error.lineno}"
+            raise ConfigError(f"{where} is not valid JSON: {error.msg}. Fix it.") from None
+        except RecursionError:
+            raise ConfigError(f"{path}:{line} is nested too deeply. Flatten it.") from None
+        yield f"{path}:{line}", value
+
+
+def _is_records(value: Any) -> bool:
+    return bool(value) and isinstance(value, list) and all(isinstance(v, dict) for v in value)
+
+
+def _transposed(name: str, document: dict[str, Any]) -> Records:
+    """Return the records of an object that holds whole columns, as pandas saves by default."""
+    records: dict[str, Any] = {}
+    for key, column in document.items():
+        if not isinstance(column, list | dict):
+            return []
+        for row, value in column.items() if isinstance(column, dict) else enumerate(column):
+            records.setdefault(f"{name}, row {row}", {})[key] = value
+    return list(records.items())
+
+
+def _records(name: str, records: list[Any]) -> Sheet:
+    placed = [(f"{name}, item {number}", record) for number, record in enumerate(records, 1)]
+    return Sheet(_rows_of(name, placed))
+
+
+def _rows_of(name: str, records: Records) -> Iterator[Row]:
+    columns: dict[str, int] = {}
+    for place, record in records:
         if not isinstance(record, dict):
             raise ConfigError(f'{place} is not an object, as in {{"question": …, "answer": …}}.')
-    keys = list(dict.fromkeys(key for record in records.values() for key in record))
-    rows = (Row(at, [_of_json(item.get(key)) for key in keys]) for at, item in records.items())
-    return [Row(str(path), list(keys)), *rows]
-
-
-def _of_json(value: Any) -> Cell:
-    if isinstance(value, list) and all(isinstance(item, str) for item in value):
-        return value
-    if isinstance(value, dict | list):
-        return Unreadable("it is not text")
-    return json.dumps(value) if isinstance(value, bool) else value or ""
-
-
-def _worksheets(path: Path) -> Iterator[list[Row]]:
-    import openpyxl
-
-    try:
-        book = openpyxl.load_workbook(path, data_only=True)
-    except Exception as error:
-        raise ConfigError(f"{path} is not a valid xlsx file ({error}). Save it again.") from None
-    for sheet in book.worksheets:
-        rows = enumerate(sheet.iter_rows(), 1)
-        yield [Row(f"{path}, {sheet.title} row {n}", list(map(_as_shown, row))) for n, row in rows]
-
-
-def _as_shown(cell: Any) -> Cell:
-    value, form = cell.value, cell.number_format
-    if isinstance(value, date | time | timedelta):
-        return Unreadable(f"the spreadsheet made it a date or time ({value}); format it as text")
-    if cell.data_type == "e":
-        return Unreadable(f"it is the error {value}")
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        return "" if value is None else str(value)
-    if form.endswith("%"):
-        return f"{100 * value:.13g}%"
-    if re.fullmatch("00+", form) and value == int(value):
-        return f"{int(value):0{len(form)}}"
-    return str(value) if isinstance(value, int) else f"{value:.15g}"
+        for key in record:
+            columns.setdefault(key, len(columns))
+    if columns:
+        yield Row(name, filled(enumerate(columns)))
+    for place, record in records:
+        if cells := filled((columns[key], value) for key, value in record.items()):
+            yield Row(place, cells)

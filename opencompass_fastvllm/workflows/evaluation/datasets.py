@@ -8,12 +8,17 @@ from typing import Any
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.settings.datasets import parts_named
 from opencompass_fastvllm.tasks.benchmarks import Benchmark
+from opencompass_fastvllm.tasks.columns import bare
 from opencompass_fastvllm.workflows.config.benchmarks import benchmark_datasets
 from opencompass_fastvllm.workflows.config.files import read_plain
 from opencompass_fastvllm.workflows.evaluation.request import EvalRequest
 from opencompass_fastvllm.workflows.evaluation.tasks import OwnFile, Task, runs_code
 
 CODE_EVALUATOR = re.compile(r"LCB|HumanEval|MBPP|APPS|TACO|DS1000|Code|MultiplE", re.IGNORECASE)
+USUAL_COLUMN = re.compile(
+    "questions?|problem|prompt|input|问题|题目|answers?|correctanswer|gold|target|label|solution|答案"
+    r"|choices|options|(answer)?[a-z]|(option|choice|选项)([a-z]|\d+)"
+)
 
 
 def datasets_of(task: Task, request: EvalRequest) -> list[dict[str, Any]]:
@@ -35,14 +40,16 @@ def datasets_of(task: Task, request: EvalRequest) -> list[dict[str, Any]]:
 
 def _of_file(task: OwnFile, request: EvalRequest) -> dict[str, Any]:
     evaluator = {"type": "opencompass_fastvllm.FinalAnswerEvaluator"}
-    if most := max(len(question.choices) for question in task.questions):
-        evaluator["choices"] = LETTERS[:most]
+    counts = [len(question.choices) for question in task.found.questions]
+    if all(counts):
+        evaluator["choices"] = LETTERS[: max(counts)]
     names = ("question_column", "answer_column", "choice_columns")
     return {
         "type": "opencompass_fastvllm.plugin.question_file.QuestionFile",
         "abbr": safe_name(task.path.stem),
         "path": str(task.path),
         **{name: value for name in names if (value := getattr(request, name))},
+        **({"columns_found": found} if (found := _unusual_columns(task, request)) else {}),
         "reader_cfg": {"input_columns": ["messages"], "output_column": "answer"},
         "infer_cfg": {
             "prompt_template": {
@@ -54,6 +61,21 @@ def _of_file(task: OwnFile, request: EvalRequest) -> dict[str, Any]:
         },
         "eval_cfg": {"evaluator": evaluator},
     }
+
+
+def _unusual_columns(task: OwnFile, request: EvalRequest) -> list[str]:
+    """Return the used columns that the rest of the config does not imply.
+
+    With them in the config, `-r` refuses samples that were generated without those columns.
+    """
+    given = [request.question_column or "", request.answer_column or "", *request.choice_columns]
+    return [
+        name
+        for role, names in task.found.used.items()
+        for name in names
+        if role not in ("question", "answer", "choices")
+        or not (USUAL_COLUMN.fullmatch(bare(name)) or bare(name) in map(bare, given))
+    ]
 
 
 def safe_name(text: str) -> str:

@@ -18,6 +18,7 @@ from opencompass_fastvllm.reporting.published import gaps_of
 from opencompass_fastvllm.resume.earlier_runs import LIMIT_KEY
 from opencompass_fastvllm.storage.run_folder import RunFolder
 from opencompass_fastvllm.tasks.benchmarks import Benchmark
+from opencompass_fastvllm.tasks.question_prompts import describe
 from opencompass_fastvllm.workflows.config import limits
 from opencompass_fastvllm.workflows.config.files import RECIPES, read_plain
 from opencompass_fastvllm.workflows.evaluation.datasets import datasets_of
@@ -39,6 +40,9 @@ def run_evaluation(
     preflight: bool = True,
 ) -> tuple[Evaluation, list[str]]:
     """Return the evaluation, and the names of the tasks that failed. `flags` go to OpenCompass."""
+    for task in tasks:  # before the rewording, which must not touch the user's own text
+        for line in describe(task.path.name, task.found) if isinstance(task, OwnFile) else ():
+            notify(line)
     notify = partial(_notify_reworded, notify)
     with leaving_no_trace(), tempfile.TemporaryDirectory() as scratch:
         with hubs.signed_in(request.engine.get("hf_token")):
@@ -86,7 +90,7 @@ def _config_for(request: EvalRequest, tasks: Sequence[Task], notify: Notify) -> 
             if rows := limits.limit_questions(dataset, request.limit):
                 samples[name] = rows
             elif isinstance(task, OwnFile):
-                samples[name] = repeats * len(task.questions[: request.limit])
+                samples[name] = repeats * len(task.found.questions[: request.limit])
             if repeats > 1 and dataset is own[0]:
                 notify(
                     f"repeats: {repeats} of {task.name if isinstance(task, Benchmark) else name}"

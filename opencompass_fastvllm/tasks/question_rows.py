@@ -1,0 +1,200 @@
+"""Make one question from one row of a table."""
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from hashlib import sha256
+from pathlib import Path
+from string import ascii_uppercase as LETTERS
+from typing import NamedTuple
+
+from opencompass_fastvllm.errors import ConfigError
+from opencompass_fastvllm.tasks import golds
+from opencompass_fastvllm.tasks.cells import (
+    PICTURE,
+    Cell,
+    Number,
+    Row,
+    Unreadable,
+    spells_a_list,
+    texts_of,
+    unpacked,
+)
+from opencompass_fastvllm.tasks.choices import Choices, in_cell, in_text, letters_of
+from opencompass_fastvllm.tasks.columns import Header, choice_place
+from opencompass_fastvllm.tasks.layout import Layout
+
+# TriviaQA and SQuAD keep the accepted answers under these keys of an object.
+ANSWER_KEYS = ("value", "text", "aliases")
+URL = re.compile(r"https?://|file://|data:")
+
+
+class Question(NamedTuple):
+    text: str
+    answers: list[str]  # any of these is right; with choices, the one item is their letters
+    choices: Sequence[str] = ()  # to list under the text
+    letters: str = ""  # of the choices, whether they are listed or in the text
+    system: str = ""
+    images: Sequence[str] = ()
+
+
+class RowReader(NamedTuple):
+    folder: Path  # where relative paths start
+    header: Header
+    layout: Layout
+    separator: str  # of a CSV, and otherwise ""
+
+    def read(self, row: Row) -> tuple[Question, Choices]:
+        """Return the row's question, and any choices that its answer must be matched with."""
+        layout = self.layout
+        if PICTURE in row.cells.values():
+            raise ConfigError(f"{row.place} cannot be read, since {PICTURE.reason}.")
+        if max(row.cells) > max(*self.header.row.cells, *layout.choices):
+            raise ConfigError(
+                f"{row.place} has more cells than the header. Put a text that holds the separator "
+                "in double quotes."
+            )
+        asked, choices = self._asked(row)
+        before = self._text(row, layout.instruction + layout.context)
+        text = "\n\n".join(filter(None, [before, asked, self._text(row, layout.input)]))
+        answers, wrong = self._answers(row, choices), self._items(row, layout.wrong_answers)
+        for each in (*answers, *choices.texts, *wrong) if self.separator else ():
+            golds.refuse_damage(row.place, text, each)
+        system, images = self._text(row, layout.system), self._images(row)
+        question = Question(text, answers, system=system, images=images)
+        if choices.texts:
+            letters = LETTERS[: len(choices.texts)]
+            return question._replace(choices=choices.texts, letters=letters), choices
+        if wrong:
+            return _among(question, wrong, row.place), choices
+        if self.separator not in ("", ","):
+            golds.refuse_decimal_comma(row.place, answers[0])
+        return _with_own_choices(question, row.place), choices
+
+    def _cells(self, row: Row, columns: Sequence[int]) -> list[Cell]:
+        for column in columns:
+            if isinstance(cell := row.cells.get(column), Unreadable):
+                title = self.header.title(column)
+                raise ConfigError(f"{row.place}: its {title} cannot be read, since {cell.reason}.")
+        return [row.cells[column] for column in columns if column in row.cells]
+
+    def _text(self, row: Row, columns: Sequence[int]) -> str:
+        return "\n\n".join(map(_as_text, self._cells(row, columns)))
+
+    def _items(self, row: Row, columns: Sequence[int]) -> list[str]:
+        """Return the texts in these columns, each of which may hold a list."""
+        cells = self._cells(row, columns)
+        lists = [unpacked(cell) if cell == "[]" or spells_a_list(cell) else cell for cell in cells]
+        return list(filter(None, texts_of(lists)))
+
+    def _asked(self, row: Row) -> tuple[str, Choices]:
+        [asked] = self._cells(row, self.layout.question) or [""]
+        columns = self.layout.choices
+        cells = self._cells(row, columns)
+        if isinstance(nested := unpacked(asked), dict) and "stem" in nested:  # as in ARC
+            asked, listed = nested["stem"], nested.get("choices") or []
+        elif row.cells.keys() & columns[1:] or not cells or self._is_one_choice(columns[0]):
+            listed = texts_of([row.cells.get(column) for column in columns])
+        else:
+            [listed] = cells
+        if isinstance(asked, list) and len(asked) == 1:
+            [asked] = asked
+        if not isinstance(asked, str) or not (asked or row.cells.keys() & self.layout.instruction):
+            raise ConfigError(f"{row.place} needs one question. Fill it in, or remove the row.")
+        choices = in_cell(listed)
+        texts = choices.texts if choices else ()
+        if choices is None or len(texts) == 1 or len(texts) > len(LETTERS) or not all(texts):
+            raise ConfigError(
+                f"{row.place} needs 2 to 26 choices with no gap: in columns, in a list, or in one "
+                "cell as in 'A. neon B. iron'. Leave them all empty for an open question."
+            )
+        return asked.strip(), choices
+
+    def _is_one_choice(self, column: int) -> bool:
+        return choice_place(self.header.names[column]) is not None
+
+    def _answers(self, row: Row, choices: Choices) -> list[str]:
+        column = next((n for n in self.layout.answer if n in row.cells), self.layout.answer[0])
+        [cell] = self._cells(row, [column]) or [""]
+        is_plural = self.header.names[column].endswith(("s", "finalanswer"))
+        answers = _accepted(cell)
+        if isinstance(cell, str) and cell not in choices.texts:
+            # A CSV spells a list out. But "[1, 2]" may be an interval, and "['a']" a program's.
+            items = _accepted(value := unpacked(cell))
+            is_object = isinstance(value, dict) and (is_plural or "aliases" in value)
+            are_places = bool(choices.texts) and all(map(str.isdecimal, items))
+            are_letters = all(map(letters_of, items)) and (choices.texts or cell.isupper())
+            is_list = spells_a_list(cell) and (is_plural or are_letters)
+            answers = items if items and (is_object or are_places or is_list) else answers
+        if not answers:
+            raise ConfigError(f"{row.place} needs one answer. Fill it in, or remove the row.")
+        if choices.texts:
+            return answers
+        if self._text(row, self.layout.several_parts).lower() == "true":
+            return [", ".join(answers)]
+        if len(answers) > 1 and not is_plural and all(isinstance(each, Number) for each in cell):
+            raise ConfigError(
+                f"{row.place}: its answer is a list of numbers. If any of them is right, name the "
+                "column 'answers'. If the whole list is, put it in quotes."
+            )
+        return list(dict.fromkeys([*answers, *self._items(row, self.layout.aliases)]))
+
+    def _images(self, row: Row) -> Sequence[str]:
+        found = []
+        for item in self._items(row, self.layout.image):
+            if URL.match(item):
+                found.append(item)
+                continue
+            for name in filter(None, map(str.strip, re.split("[\n;；|]", item))):
+                path = self.folder / name.replace("\\", "/")
+                if not os.path.isfile(path):  # noqa: PTH113 (pathlib raises if a name is too long)
+                    raise ConfigError(
+                        f"{row.place}: its image {name!r:.80} is not a file. Give a URL, or a path "
+                        f"from {self.folder}. If the column holds no images, rename it."
+                    )
+                found.append(str(path))
+        return found or ()
+
+
+def _as_text(cell: Cell) -> str:
+    if isinstance(cell, list) and all(isinstance(item, str) for item in cell):
+        return "\n".join(cell)
+    return cell if isinstance(cell, str) else json.dumps(cell, ensure_ascii=False)
+
+
+def _accepted(cell: Cell) -> list[str]:
+    if isinstance(cell, dict):
+        return [text for key in ANSWER_KEYS for text in _accepted(cell.get(key) or [])]
+    if isinstance(cell, list):
+        # A list within a list is a matrix, and no list of accepted answers.
+        is_flat = not any(isinstance(item, list) for item in cell)
+        return [text for item in cell if is_flat for text in _accepted(item)]
+    return list(filter(None, texts_of(cell)))
+
+
+def _among(question: Question, wrong: Sequence[str], place: str) -> Question:
+    """List the answer among the wrong ones, in an order that only the texts decide."""
+    texts = list(dict.fromkeys([*question.answers, *wrong]))
+    if len(texts) > len(LETTERS) or len(texts) == len(question.answers):
+        raise ConfigError(f"{place} needs 2 to 26 different choices. Change its wrong answers.")
+    texts.sort(key=lambda text: sha256(json.dumps([question.text, text]).encode()).digest())
+    gold = "".join(sorted(LETTERS[texts.index(answer)] for answer in question.answers))
+    return question._replace(answers=[gold], choices=texts, letters=LETTERS[: len(texts)])
+
+
+def _with_own_choices(question: Question, place: str) -> Question:
+    """Make it a choice question if its text lists the choices that its answer names."""
+    named = list(map(letters_of, question.answers))
+    if not all(named):
+        return question
+    _, texts = in_text(question.text)
+    letters, gold = LETTERS[: len(texts)], "".join(named)
+    if not set(gold) <= set(letters):
+        return question
+    if len(named) > 1 and (len(set(gold)) < len(gold) or in_text(texts[-1])[1]):
+        raise ConfigError(f"{place} holds several questions. Give each its own row.")
+    first, *rest = question.answers
+    is_plain = not rest and first.isascii() and (len(gold) == 1 or first.isupper())
+    answer = first if is_plain else "".join(sorted(gold))
+    return question._replace(answers=[answer], letters=letters)
