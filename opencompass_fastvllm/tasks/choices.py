@@ -47,7 +47,8 @@ def _labels(text: str, form: str, letters: str) -> list[re.Match[str]]:
     labels: list[re.Match[str]] = []
     for letter in letters:
         # "DNA.", "f(a)" and the points "A、B" start no list, but "A.NaOHB.HCl" is one.
-        guard = "" if labels and letter.isupper() else r"(?<![A-Za-z])(?<![A-Za-z]\()(?!A、B)"
+        in_word = "(?<![A-Z])" if letter.isupper() else "(?<![A-Za-z])"
+        guard = "" if labels and letter.isupper() else rf"{in_word}(?<![A-Za-z]\()(?!A、B)"
         pattern = re.compile(form.format(guard + letter))
         label = pattern.search(text, labels[-1].end() if labels else 0)
         if not label or label.end() == len(text):  # as in "D. vitamin E."

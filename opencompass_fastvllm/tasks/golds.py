@@ -128,7 +128,8 @@ def _of_numbers(rows: Sequence[Answered], are_lists: bool) -> tuple[list[str], s
         meant = [[read(answer, row.choices.texts) for answer in row.answers] for row in rows]
         if all(len(letters) == 1 for own in meant for letters in own):
             fitting.setdefault(tuple("".join(sorted(set().union(*own))) for own in meant), note)
-            if note and are_lists:  # programs count a list from 0
+            # Programs count a list from 0, and "1.0" is sooner a choice's text than its place.
+            if are_lists if note else "." in rows[0].answers[0]:
                 break
     if len(fitting) != 1:
         unmatched = (row for row in rows if not with_text(row.answers[0], row.choices.texts))

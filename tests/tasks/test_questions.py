@@ -192,6 +192,8 @@ def test_letters_are_letters_where_every_answer_is_one():
         ("question,A,B,C,answer\nx,p,q,r,C、A\ny,p,q,r,bc\nz,,,,42", ["AC", "BC", "42"]),
         ("question,option1,option2,answer\nx,p,q,1\ny,p,q,2", ["A", "B"]),
         ("question,A,B,answer\nx,10,20,20\ny,30,40,30", ["B", "A"]),
+        ("question,A,B,answer\nx,0.5,1.0,1.0", ["B"]),
+        ("题目,答案\n求xA、1 B、2,B", ["B"]),
         ("question,answer,label\nx,4,algebra\ny,5,geometry", ["4", "5"]),
         ("question,label,solution\nx,4,Two and two make 4.", ["4"]),
         ("question,answer,final_answer\nx,So #### 18,18", ["So #### 18"]),
