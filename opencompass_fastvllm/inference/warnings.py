@@ -48,6 +48,8 @@ class OutputLimitWatch:
 
     def see(self, outcome: Outcome) -> None:
         self._seen += 1
+        if outcome.looping_at_limit:  # a higher limit would only let it loop for longer
+            return
         if outcome.hit_window:
             self._hit_context += 1
             self._context_length = outcome.prompt_tokens + outcome.output_tokens

@@ -24,7 +24,7 @@ LIST_EVALUATORS = (
     "PEER_Evaluator", "RetrosynthesisEvaluator",
 )  # fmt: skip
 # The keys of a prediction row that hold a value for each output.
-PER_OUTPUT_KEYS = ("ending", "finish_reason", "output_tokens", "prediction", "res_length")
+PER_OUTPUT_KEYS = ("ending", "finish_reason", "looped", "output_tokens", "prediction", "res_length")
 
 T = TypeVar("T")
 

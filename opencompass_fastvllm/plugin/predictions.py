@@ -35,7 +35,7 @@ def _each(prediction: object, attribute: str) -> Any:
 
 def with_endings(rows: Rows) -> Rows:
     for row in rows.values():
-        for key in ("output_tokens", "finish_reason", "ending", "answer_start"):
+        for key in ("output_tokens", "finish_reason", "ending", "looped", "answer_start"):
             row[key] = _each(row["prediction"], key)
         if isinstance(row["prediction"], Prediction) and row["prediction"].outcome.problem:
             row["problem"] = row["prediction"].outcome.problem

@@ -40,6 +40,7 @@ class Tally:
     output_tokens: int = 0
     inherited_tokens: int = 0  # tokens of samples that an earlier run left unfinished
     loops: int = 0
+    looping_at_limit: int = 0
     forced_answers: int = 0
     ended_in_thinking: int = 0
     stops_in_thinking: int = 0
@@ -65,14 +66,15 @@ class Tally:
             )
         self.reasons[outcome.finish_reason] += 1
         self.truncated_prompts += outcome.prompt_truncated
-        self.loops += outcome.loop_at is not None
+        self.loops += outcome.looped
+        self.looping_at_limit += outcome.looping_at_limit
         self.forced_answers += outcome.forced_answer
         self.ended_in_thinking += outcome.ended_in_thinking
         self.stops_in_thinking += outcome.stop_in_thinking
         self.hit_limit += outcome.ending == "length"
         self.score_at_risk += (
             outcome.finish_reason in ("length", "loop", "budget")
-            or outcome.loop_at is not None
+            or outcome.looped
             or outcome.ended_in_thinking
         )
         self.thinking_format = outcome.thinking_format or self.thinking_format
@@ -96,6 +98,7 @@ class Tally:
             thinking_format=self.thinking_format,
             cut=self.hit_limit,
             loops=self.loops,
+            looping_at_limit=self.looping_at_limit,
             forced_answers=self.forced_answers,
             ended_in_thinking=self.ended_in_thinking,
             stops_in_thinking=self.stops_in_thinking,

@@ -27,7 +27,8 @@ def _of_dataset(name: str, entry: DatasetEntry) -> Iterator[Finding]:
     reasons, samples = entry.finish_reasons, max(1, sum(entry.finish_reasons.values()))
     if entry.state == "failed":
         yield Finding(f"{name} failed: {entry.error}", "Fix that, and run again with -r.")
-    if (cut := reasons.get("length", 0)) >= NOTABLE_SHARE * samples:
+    # A higher limit would only let a loop run for longer.
+    if (cut := reasons.get("length", 0) - entry.looping_at_limit) >= NOTABLE_SHARE * samples:
         settings = entry.settings
         limit = f"{settings.get('cap_set_by')}={settings.get('max_tokens')}"
         yield Finding(
@@ -37,7 +38,7 @@ def _of_dataset(name: str, entry: DatasetEntry) -> Iterator[Finding]:
             "max_out_len_override and max_model_len in a config. If it cannot go higher, a "
             "thinking budget still gets an answer: --budget N, or reasoning=dict(budget='auto').",
         )
-    if (ran_out := entry.cut_outputs - cut) >= NOTABLE_SHARE * samples:
+    if (ran_out := entry.cut_outputs - reasons.get("length", 0)) >= NOTABLE_SHARE * samples:
         yield Finding(
             f"{name}: {ran_out} forced answers ran out of tokens. That can lower the score.",
             "Raise answer_tokens in reasoning, and the output limit with it.",

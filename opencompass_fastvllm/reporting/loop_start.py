@@ -26,7 +26,7 @@ WORD_START = re.compile(r"(?<!\S)\S")
 
 def loop_start(sample: ScoredSample) -> int | None:
     """Return the index in the output at which its final loop begins, or None if it has none."""
-    detected = sample.finish_reason == "loop"
+    detected = sample.looped or sample.finish_reason == "loop"
     if not detected and sample.finish_reason not in ("length", "budget", None):
         return None
     shortest = SHORTEST_REPETITION if detected else EXACT_TOKENS

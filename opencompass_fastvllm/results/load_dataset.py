@@ -28,7 +28,7 @@ from opencompass_fastvllm.storage.run_folder import DatasetFiles
 from opencompass_fastvllm.traces.outcome import Outcome
 
 log = logging.getLogger(__name__)
-OUTCOME_KEYS = ("output_tokens", "finish_reason", "ending", "answer_start")
+OUTCOME_KEYS = ("output_tokens", "finish_reason", "ending", "looped", "answer_start")
 # Runs a dataset's evaluator on so many whole repeats of its rows, and returns the results file.
 Scorer = Callable[[str, Sequence[Row], int], Mapping[str, Any]]
 

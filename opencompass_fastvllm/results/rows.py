@@ -88,6 +88,7 @@ def scored_samples(
                 correct=correct[index],
                 finish_reason=max(reasons, key=lambda reason: reason != "stop", default=None),
                 output_tokens=sum(tokens) if tokens else None,
+                looped=any(output.looped for output in outputs),
             )
         )
     return samples

@@ -27,6 +27,7 @@ class ScoredSample:
     correct: bool | None
     finish_reason: str | None
     output_tokens: int | None
+    looped: bool = False
 
     @property
     def answer(self) -> str:

@@ -49,6 +49,7 @@ class DatasetEntry(msgspec.Struct, kw_only=True):
     thinking_format: str | None = None
     cut: int | None = None
     loops: int
+    looping_at_limit: int = 0
     forced_answers: int
     ended_in_thinking: int
     stops_in_thinking: int

@@ -1,6 +1,6 @@
 """The outputs in a row of a predictions file, whatever its shape."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from msgspec import UNSET, UnsetType
@@ -27,25 +27,26 @@ class Output(NamedTuple):
 def outputs_of(name: str, row: Mapping[str, Any], key: str = "prediction") -> Iterator[Output]:
     """Yield each text in a row of a predictions file, in order."""
 
-    def within(name: str, value: Any, start: Any, ending: Any, reason: Any) -> Iterator[Output]:
+    def within(name: str, value: Any, records: Sequence[Any]) -> Iterator[Output]:
         if isinstance(value, str):
+            start, ending, reason, looped = records
             recorded = start is None or (type(start) is int and 0 <= start <= len(value))
             yield Output(
                 name,
                 value,
                 start if recorded else UNSET,
                 ending or reason or None,
-                reason == "loop",
+                reason == "loop" or looped is True,
             )
         elif isinstance(value, list):
             for index, item in enumerate(value):
-                parts = (_part(whole, index, len(value)) for whole in (start, ending, reason))
-                yield from within(f"{name}[{index}]", item, *parts)
+                parts = [_part(whole, index, len(value)) for whole in records]
+                yield from within(f"{name}[{index}]", item, parts)
         elif inner := _text_key(value):
-            yield from within(name, value[inner], start, ending, reason)
+            yield from within(name, value[inner], records)
 
-    start = row.get("answer_start", UNSET)
-    return within(name, row.get(key), start, row.get("ending"), row.get("finish_reason"))
+    endings = map(row.get, ("ending", "finish_reason", "looped"))
+    return within(name, row.get(key), [row.get("answer_start", UNSET), *endings])
 
 
 def asked_in(row: Mapping[str, Any]) -> tuple[str, list[str]]:

@@ -8,7 +8,7 @@ from array import array
 from collections.abc import Sequence
 from itertools import pairwise
 
-from opencompass_fastvllm.traces import repetition
+from opencompass_fastvllm.traces import counting, repetition
 from opencompass_fastvllm.traces.lexicon import Lexicon, TokenKind
 
 BLOCK = 512
@@ -20,10 +20,12 @@ ENOUGH_EVIDENCE = 60
 
 # What one block adds to the evidence.
 VERBATIM = 6  # stops the output after 10 blocks
+COUNTING = 6
 SWAPPED_WORDS = 4  # after 15
 DRIFTING = 3  # after 20
 FRESH = -18
 QUOTATION_SLACK = 2048
+SHORTEST_TAIL = 16
 
 
 class LoopDetector:
@@ -53,36 +55,54 @@ class LoopDetector:
             return False
         return not self._is_quotation(tokens, end)
 
-    def _weigh(self, recent: "array[int]") -> int:
-        """Return the evidence of a loop that the latest block adds."""
-        # Require three occurrences, because writing something out a second time is normal.
+    def ends_in_loop(self, tokens: "array[int]") -> bool:
+        """Return whether an output that has hit its limit was repeating itself at the end.
+
+        This stops nothing, so it needs only the last third of a short output, or one block.
+        """
+        recent = tokens[max(self._start, len(tokens) - HISTORY) :]
+        last = min(BLOCK, len(recent) // 3)
+        if last < SHORTEST_TAIL:
+            return False
         runs_of_8 = repetition.widen(repetition.as_hashes(recent), 1, 8)
+        is_exact = bool(repetition.occurs_three_times(runs_of_8, last).all())
+        is_exact = is_exact and recent[-2 * last :].tobytes() in recent[:-1].tobytes()
+        if not (is_exact or self._weigh(recent, last) > 0):
+            return False
+        return 2 * repetition.shared_tokens(self._prompt, recent[-last:]) < len(recent)
+
+    def _weigh(self, recent: "array[int]", last: int = BLOCK) -> int:
+        """Return the evidence of a loop that the `last` tokens add."""
+        # Require three occurrences, because writing something out a second time is normal.
+        runs_of_4 = repetition.widen(repetition.as_hashes(recent), 1, 4)
+        old_share = repetition.occurs_three_times(runs_of_4, last).mean()
+        if old_share >= 0.5 and counting.only_counts(recent, last, self._lexicon):
+            return COUNTING
+        runs_of_8 = repetition.widen(runs_of_4, 4, 8)
         runs_of_16 = repetition.widen(runs_of_8, 8, 16)
-        if repetition.occurs_three_times(runs_of_16, BLOCK).mean() < 0.3:
+        if old_share < 0.3 or repetition.occurs_three_times(runs_of_16, last).mean() < 0.3:
             return FRESH
 
-        block = [self._lexicon[token] for token in recent[-BLOCK:]]
+        block = [self._lexicon[token] for token in recent[-last:]]
         words = [kind.stem for kind in block if kind.is_word]
-        if len(words) < 0.25 * BLOCK or len(set(words)) < 8:
+        if len(words) < 0.25 * last or len(set(words)) < 8:
             return FRESH  # a table's cells repeat though its rows do not
-        long_runs = repetition.occurs_three_times(
-            repetition.widen(runs_of_16, 16, 32), BLOCK
-        ).mean()
+        long_runs = repetition.occurs_three_times(repetition.widen(runs_of_16, 16, 32), last).mean()
         if long_runs >= 0.85:
             return VERBATIM
         openers = [kind for before, kind in pairwise(block) if before.ends_line and kind.stem]
         if 2 * sum(not kind.is_word for kind in openers) > len(openers):
             return FRESH  # a list, or the rows of a table
-        if len(words) >= 0.55 * BLOCK and self._swaps_words(block, runs_of_8):
+        if len(words) >= 0.55 * last and self._swaps_words(block, runs_of_8):
             return SWAPPED_WORDS
-        computing = sum(kind.is_number for kind in block) >= 0.08 * BLOCK
+        computing = sum(kind.is_number for kind in block) >= 0.08 * last
         return DRIFTING if long_runs >= 0.5 and not computing else FRESH
 
     def _swaps_words(self, block: list[TokenKind], runs_of_8: repetition.Hashes) -> bool:
         """Return whether the block repeats prose with a few words changed, and is not a list."""
         if len({kind.stem for kind in block if kind.is_number}) > 5:
             return False  # the model is counting
-        old = repetition.covered(repetition.occurs_three_times(runs_of_8, BLOCK), 8)
+        old = repetition.covered(repetition.occurs_three_times(runs_of_8, len(block)), 8)
         if old.mean() < 0.72:
             return False
         new = [kind.stem for kind, seen in zip(block, old, strict=False) if kind.is_word > seen]

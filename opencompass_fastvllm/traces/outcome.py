@@ -26,6 +26,8 @@ class Outcome(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     ended_in_thinking: bool = False
     forced_answer: bool = False
     loop_at: int | None = None
+    # Whether it was repeating itself when it ran out of tokens, however briefly.
+    looping_at_limit: bool = False
     # Whether the thinking has a dataset stop string, where unmodified OpenCompass would stop.
     stop_in_thinking: bool = False
     # For a scored prompt: the total log-probability of its last `scored_tokens` tokens.
@@ -38,6 +40,10 @@ class Outcome(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     thinking_format: str = ""
     # How a forced answer ended, since `finish_reason` says why it was forced.
     forced_ending: FinishReason | None = None
+
+    @property
+    def looped(self) -> bool:
+        return self.loop_at is not None or self.looping_at_limit
 
     @property
     def ending(self) -> FinishReason:

@@ -199,11 +199,17 @@ class Trace:
             ended_in_thinking=self._phase is Phase.THINKING,
             forced_answer=self._forced is not None,
             loop_at=self._loop_at,
+            looping_at_limit=self._is_looping_at_limit(),
             stop_in_thinking=thought and self._passed_a_stop(thought_until),
             answer_start=self._answer_start(text) if thought else 0,
             thinking_format=self._thinking.format.name if thought else "",
             forced_ending=self._reason if self._forced else None,
         )
+
+    def _is_looping_at_limit(self) -> bool:
+        if self._reason != "length" or self._rules.on_loop == "off":
+            return False
+        return (self._loops or LoopDetector(self._rules.lexicon)).ends_in_loop(self.tokens)
 
     def _answer_start(self, text: str) -> int | None:
         if not (closed := self._closed_by):

@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pytest
@@ -5,7 +6,17 @@ from opencompass.utils.text_postprocessors import extract_non_reasoning_content
 
 from opencompass_fastvllm import VLLMFastChat
 from opencompass_fastvllm.errors import ConfigError
-from tests.support.runs import column, dataset, model, opencompass, report, template_ending
+from tests.support.commands import fastvllm
+from tests.support.runs import (
+    RUN_DIR,
+    column,
+    dataset,
+    model,
+    opencompass,
+    report,
+    template_ending,
+    whole_outputs,
+)
 
 QWQ = dict(chat_template=template_ending("<think>\n"))
 QWEN3 = template_ending("{% if enable_thinking is false %}<think>\n\n</think>\n\n{% endif %}")
@@ -30,7 +41,7 @@ def test_the_report_counts_what_could_have_moved_the_score(path, engine, logged)
     data = dataset("data", [f"say {k}" for k in range(4)], inferencer=dict(stopping_criteria=["Q"]))
     opencompass([model(path, max_out_len=9000, chat_template_kwargs=QWQ)], [data])
     assert column("data", "finish_reason") == ["stop", "loop", "stop", "stop"]
-    assert column("data")[0] == "Question?</think>\n\n4\n"
+    assert whole_outputs("data")[0] == "Question?</think>\n\n4\n"
     entry = report()["datasets"]["data"]
     keys = "loops", "forced_answers", "ended_in_thinking", "stops_in_thinking", "score_at_stake"
     assert [entry[key] for key in keys] == [1, 0, 2, 1, 50.0]
@@ -50,7 +61,7 @@ def test_budgets_differ_by_dataset(path, engine, logged):
     names = ["aime-1", "aime-short", "math"]
     datasets = [dataset(name, ["say 0"]) for name in names]
     opencompass([model(path, chat_template_kwargs=QWQ, reasoning=reasoning)], datasets)
-    texts = [column(name)[0] for name in names]
+    texts = [whole_outputs(name)[0] for name in names]
     assert texts == [f"{thought}!</think>\n\nForced: 4" for thought in ("123456", "1", "123")]
     assert {extract_non_reasoning_content(text) for text in texts} == {"Forced: 4"}
     assert [line for line in logged if "matches no dataset" in line] == [
@@ -124,3 +135,15 @@ def test_a_format_is_found_from_the_template_or_the_output(path, engine, cue, ou
     fast = model(path, chat_template_kwargs=dict(chat_template=template_ending(cue)))
     opencompass([fast], [dataset("data", ["say 0"])])
     assert column("data")[0][column("data", "answer_start")[0] :] == "4"
+
+
+def test_outputs_that_loop_up_to_a_short_limit_count_as_looping(path, engine, logged):
+    steps = "".join(f"Step {n}: Add the two numbers again.\n" for n in range(1, 99))
+    engine.script = lambda tokens: engine.tokenizer.encode(steps)
+    opencompass([model(path, max_out_len=256)], [dataset("data", list("abcdef"))], mode="all")
+    assert column("data", "finish_reason") == ["length"] * 6
+    printed = fastvllm("report", RUN_DIR).stdout
+    [score] = json.loads(fastvllm("report", RUN_DIR, "--json").stdout)["scores"]
+    assert (score["cut"], score["looping"]) == (6, 6)
+    assert "6 of 6 outputs looped" in printed and "Raise the output limit" not in printed
+    assert not any("cut off" in line for line in logged)

@@ -33,6 +33,7 @@ def test_the_whole_dataset_is_in_flight_and_comes_out_in_order(path, engine):
     opencompass([model(path, batch_size=2)], [saying(*lengths)])
     assert column("data") == [engine.text(length) for length in lengths]
     assert predictions("data")[-1] == dict(
+        looped=False,
         ending="stop",
         answer_start=0,
         origin_prompt=[dict(role="HUMAN", prompt="say 2\n")],

@@ -39,10 +39,10 @@ def test_a_loop_is_found_before_a_forced_answer_or_inside_an_answer():
     ("repetition", "prompt"),
     [
         (DOUBT * 200, "q"),
-        ("".join(f"{DOUBT}That was try {n}. " for n in range(600)), "q"),
+        ("".join(f"{DOUBT}That gave {n * n}. " for n in range(600)), "q"),
         (DOUBT * 400, f"Copy this out:\n{DOUBT * 400}"),
     ],
-    ids=["short", "counting", "quoted"],
+    ids=["short", "computing", "quoted"],
 )
 def test_repetition_is_a_loop_only_if_the_loop_detector_finds_one(repetition, prompt):
     assert start_in(WORK + repetition, "length", prompt=prompt) is None

@@ -6,6 +6,8 @@ import time
 from pathlib import Path
 from unittest import mock
 
+from opencompass_fastvllm.storage.rows import with_whole_outputs
+
 FAST = "opencompass_fastvllm.VLLMFastChat"
 RUN_DIR = Path("out/run")
 
@@ -96,6 +98,10 @@ def predictions(abbr, model="m"):
 
 def column(abbr, key="prediction", model="m"):
     return [row[key] for row in predictions(abbr, model)]
+
+
+def whole_outputs(abbr):
+    return [with_whole_outputs(row)["prediction"] for row in predictions(abbr)]
 
 
 def report(model="m"):

@@ -56,6 +56,7 @@ def word_check(name):
     )
 
 
+TRY_IT = "We put this value into the expression, and check whether the result is a square."
 LOG = "warning: the connection to the database was lost, and the worker will retry soon\n" * 700
 WORD_LIST = ", ".join(nouns(600))
 
@@ -84,14 +85,26 @@ HONEST = {
     "enumeration": ("", lines(lambda n: f"n = {n}: {n} mod 7 = {n % 7}, no.", range(2000))),
     "wordy enumeration": (
         "",
-        lines(
-            lambda n: (
-                f"Case {n}: we put this value into the expression and check whether the "
-                "result is a perfect square. It is not, so we go on to the next one in the list."
-            ),
-            range(800),
-        ),
+        lines(lambda n: f"Case {n}: {TRY_IT} It gives {n * n + 7}. It is not.", range(800)),
     ),
+    "steps that each compute": (
+        "",
+        lines(lambda n: f"Step {n}: {TRY_IT}\nWe get\n{n * n + 7}\nIt is not.\n", range(400)),
+    ),
+    "steps that use their number": (
+        "",
+        lines(lambda n: f"{n}. {TRY_IT} With {n} it is not.", range(400)),
+    ),
+    "steps in Chinese": ("", lines(lambda n: f"第{n}步：代入计算，得到{n * n}。", range(600))),
+    "few possible results": (
+        "",
+        lines(lambda n: f"Test {n}: its remainder is {n % 7}, so it fails.", range(1200)),
+    ),
+    "a variable's values": (
+        "",
+        lines(lambda n: f"n = {n}: this value does not solve the equation.", range(1200)),
+    ),
+    "counting aloud": ("", lines(lambda n: f"{n}.", range(3000))),
     "bullets": ("", lines(lambda name: "- " + word_check(name), nouns(600))),
     "going through the prompt's list": (WORD_LIST, lines(word_check, nouns(600))),
     "quotation": (LOG, prose(100) + LOG + prose(100)),
@@ -105,6 +118,14 @@ LOOPS = {
     "chinese": ("", chinese(300) + chinese(90, seed=1) * 150),
     "long period with a counter": ("", lines(lambda n: f"Try {n}. {prose(1700)}", range(9))),
     "changing numbers": ("", lines(lambda n: f"Maybe it is {n}. {prose(80)}", range(250))),
+    "numbered steps": ("", lines(lambda n: f"Step {n}: {TRY_IT}\n", range(400))),
+    "numbered list": ("", lines(lambda n: f"{n}. Add the two numbers again.", range(900))),
+    "steps in one line": ("", "".join(f"Step {n}: {TRY_IT} " for n in range(400))),
+    "numbered in Chinese": (
+        "",
+        lines(lambda n: f"第{n}步：再检查一次总数是否正确。", range(600)),
+    ),
+    "days that are all alike": ("", lines(lambda n: f"Day {n}: {TRY_IT}", range(400))),
     "changing nouns": ("", lines(word_check, nouns(600))),
     "shuffled paragraphs": (
         "",
