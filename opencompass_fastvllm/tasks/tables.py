@@ -26,7 +26,7 @@ from opencompass_fastvllm.text_files import BYTE_ORDER_MARK, open_text
 SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".xlsx")
 SEPARATORS = ",;\t|，"
 ROWS_ABOVE_HEADER = 30
-LONGEST_CSV_CELL = 1 << 23
+LONGEST_CSV_LINE = 8_000_000  # characters, and so for a cell
 FENCE = r"```\w*"  # around a file that was copied from a chat
 BETWEEN_VALUES = re.compile(rf"(?:[\s{BYTE_ORDER_MARK}]+|{FENCE}|(?:#|//).*)*")
 Records = list[tuple[str, Any]]  # each with its place
@@ -108,13 +108,13 @@ def _sheets(path: Path, is_header: Callable[[Row], bool]) -> Iterator[Sheet]:
 
 def _delimited(path: Path, text: TextIO, separator: str) -> Iterator[Row]:
     text.seek(0)
-    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CSV_CELL))
-    lines = (line.lstrip(BYTE_ORDER_MARK) for line in text)
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CSV_LINE))
+    lines = _lines(path, text)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     while True:
         line = reader.line_num + 1
         try:
-            kept = filled(enumerate(cells := next(reader)))
+            kept = filled(enumerate(cells)) if any(cells := next(reader)) else {}
             if kept and not (len(cells) == 1 and re.fullmatch(FENCE, cells[0])):
                 yield Row(f"{path}:{line}", kept)
         except StopIteration:
@@ -122,6 +122,13 @@ def _delimited(path: Path, text: TextIO, separator: str) -> Iterator[Row]:
         except csv.Error as error:  # which may only show that this is not the separator
             cause = f"its quotes do not pair up, or a cell is too long for CSV ({error})"
             yield Row(f"{path}:{line}", {WHOLE_ROW: Unreadable(cause)})
+
+
+def _lines(path: Path, text: TextIO) -> Iterator[str]:
+    for number, line in enumerate(text, 1):
+        if len(line) > LONGEST_CSV_LINE:
+            raise ConfigError(f"{path}:{number} is over {LONGEST_CSV_LINE:,} characters. Split it.")
+        yield line.lstrip(BYTE_ORDER_MARK)
 
 
 def _json_sheets(path: Path, is_header: Callable[[Row], bool]) -> Iterator[Sheet]:

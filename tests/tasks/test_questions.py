@@ -215,6 +215,7 @@ def test_a_named_answer_column_settles_which_is_meant():
         ("MAX_ROWS", "q.csv", "question,answer\n" + "x,1\n" * 11),
         ("MAX_CELLS", "q.csv", "question,answer\n" + "x,1\n" * 6),
         ("MAX_CELLS", "q.json", json.dumps([dict(question="x", answer=1)] * 6)),
+        ("LONGEST_CSV_LINE", "q.csv", "question,answer\nx,1"),
         ("MAX_BYTES", "q.csv", "question,answer\nx,1"),
     ],
 )
