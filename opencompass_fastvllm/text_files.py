@@ -30,3 +30,8 @@ def open_text(path: Path) -> TextIO:
     if best is None:
         raise ConfigError(f"{path} is not text in UTF-8, UTF-16, GBK or cp1252. Save it as UTF-8.")
     return io.TextIOWrapper(io.BytesIO(content), best.encoding)
+
+
+def encodable(text: str) -> str:
+    """Replace any half of a surrogate pair, which JSON can hold and tokenizers refuse."""
+    return text.encode(errors="replace").decode()

@@ -15,7 +15,7 @@ from opencompass_fastvllm.storage.rows import (
     with_texts,
     with_whole_outputs,
 )
-from opencompass_fastvllm.text_files import BYTE_ORDER_MARK, open_text
+from opencompass_fastvllm.text_files import BYTE_ORDER_MARK, encodable, open_text
 
 OUTPUT_KEYS = ("prediction", "text")  # beside a prediction, "text" is the question
 PROMPT_KEYS = ("origin_prompt", "prompt")
@@ -31,7 +31,7 @@ Rows = Iterator[tuple[str, dict[str, Any]]]
 
 def read_outputs(path: Path) -> Iterator[SavedOutput]:
     for name, row in read_rows(path):
-        prompt = _encodable(asked_in(row)[0])
+        prompt = encodable(asked_in(row)[0])
         yield from (SavedOutput(output, prompt) for output in outputs_of(name, row))
 
 
@@ -93,7 +93,7 @@ def _as_row(record: Any, where: str) -> dict[str, Any]:
         raise ConfigError(f'{where} has no "text" or "prediction". Each row needs one of them.')
     _require_texts(record[key], f'{where}: "{key}"')
     record = with_whole_outputs(record) if key == "prediction" else record
-    texts = (_encodable(output.text) for output in outputs_of("", record, key))
+    texts = (encodable(output.text) for output in outputs_of("", record, key))
     asked = [record[name] for name in (*PROMPT_KEYS, "text") if name != key and record.get(name)]
     return {**record, "prediction": with_texts(record[key], texts), "origin_prompt": asked}
 
@@ -106,8 +106,3 @@ def _require_texts(value: Any, where: str) -> None:
         _require_texts(value.get("assistant", value.get("prediction")), where)
     elif not isinstance(value, str):
         raise ConfigError(f"{where} must be text or a list of texts, not {json.dumps(value):.60}.")
-
-
-def _encodable(text: str) -> str:
-    """Replace any half of a surrogate pair, which JSON can hold and tokenizers refuse."""
-    return text.encode(errors="replace").decode()

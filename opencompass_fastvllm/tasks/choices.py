@@ -18,6 +18,7 @@ LABEL_FORMS = {
     r"(?m)^[ \t]*{}[ \t]": 2,
     r"(?<!\S){}(?![A-Za-z,.?])": 3,
 }
+TEXT_KEYS = ("text", "value", "content")
 LETTER_LIST = re.compile(r"\(?[A-Z]\)?(?:(?:[ ,;、/&和]|and){0,6}\(?[A-Z]\)?){0,25}[.。]?")
 
 
@@ -68,7 +69,13 @@ def in_cell(cell: Cell) -> Choices | None:
         value = texts
     labels: Any = ()
     if isinstance(value, list) and all(isinstance(item, dict) for item in value):
-        value = {key: [item.get(key) for item in value] for key in ("text", "label")}
+        key = next((key for key in TEXT_KEYS if all(key in item for item in value)), None)
+        if key is None:
+            return None
+        value = {
+            "text": [item[key] for item in value],
+            "label": [item.get("label") for item in value],
+        }
     if isinstance(value, dict) and "text" in value:
         value, labels = value["text"], value.get("label") or ()
     elif isinstance(value, dict):

@@ -15,27 +15,28 @@ from opencompass_fastvllm.tasks.tables import NoHeader, Table, read_table
 NAMES = {
     "system": "system systemprompt systemmessage 系统提示词?",
     "instruction": "instructions? 指令 题目要求",
-    "context": "contexts? passages? body article story paragraph background premise scenario "
-    "table 材料 阅读材料 背景 背景材料 上下文 文章 短文 原文 案例",
+    "context": r"(context|passage|paragraph|材料)s?\d* body article story background premise "
+    "scenario table 阅读材料 背景 背景材料 上下文 文章 短文 原文 案例",
     "question": "question questions problem prompt 问题 题目 题干 试题 提问 query questiontext "
     "questionstem problemtext problemstatement stem (题目|试题|问题)(内容|描述) input 输入",
     "text": "text",  # the question, if there is no other
     "image": r"(image|img|picture)s?(path|file|url|name)?s?\d* (图片|图像|配图)(路径)?\d*",
     "choices": "(answer)?(choices|options) choicestext option choice endings "
-    "(答案|题目)?选项(内容)? 备选(项|答案)",
+    "(答案|题目)?选项(内容)? [备候]选(项|答案)?",
     "wrong answers": r"(incorrect|wrong)(answer|option|choice)s?\d* distractors?\d* "
     r"(错误答案|错误选项|干扰项)\d*",
     "answer": "answer answers correctanswer gold target 答案 finalanswer groundtruth answerkey "
     "(gold|golden|reference|expected|right)answers? correct(option|choice) "
     "(标准|正确|参考|最终)答案 正确选项 label",
     # These count only if no column above is the answer.
-    "solution": "solution answer(index|idx) (expected)?output response reference 输出 回答 解答",
+    "solution": "solution (answer|correct)(index|idx|letter) correct (expected)?output response "
+    "reference 输出 回答 解答",
     "aliases": "(answer)?aliases (accepted|acceptable|alternative)answers",
     "several parts": "ismultipleanswer",
 }
 CHOICE = re.compile(
     r"(?!options$|choices$|answers$)(?:options?|choices?|answer|op|备?选项|答案)?([a-z])(?:选?项)?"
-    r"|(?:option|choice|ending|备?选项)(\d\d?|[一二三四五六七八九])"
+    r"|(?:option|choice|answer|ending|备?选项)(\d\d?|[一二三四五六七八九])"
 )
 LONGEST_NAME = 100
 REMARK = re.compile(r"[(\[【].*[)\]】]")

@@ -6,7 +6,7 @@ from string import ascii_uppercase as LETTERS
 from typing import NamedTuple
 
 from opencompass_fastvllm.errors import ConfigError
-from opencompass_fastvllm.tasks.choices import Choices, letters_of, with_text
+from opencompass_fastvllm.tasks.choices import Choices, in_text, letters_of, with_text
 
 MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
 ASKS_FOR_DATE = r"(?i)\b(?:date|when|\w*day|deadline)\b|[日月节]|[哪那]一?天|几号|何时|时[间候]"
@@ -51,6 +51,8 @@ def refuse_decimal_comma(place: str, answer: str) -> None:
 
 def names_a_choice(question: str, answer: str) -> bool:
     """Return whether an answer looks like the letters of choices that the question lacks."""
+    if re.match(r"\([A-D]\) ?\w|[A-D][.、] ?[^\x00-\x7f]|[A-D][.)] \d", answer):  # as in "B. 12"
+        return not in_text(question)[1]
     letters = letters_of(answer)
     in_order = letters == re.sub("[^A-Z]", "", answer) or len(letters) == 1 or not answer.isascii()
     if not (letters and in_order and set(letters) <= set(COMMON_LETTERS)):

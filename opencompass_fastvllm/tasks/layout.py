@@ -11,6 +11,7 @@ from opencompass_fastvllm.tasks.choices import letters_of
 from opencompass_fastvllm.tasks.columns import Header
 
 INPUT_NAMES = ("input", "输入")
+KEY_NAMES = ("correct", "correctletter", "answerletter")
 NUMBER_OR_SOLUTION = re.compile(r"\A[-+$\d.,/ %]+\Z|\\boxed|####")
 
 
@@ -116,6 +117,10 @@ def _answer_columns(header: Header, rows: Sequence[Row], has_choices: bool) -> l
         columns = [column for column in columns if column in lettered or column not in beside]
     elif header.names[columns[-1]] == "label" and not (lettered or has_choices):
         columns = _without_category(header, rows, columns)
+    elif not (lettered or has_choices):
+        # A quiz may keep its choices under "answers", and the right one's letter beside them.
+        keys = [n for n in header.having("solution") if _all(rows, n, letters_of)]
+        columns = list(dict.fromkeys(columns + [n for n in keys if header.names[n] in KEY_NAMES]))
     for row in rows if len(columns) > 1 else ():
         own = [column for column in columns if column in row.cells]
         for other in own[1:]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from opencompass_fastvllm.tasks.question_rows import Question
 from opencompass_fastvllm.tasks.questions import QuestionSet
+from opencompass_fastvllm.text_files import encodable
 
 OPEN_ENDING = "Work it out, and put your final answer in \\boxed{}."
 CHOICE_ENDING = (
@@ -27,16 +28,17 @@ def samples_of(questions: list[Question]) -> Iterator[dict[str, Any]]:
     for question in questions:
         texts = {"system": question.system, "user": _prompt(question, ending)}
         messages: list[dict[str, Any]] = [
-            {"role": role, "content": text} for role, text in texts.items() if text
+            {"role": role, "content": encodable(text)} for role, text in texts.items() if text
         ]
         if has_images:
             for message in messages:
                 message["content"] = [{"type": "text", "text": message["content"], "image": None}]
             images = ({"type": "image", "text": None, "image": image} for image in question.images)
             messages[-1]["content"][:0] = images
+        answers = list(map(encodable, question.answers))
         yield {
             "messages": messages,
-            "answer": question.answers if has_aliases else question.answers[0],
+            "answer": answers if has_aliases else answers[0],
             "choice_letters": question.letters,
         }
 

@@ -122,7 +122,9 @@ class RowReader(NamedTuple):
         if isinstance(cell, str) and cell not in choices.texts:
             # A CSV spells a list out. But "[1, 2]" may be an interval, and "['a']" a program's.
             items = _accepted(value := unpacked(cell))
-            is_object = isinstance(value, dict) and (is_plural or "aliases" in value)
+            is_object = isinstance(value, dict) and (
+                is_plural or "aliases" in map(str.lower, value)
+            )
             are_places = bool(choices.texts) and all(map(str.isdecimal, items))
             are_letters = all(map(letters_of, items)) and (choices.texts or cell.isupper())
             is_list = spells_a_list(cell) and (is_plural or are_letters)
@@ -165,7 +167,8 @@ def _as_text(cell: Cell) -> str:
 
 def _accepted(cell: Cell) -> list[str]:
     if isinstance(cell, dict):
-        return [text for key in ANSWER_KEYS for text in _accepted(cell.get(key) or [])]
+        values = {key.lower(): value for key, value in cell.items()}
+        return [text for key in ANSWER_KEYS for text in _accepted(values.get(key) or [])]
     if isinstance(cell, list):
         # A list within a list is a matrix, and no list of accepted answers.
         is_flat = not any(isinstance(item, list) for item in cell)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.tasks import golds
-from opencompass_fastvllm.tasks.cells import Row, spells_a_list
+from opencompass_fastvllm.tasks.cells import Row, spells_a_list, unpacked
 from opencompass_fastvllm.tasks.columns import Columns, read_rows
 from opencompass_fastvllm.tasks.layout import lay_out
 from opencompass_fastvllm.tasks.question_rows import Question, RowReader
@@ -37,6 +37,7 @@ def read_questions(path: Path, given: Columns) -> QuestionSet:
     open_rows = [(row, each) for row, each in zip(rows, questions, strict=True) if not each.letters]
     titles = {column: header.title(column) for column in spare}
     _refuse_letters(open_rows, titles, bool(layout.choices or layout.wrong_answers))
+    _refuse_unnamed_choices(open_rows, titles)
     if "json" not in path.suffix.lower() and not given.answer:
         _refuse_spelled_lists(open_rows)
     roles = {role.replace("_", " "): columns for role, columns in layout._asdict().items()}
@@ -75,6 +76,27 @@ def _refuse_letters(
             f"{lettered[0].place}: the answer is a letter, but no choices were found{left_out}. "
             "Add them, or name their columns with --choice-columns. If the letter itself is the "
             "answer, write it as in \\boxed{C}."
+        )
+
+
+def _refuse_unnamed_choices(open_rows: list[tuple[Row, Question]], spare: dict[int, str]) -> None:
+    """Raise if every answer is a place in a left-out list, or one of several left-out cells."""
+    suspects = set()
+    for row, question in open_rows:
+        answer, found = question.answers[0], []
+        for column in spare:
+            cell = unpacked(row.cells.get(column, ""))
+            places = range(len(cell) + 1) if isinstance(cell, list) and len(cell) > 1 else ()
+            if answer == cell or answer in map(str, places):
+                found.append((column, bool(places)))
+        if len(found) != 1:
+            return
+        suspects.update(found)
+    if len(suspects) > 1 or any(is_list for _, is_list in suspects):
+        names = ", ".join(repr(spare[column]) for column, _ in sorted(suspects))
+        raise ConfigError(
+            f"{open_rows[0][0].place}: the answers seem to pick among choices in {names}. Name "
+            "all the columns of choices with --choice-columns, or remove them."
         )
 
 

@@ -114,6 +114,14 @@ LAYOUTS = {
         dict(question="Q?", answer=dict(aliases=["y", "x"], normalized_value="z", value="x")),
         ("Q?" + OPEN, ["x", "y"]),
     ),
+    "TriviaQA's own": (
+        dict(Question="Q?", Answer=dict(Value="x", Aliases=["y"])),
+        ("Q?" + OPEN, ["x", "y"]),
+    ),
+    "two passages": (
+        dict(context_1="P.", context_2="R.", question="Q?", answer=1),
+        ("P.\n\nR.\n\nQ?" + OPEN, "1"),
+    ),
     "SQuAD": (
         dict(context="P.", question="Q?", answers=dict(text=["x", "x", "y"], answer_start=[0])),
         ("P.\n\nQ?" + OPEN, ["x", "y"]),
@@ -163,3 +171,8 @@ def test_the_right_answer_lands_in_every_place_among_the_wrong_ones():
     assert all(each.choices["ABCD".index(each.answers[0])] == "yes" for each in questions)
     places = Counter(each.answers[0] for each in questions)
     assert min(places[letter] for letter in "ABCD") > 70
+
+
+def test_half_of_an_emoji_does_not_stop_the_file():
+    Path("q.jsonl").write_text(json.dumps(dict(question="Q\ud83d", answer=1)))
+    assert prompts_and_golds("q.jsonl") == [("Q?" + OPEN, "1")]
