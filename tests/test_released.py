@@ -62,6 +62,9 @@ def test_a_stored_run_resumes_from_its_own_config_with_nothing_generated(dumped_
     assert "partial" not in result.stdout
     assert runs.column("stopped", "answer_start") == [11, 11, 11, None] * 2
     assert runs.predictions_path("finished").read_bytes() == stored
+    # The earlier grader's results are set aside, and not mixed with today's.
+    assert runs.results("finished")["fastvllm"]["scoring_version"] == 3
+    assert list(runs.RUN_DIR.glob("set_aside/**/finished.json"))
     assert fastvllm("report", runs.RUN_DIR).exit_code == 0
 
 

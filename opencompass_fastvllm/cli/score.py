@@ -30,8 +30,9 @@ def scores_as_json(scores: Sequence[Score]) -> str:
 def score(files: tuple[Path, ...], thinking: bool | None, strict: bool, json_wanted: bool) -> None:
     """Score existing predictions, ours or OpenCompass's, by the answer after the thinking.
 
-    Rows need `prediction` and `gold`. Letters are graded as choices, and anything else as
-    mathematics. Files in one folder with the same prompts are averaged. Nothing is written.
+    Rows need `prediction` and `gold`. A gold may be a list of accepted answers. Letters are graded
+    as choices, and anything else as mathematics or text. Files in one folder with the same
+    prompts are averaged. Nothing is written.
 
     \b
       fastvllm score outputs/default/20260101_120000/predictions/qwq/*.json

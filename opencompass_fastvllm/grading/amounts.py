@@ -2,7 +2,14 @@
 
 import re
 
-from opencompass_fastvllm.grading.notation import NUMBER_WORDS, SCALES, SUBUNITS
+from opencompass_fastvllm.grading.notation import NUMBER_WORDS, SUBUNITS, normalise, quantity
+from opencompass_fastvllm.grading.units import (
+    CHINESE_UNIT,
+    POWERS_AFTER,
+    POWERS_BEFORE,
+    SCALES,
+    symbol_of,
+)
 from opencompass_fastvllm.grading.values import Value
 
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
@@ -23,6 +30,42 @@ POWERS = {" squared": "^2", " cubed": "^3", " factorial": "!", " and a half": "+
 POWER = re.compile(rf"(?:{'|'.join(POWERS)})\b")
 SUBUNIT = re.compile(rf" ({'|'.join(small for _, small in SUBUNITS)})(?:e?s)?\b")
 PROPORTION = re.compile(r"(?i)\b(?:probability|chances?|fraction|proportion|ratio|odds)\b[^.\n]*$")
+# A number, perhaps with a name. Words after any other formula are left to the sentence.
+NUMERIC = re.compile(
+    r"(?:[^=<>]{1,30}=)?(?:[-\d.,/*^{} √π×]|\\(?:d?frac|sqrt|pi|times|cdot)(?![a-z]))+"
+)
+UNIT_PIECE = re.compile(
+    rf"[ /·]?(?:(?P<word>[A-Za-zμΩ]+(?![A-Za-z]))|个?每?(?:{CHINESE_UNIT})|[℃℉])"
+    r"(?:\^\{?-?\d\}?|⁻?[¹²³])?(?![-'])"
+)
+NAMED = re.compile(r"((?: [A-Za-z]{3,}){1,3}| ?[一-鿿]{1,6})\**[.。]?\**\s*")
+CONNECTIVE = re.compile(
+    r"\b(?:and|for|not|because|since|here|again|too|then|now|indeed)\b|即可|[吧吗呢]"
+)
+
+
+def unit_after(sentence: str, value: Value, is_stated: bool) -> str | None:
+    """Return the unit that follows a number, or the few words that end a stated answer."""
+    if not NUMERIC.fullmatch(value.text) or sentence[: value.end].endswith((". ", ", ")):
+        return None
+    rest = sentence[value.end : value.end + 80].lstrip("*")
+    end = reached = 0
+    while piece := UNIT_PIECE.match(rest, reached):
+        word, reached = piece["word"], piece.end()
+        # "in", "A" and "second" are also ordinary words.
+        if word in ("in", "A", "second") and not end and re.match(" [a-z\\d]", rest[reached:]):
+            break
+        if not word or word in POWERS_AFTER or (symbol_of(word) and not (end and word == "in")):
+            end = reached
+        elif word not in ("per", *POWERS_BEFORE, *SCALES):
+            break
+    named = is_stated and NAMED.fullmatch(rest)
+    unit = (named[1] if named and not CONNECTIVE.search(rest) else rest[:end]).strip()
+    # A comparison must be able to take the words off again, and would read "5 T" as a product.
+    for written in filter(None, (unit, unit and rf"\text{{{unit}}}")):
+        if quantity(normalise(f"{value.text} {written}")).value == normalise(value.text):
+            return written
+    return None
 
 
 def spelt_numbers(sentence: str) -> list[str]:

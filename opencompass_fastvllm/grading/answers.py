@@ -3,14 +3,17 @@
 import re
 from typing import NamedTuple
 
+from opencompass_fastvllm.grading.notation import half_width
+from opencompass_fastvllm.traces.formats import AROUND_ANSWERS
+
 LABEL = (
-    r"(?i:(?:answer|答案)\s?[:：]|(?m:^)answer -(?= )"
+    r"(?i:(?:answer|答案)\s?[:：]|【答案】[:：]?|(?m:^)answer -(?= )"
     r"|(?m:^)[# ]{0,8}(?:final |最终)?(?:answer|答案) ?(?m:$))"
 )
 SUBJECT = r"(?:answer|(?:correct|best|right) (?:option|choice))"
 PHRASE = (
     rf"(?i:{SUBJECT}(?: to (?:the|this|your) (?:question|problem))? (?:is|(?:would|must|should) be)"
-    r"|答案应?该?[是为选])\s?[:：]?"
+    r"|答案(?:应[该当]?|就)?[是为选](?!项))\s?[:：]?"
 )
 CONCLUDING = re.compile(
     r"^\W{0,8}(?:so|finally|in (?:conclusion|summary|total)|conclusion|overall|altogether)\b"
@@ -46,7 +49,17 @@ class Found(NamedTuple):
 
 def asserted(text: str, lead: re.Match[str]) -> bool:
     """Return whether the answer is asserted, unlike in "if the answer is" or "wrong answer:"."""
-    return not SUPPOSING.search(text, max(0, lead.start() - 40), lead.start())
+    supposed = SUPPOSING.search(text, max(0, lead.start() - 40), lead.start())
+    return not supposed or lead[0].startswith("故")
+
+
+def cleaned(text: str) -> str:
+    """Drop a model's markers, and make all but the punctuation of Chinese sentences half-width."""
+    # Hunyuan puts its whole reply in these tags, so they label only a reply of one line.
+    if re.search(r"<answer>\s?[^<\n]{1,2000}\n\s{0,9}[^<\s]", text):
+        text = text.replace("<answer>", "\n")
+    text = re.sub(r"(?<!\d)．|．(?!\d)", ". ", AROUND_ANSWERS.sub("", text))
+    return re.sub(r"[^，：；！？（）]+", lambda run: half_width(run[0]), text)
 
 
 def tidy(text: str) -> str:

@@ -11,33 +11,52 @@ from opencompass_fastvllm.grading.answers import (
     RETRACTION,
     Found,
     asserted,
+    cleaned,
     tidy,
 )
 from opencompass_fastvllm.grading.boxes import find_boxes
+from opencompass_fastvllm.grading.verdicts import (
+    BETWEEN_LETTERS,
+    DISMISSAL,
+    approved_letters,
+    letters_in,
+)
 
 ENDING_CHARACTERS = 2000
 DECORATION = re.compile(
     r"\\(?:text|math)[a-z]*|\\(?:left|right|displaystyle)|\\[][()]|__|[*$`'\"“”{}#]"
-    r"|</?(?:b|strong)>|</answer>|<\|\w{1,20}\|>|</s>"
+    r"|</?(?:b|strong)>"
 )
-LATEX_SPACE = re.compile(r"\\[ ,;:!]|\\q?quad")
+LATEX_SPACE = re.compile(r"\\[ ,;:!]|\\q?quad|~")
 # What may follow a letter that is a choice. "A molecule", "B-cells" and "C_2H_4" are not.
 AFTER_CHOICE = (
-    r" ?(?:$|[])）】>。，、：]|选?项|[.,:;!](?:\s|$)|\.(?=[A-Z][a-z]|\d|[一-鿿]))"
+    r" ?(?:$|[])）】」>。，、：；！（【]|选?项|正确|[.,:;!](?:\s|$)"
+    r"|\.(?=[A-Z][a-z]|\d)|[.,;](?=[一-鿿【]))"
     r"| (?:[(（–—\d]|- |[A-Z][a-z]|(?:is|as|because|since|which|with|and|based|for|here)\b)"
 )
 ARTICLE = r"A (?:\d+[- ](?:year|month|week|day)|(?!The |This |It )[A-Z][a-z]+(?: [a-z]+){4})"
-DISMISSAL = (
-    r"(?: (?:is|are) (?:both |all |\w+ly )?(?:wrong|incorrect|not (?:correct|right|the answer))"
-    r"| ?[两三]?[选个]?项?[均都]?(?:错|不|有误|排除))"
+# "B，A、C错误" dismisses A and C.
+LATER_LETTERS = r"(?:\)?(?:,|,? and|,? or|[、和与及])? ?\(?[A-Z](?![a-z])){0,8}"
+DISMISSED = rf"(?![A-Z], ?[A-Z][^一-鿿]{{0,12}}[一-鿿])[A-Z]{LATER_LETTERS}{DISMISSAL}"
+# What may follow a list of letters. In "B, A is too small", the list is only B.
+AFTER_LIST = (
+    r" ?(?:$|[])）】>。：；(（]|[.:;!](?:\s|$)|[,，](?! ?(?:[A-Z]\b|or\b))"
+    r"|[两三]?个?选?项(?:[。.]|$))"
+    r"| (?:are|because|since)\b"
 )
-DISMISSED = rf"[A-Z]\)?(?:(?:,|,? and|,? or) \(?[A-Z]\)?){{0,8}}{DISMISSAL}"
-BETWEEN_LETTERS = r"[)）]? ?(?:[,，、;&和与及]|,? ?and)? ?(?:[Oo]ption |选项)?[(（]?"
+# "故选D" and the like. "故选项A错误" and "不应选A" choose nothing.
+CHOOSING = (
+    r"(?:(?:故|所以|因此|答案|[本此该]题|(?<!不)应[该当]?|只能|我们?|最终)\s?|(?<![^\s，,。；;]))"
+    r"选择?(?!项)(?:的是|答案)?\s?[:：]?"
+    r"|(?<!不)(?:正确|符合题意)的?(?:选项|说法|一项)?(?:应该?)?(?:[是为有]\s?[:：]?|[:：])"
+)
 SECOND_THOUGHT = re.compile(
-    rf"{RETRACTION.pattern}|(?:^|[.!?] )(?:but )?(?:wait|actually)\b", RETRACTION.flags
+    rf"{RETRACTION.pattern}|(?:^|[.!?] )(?:but )?(?:wait|actually)\b|等等|等一下|不对，",
+    RETRACTION.flags,
 )
-LONE = r"\A(?=.*\Z)(?!.{1,10} is\b)"
-OPENING = r"[(\[（【<]"
+# A line that opens with a letter, unless it goes through the options one by one in Chinese.
+LONE = r"\A(?=.*\Z)(?!.{1,10} is\b|[A-Z] ?(?:选?项|正确|[.、：]).*[一-鿿，；。] ?[A-J](?![A-Za-z]))"
+OPENING = r"[(\[（【「<]"
 OPTION = r"(?i:option|choice|answer|letter|statement|选项)"
 VERDICT = (
     r"(?:is|seems|appears|would be|provides|gives)(?: to be)? (?:\w+ly )?(?:the |our )?(?:only )?"
@@ -46,7 +65,7 @@ VERDICT = (
 )
 REJECTION = re.compile(
     r"\b(?:not|cannot|neither|nor|none|if|unless|eliminat\w+|exclud\w+|rul\w+ out|incorrect|wrong"
-    r"|false|unlike|tempting)\b|n't|不|排除|错误",
+    r"|false|unlike|tempting)\b|n't|不|排除|错误|有误|无关|未",
     re.IGNORECASE,
 )
 SENTENCE_END = re.compile(r"(?<![\s(][A-Z])[.!?] |。|(?<![:：])(?<!\bis)\n")
@@ -64,28 +83,29 @@ def chosen_letters(
     any_letter = f"[{re.escape(letters)}]"
     second_letter = (
         rf"\)? ?(?:[,/&、和或]|[,(]? ?(?:or|and|(?:or|but|though),? {GUESS})) ?"
-        rf"(?:{OPTION} )?\(?{any_letter}(?![\w-]| [a-z]{{3}}| is )"
+        rf"(?:{OPTION} )?\(?{any_letter}"
+        rf"(?![\w-]| [a-z]{{3}}| is )"
     )
     # A letter that was not offered makes the list wrong, and must not be left out of it.
     listed = f"[{re.escape(letters)}A-H]"
     together = (
-        rf"{any_letter}(?:{listed}{{1,9}}|(?:{BETWEEN_LETTERS}{listed}(?![A-Za-z\d])){{1,9}})"
-        rf"(?={AFTER_CHOICE}| are\b)(?!\)? ?(?:[,/]? ?or\b|或|/)|\)?{DISMISSAL})"
+        rf"{any_letter}(?:{BETWEEN_LETTERS}{listed}){{1,9}}(?={AFTER_LIST})"
+        rf"(?!\)? ?(?:[,/]? ?or\b|或|/)|{LATER_LETTERS}{DISMISSAL})"
     )
     choice = (
         rf"\s?(?:- |(?:[a-z]{{1,12}}ly|therefore|thus) )?(?:{OPTION}:? ?)?{OPENING}? ?"
         rf"(?!{ARTICLE}|{DISMISSED})"
-        rf"(?:({together})|(?P<undecided>{any_letter}{second_letter})"
+        rf"(?:({together})|(?P<undecided>{any_letter}{second_letter}(?!{LATER_LETTERS}{DISMISSAL}))"
         rf"|({any_letter})(?={AFTER_CHOICE})"
         rf"|((?i:{any_letter}))(?=\)|\.? ?$))"
     )
     # A label outranks a phrase, which may be part of an explanation.
-    prose = finished and not strict
-    for lead in (LABEL, PHRASE, LONE) if prose else (LABEL,):
+    prose, phrase = finished and not strict, f"(?:{PHRASE}|{CHOOSING})"
+    for lead in (LABEL, phrase, LONE) if prose else (LABEL,):
         if found := _last(lead + choice, text):
             if prose and (turn := SECOND_THOUGHT.search(text, found.end())):
                 rest = text[turn.end() :]
-                if revised := _last(PHRASE + choice, rest):
+                if revised := _last(phrase + choice, rest):
                     return _letter(revised)
                 concluded = _concluded(rest[-ENDING_CHARACTERS:], any_letter, second_letter)
                 if concluded and Found(concluded) != _letter(found):
@@ -95,7 +115,7 @@ def chosen_letters(
         return None
     ending = text[-ENDING_CHARACTERS:]
     concluded = (
-        (several and _all_approved(ending, any_letter))
+        approved_letters(ending, any_letter, several)
         or _concluded(ending, any_letter, second_letter)
         or _labelled_correct(ending, any_letter)
         or _on_its_own_line(text, any_letter)
@@ -115,11 +135,11 @@ def _letter(found: re.Match[str]) -> Found | None:
     if written.isascii() and written.isalpha():
         # They keep their order, since BA may be a product.
         return Found(written.upper()) if len(set(written)) == len(written) else None
-    return Found("".join(sorted(set(re.findall(r"[A-Z](?![a-z])", written)))))
+    return Found(letters_in(written))
 
 
 def _plain(text: str) -> str:
-    pieces, reached = [], 0
+    pieces, reached, text = [], 0, cleaned(text)
     for box in find_boxes(text):
         pieces += [text[reached : box.start], f"\nAnswer: {box.content}\n"]
         reached = box.end
@@ -167,19 +187,6 @@ def _concluded(text: str, any_letter: str, second_letter: str) -> str | None:
         elif alone and not approved and _settles(before, after, distance):
             return letter
     return approved.pop() if len(approved) == 1 else None
-
-
-def _all_approved(text: str, any_letter: str) -> str | None:
-    """Return the letters of the last list that is picked, or else all that are called correct."""
-    group = rf"(?<![A-Za-z]){any_letter}(?:{BETWEEN_LETTERS}{any_letter}){{0,9}}(?![A-Za-z\d])"
-    picking = r"(?:(?:correct|right|true) \w+ are|choose|select|pick|正确的(?:选项)?[是有为])"
-    picked = list(re.finditer(rf"{picking}:?\s?(?:{OPTION}s? )?\(?({group})\)?(?:[.。]|$)", text))
-    if picked and not REJECTION.search(text, max(0, picked[-1].start() - 8), picked[-1].start(1)):
-        groups = [picked[-1][1]]
-    else:
-        approval = r"(?:is|are) (?:both |all |also )?(?:correct|right|true)\b|选?项?[均都]?正确"
-        groups = re.findall(rf"({group})\)? ?(?:{approval})", text)
-    return "".join(sorted(set(re.findall(r"[A-Z](?![a-z])", " ".join(groups))))) or None
 
 
 def _settles(before: str, after: str, distance: int) -> bool:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from opencompass_fastvllm.grading.amounts import SPELT, spelt_numbers, with_their_words
+from opencompass_fastvllm.grading.amounts import SPELT, spelt_numbers, unit_after, with_their_words
 from opencompass_fastvllm.grading.answers import (
     CONCLUDING,
     DOUBT,
@@ -14,6 +14,7 @@ from opencompass_fastvllm.grading.answers import (
     RETRACTION,
     Found,
     asserted,
+    cleaned,
     tidy,
 )
 from opencompass_fastvllm.grading.values import Value, find_values
@@ -23,7 +24,7 @@ WINDOW_CHARACTERS = 3000
 LAST_SENTENCES = 6
 MASK = "\0"
 DRAWING = re.compile(r"\[asy\](?:(?!\[asy\]).)*?\[/asy\]", re.DOTALL)
-NOISE = re.compile(r"<\|\w{1,20}\|>|</s>|</answer>|<<[^<>\n]{1,80}>>|\0|I hope it is correct\.?")
+NOISE = re.compile(r"<<[^<>\n]{1,80}>>|\0|I hope it is correct\.?")
 ANNOUNCEMENT = re.compile(rf"(?P<label>{LABEL}|(?m:^)#### (?=-?\$?[\d,.]*\d$)|<answer>)|{PHRASE}")
 ITEM_NUMBER = re.compile(r"(?<=\n)[#* ]{0,6}\d{1,2}[.)](?= \S)|\b[Ss]tep \d+")
 SENTENCE_END = re.compile(
@@ -105,11 +106,12 @@ class Sentence(NamedTuple):
     start: int
     masked: str  # with each value replaced by MASK characters, so that it is not read as prose
     values: list[Value]
+    text: str
 
 
 def prose_answer(text: str, finished: bool, fallback: Callable[[str], str | None]) -> Found | None:
     """Return what follows the last label, or else the conclusion, or else `fallback`'s answer."""
-    text = tidy(NOISE.sub("", DRAWING.sub("", text)))
+    text = tidy(NOISE.sub("", DRAWING.sub("", cleaned(text))))
     text = re.sub(r"(?i)\*\*((?:final )?answer:?)\*\*", r"\1", text)
     leads = [
         lead
@@ -204,7 +206,7 @@ def _sentences(text: str) -> list[Sentence]:
                 for value in values
                 if start <= value.start < end
             ]
-            sentences.append(Sentence(start, piece, inside))
+            sentences.append(Sentence(start, piece, inside, text[start:end]))
         start = end
     return sentences
 
@@ -282,8 +284,10 @@ def _pick(sentence: Sentence, working: str, favour_first: bool = False) -> str |
     # Calculations and Chinese end in the result, while English prose tends to lead with it.
     ends_in_result = _calculates(sentence) or re.search("[一-鿿]", masked)
     best = max(reversed(groups) if ends_in_result else groups, key=points)
-    scale = SCALE.match(masked, best[-1].end)
     listed = ", ".join(value.text for value in best)
+    if len(best) == 1 and (unit := unit_after(sentence.text, best[0], favour_first)):
+        return f"{listed} {unit}"
+    scale = SCALE.match(masked, best[-1].end)
     return f"{listed} {scale[1]}" if scale else listed
 
 

@@ -9,7 +9,9 @@ import math_verify
 import sympy  # type: ignore[import-untyped]
 
 from opencompass_fastvllm.grading import notation
+from opencompass_fastvllm.grading.chemistry import same_formula
 from opencompass_fastvllm.grading.dates import same_code, same_date
+from opencompass_fastvllm.grading.units import agree, read_words
 
 # math_verify's own list of units would read "3t" as 3 and "2ab" as 2.
 _LATEX = math_verify.LatexExtractionConfig(
@@ -20,7 +22,14 @@ _LATEX = math_verify.LatexExtractionConfig(
 )
 EQUALS = r"(?<![<>])=|\\approx"
 INEQUALITY = re.compile(r"[<>]|\\(?:le|ge|ne)(?![a-z])")
-NAME = re.compile(r"(?:\\text\{[^{}]*\}|\\?[A-Za-z ]+)(?:_\{?[\\\w]+\}?)?(?:\((?P<of>[a-z])\))?")
+NAME = re.compile(
+    r"(?:\\text\{[^{}]*\}|\\?[A-Za-z ]+)(?:_\{?(?:\\text\{[^{}]*\}|[\\\w ]+)\}?)?"
+    r"(?:\((?P<of>[a-z])\))?"
+)
+# What a reference may name before its value, though two such names must be the same.
+MEASURE = re.compile(
+    r"\|[A-Z]{2}\||\([a-z](?:, ?[a-z])+\)|[A-Za-z]\([\w ,]+\)|[A-Z][\w{}]*(?: ?: ?[A-Z][\w{}]*)+"
+)
 LEAD_IN = re.compile(r"^(?:\\text\{)?[A-Za-z][A-Za-z ]{2,}(?: is| are|:) ?\}? ?(?=[-\d\\(])")
 OPTION = re.compile(r"(?:\\text\{ ?)?\(?([A-J])(?:[).:] ?\}?| ?\}|$) ?(?![-+*/^_=] )(.*)")
 DECIMAL = re.compile(r"-?\d*\.(\d+)")
@@ -61,6 +70,8 @@ def _same(answer: str, reference: str) -> bool:
     answer, reference = (LEAD_IN.sub("", side) for side in (answer, reference))
     if (verdict := same_date(answer, reference)) is not None:
         return verdict
+    if (verdict := same_formula(answer, reference)) is not None:
+        return verdict
     words = notation.as_words(answer), notation.as_words(reference)
     if words[0] and words[0] == words[1]:
         return True
@@ -76,7 +87,11 @@ def _same(answer: str, reference: str) -> bool:
     option = OPTION.fullmatch(answer)
     if option and option[2] and not re.search(r"\([A-J]\)", option[2]):
         wanted = OPTION.fullmatch(reference)
-        return option[1] == wanted[1] if wanted else _same(option[2], reference)
+        if not wanted:
+            return _same(option[2], reference)
+        # The E of "E. coli" is no option.
+        is_name = notation.as_words(option[2]) and notation.as_words(wanted[2])
+        return option[1] == wanted[1] and (not is_name or _same(option[2], wanted[2]))
     if any(words) and LETTERS.fullmatch(answer) and LETTERS.fullmatch(reference):
         return _letters(answer) == _letters(reference)
     answer, reference = MEMBERSHIP.sub("", answer), MEMBERSHIP.sub("", reference)
@@ -152,7 +167,7 @@ def _same_chain(answer: str, reference: str) -> bool | None:
                 return True
             if _parse(theirs[-1]) is None or _number(ours[0]) is None:
                 return False
-        if is_equation:
+        if is_equation and not (len(ours) == 1 and MEASURE.fullmatch(theirs[0])):
             return False
         if len(ours) > 1 and our_name and their_name:
             if len(ours[0]) == len(theirs[0]) == 1 and ours[0].lower() != theirs[0].lower():
@@ -175,21 +190,19 @@ def _forms(chain: list[str]) -> list[str]:
 
 def _same_quantity(answer: str, reference: str) -> bool:
     ours, theirs = notation.quantity(answer), notation.quantity(reference)
-    units = [
-        notation.UNITS.get(side.words) or notation.UNITS.get(side.words.removesuffix("s"))
-        for side in (ours, theirs)
-    ]
-    if all(units) and units[0] != units[1]:
+    # In "2 mV", the letters may be variables.
+    is_short = re.fullmatch(r"[A-Za-z]{1,2}( ?\^ ?\d)?", ours.words + theirs.words)
+    if is_short and "\\text" not in answer + reference and _same_value(answer, reference):
+        return True
+    our_words, their_words = read_words(ours.words), read_words(theirs.words)
+    if not agree(our_words, their_words):
         return False
-    words = {*ours.words.split(), *theirs.words.split()}
-    if ours.words != theirs.words and any(words.issuperset(pair) for pair in notation.OPPOSITES):
-        return False
-    scales = [notation.SCALES.get(side.words.partition(" ")[0], 1) for side in (ours, theirs)]
-    if scales[0] != scales[1]:
-        if _same_value(f"({ours.value})*{scales[0]}", f"({theirs.value})*{scales[1]}"):
+    if our_words.scale != their_words.scale:
+        scaled = f"({ours.value})*{our_words.scale}", f"({theirs.value})*{their_words.scale}"
+        if _same_value(*scaled):
             return True
         # "5 million" is also 5: a bare reference means that the question asked for millions.
-        if 1 not in scales:
+        if ours.words and theirs.words:
             return False
     return _same_value(ours.value, theirs.value)
 

@@ -1,15 +1,16 @@
 """Normalises the notation of an answer, and splits the answer into its parts."""
 
 import re
-from typing import NamedTuple
+import unicodedata
+from typing import Any, NamedTuple
+
+from opencompass_fastvllm.grading.units import UNITS, symbol_of
 
 _SMALL = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
     "fifteen sixteen seventeen eighteen nineteen twenty"
 )
 NUMBER_WORDS = {word: str(number) for number, word in enumerate(_SMALL.split())}
-SCALES = {"dozen": 12, "hundred": 100, "thousand": 1000, "million": 10**6, "billion": 10**9}
-SCALES |= {"万": 10**4, "亿": 10**8}
 SUBUNITS = {
     ("hour", "minute"): 60,
     ("minute", "second"): 60,
@@ -21,14 +22,6 @@ SUBUNITS = {
     ("pound", "ounce"): 16,
     ("dollar", "cent"): 100,
 }
-# Units that must match. Any other word after a value is assumed to agree.
-_UNITS = (
-    "mm millimeter|cm centimeter|m meter metre|km kilometer|in inch inches|ft foot feet|yd yard"
-    "|mi mile|mg milligram|g gram|kg kilogram|lb pound|oz ounce|ml milliliter|l liter litre"
-    "|s sec second|min minute|h hr hour|day|week|month|year|dollar|cent|am|pm|mph|rad radian"
-)
-UNITS = {name: names.split()[0] for names in _UNITS.split("|") for name in names.split()}
-OPPOSITES = [("north", "south"), ("east", "west"), ("increase", "decrease"), ("profit", "loss")]
 COMMANDS = {
     "\N{GREEK SMALL LETTER PI}": "pi",
     "\N{GREEK SMALL LETTER ALPHA}": "alpha",
@@ -55,14 +48,59 @@ COMMANDS = {
 }
 CHARACTERS = str.maketrans(
     {symbol: rf"\{name} " for symbol, name in COMMANDS.items()}
-    | {"\N{MINUS SIGN}": "-", "–": "-", "，": ",", "、": ",", "（": "(", "）": ")", "：": ":"}
-    | {"\N{FULLWIDTH SEMICOLON}": ";", "。": "", "或": " or ", "和": " and ", "~": " "}
+    | {"\N{MINUS SIGN}": "-", "–": "-", "\N{SMALL HYPHEN-MINUS}": "-", "、": ","}
+    | {
+        "\N{MICRO SIGN}": "μ",
+        "\N{OHM SIGN}": "Ω",
+        "℃": "°C",
+        "℉": "°F",
+        "￥": "",
+        "【": "[",
+        "】": "]",
+    }
+    | {"。": "", "或": " or ", "和": " and ", "~": " "}
     | {"½": r"\frac{1}{2}", "⅓": r"\frac{1}{3}", "⅔": r"\frac{2}{3}"}
     | {"¼": r"\frac{1}{4}", "¾": r"\frac{3}{4}", "⟨": "(", "⟩": ")"}
 )
 FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {0x3000: ord(" ")}
-SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
-REWRITES = [
+SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁺", "0123456789-+")
+SUBSCRIPTS = str.maketrans("₀₁₂₃₄₅₆₇₈₉", "0123456789")
+BRACKETED = r"\(((?:[^()]|\((?:[^()]|\([^()]*\))*\))*)\)"
+# How Python, NumPy and SymPy write what LaTeX writes otherwise.
+CODE = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in (
+        (r"^`+|`+$", ""),
+        (r"^\(?(-?[\d.]+ ?[-+] ?[\d.]+)j\)?$", r"\1i"),
+        (r"\b(?:np|numpy|math|sympy|sp)\.log\(", "ln("),
+        (r"\b(?:np|numpy|math|sympy|sp)\.(?=[A-Za-z])", ""),
+        (r"^(-?[\d.]+)[eE]\+?(-?\d+) (?=[A-Za-z\\])", r"\1 \\times 10^{\2} "),
+        (rf"^array{BRACKETED}$", r"\1"),
+        (r"(?<=\d)\.(?= ?[*/)]|[-+]|[eE][-+]?\d)", ""),
+        (r"\b(?:Rational|Fraction)\((-?\d+), ?(\d+)\)", r"\\frac{\1}{\2}"),
+        (r"(?<![A-Za-z\\])a(?:rc)?(sin|cos|tan)(?=\()", r"\\arc\1"),
+        (r"(?<![A-Za-z\\])(sinh|cosh|tanh|cot|sec|csc)(?=\()", r"\\\1"),
+        (r"(?<![A-Za-z\\])log(2|10)(?=\()", r"\\log_{\1}"),
+        (rf"(?<![A-Za-z\\])exp{BRACKETED}", r"e^{\1}"),
+        (rf"\b[aA]bs{BRACKETED}", r"|\1|"),
+        (rf"\bfactorial{BRACKETED}", r"(\1)!"),
+        (rf"(?:(?<=\S) ?\*\* ?|\^){BRACKETED}", r"^{\1}"),
+        (r"(?<=[\w)]) ?\*\* ?(-?\d+(?:\.\d+)?)", r"^{\1}"),
+        (
+            r"(?<![\w.])(\d+(?:\.\d+)?)[eE]\+?(-?\d+)(?= ?[*/,)\]])",
+            r"{\1 \\times 10^{\2}}",
+        ),
+    )
+]
+POWER = r"\^(?:\{-?\d\}|-?\d)"
+
+
+def _powers_out(unit: re.Match[str]) -> str:
+    text = re.sub(POWER, lambda power: rf"}}^{{{power[0].strip('^{}')}}}\text{{", unit[0])
+    return text.removesuffix(r"\text{}")
+
+
+REWRITES: list[tuple[re.Pattern[str], Any]] = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
         (r"\\(?:left|right)(?![a-z])\.?|\\[bB]igg?[lr]?(?![a-z])|\\displaystyle|\\rm\b", ""),
@@ -82,8 +120,18 @@ REWRITES = [
         (r"\\varnothing", r"\\emptyset"),
         (r"\\(?:mathbf|boldsymbol|bm|textbf)\{([^{}]*\d[^{}]*)\}", r"\1"),
         (r"\\(?:text(?:bf|it|rm|normal)|mbox|mathrm) ?\{", r"\\text{"),
+        (r"\\text\{ ?° ?([CF]) ?\}", r" \\text{\1}"),
+        (r"(?:\^ ?\{? ?\\circ\}?|°) ?(?:\\text\{ ?([CF])\}|([CF])\b)", r" \\text{\1\2}"),
+        (r"(?<=[\d}]) ?\\mu ?\\text\{ ?", r" \\text{μ"),
+        (r"(?<=\d) ?(?:\\text\{ ?([kMm]) ?\}|([kM]))? ?\\Omega$", r" \1\2Ω"),
+        (r"(?<=.)\\frac\{(\\text\{[^{}]*\})\}\{(\\text\{[^{}]*\}(?:\^\{?\d\}?)?)\}$", r"\1/\2"),
         (r"(?<=\d)(?:\^\{\\text\{(?:st|nd|rd|th)\}\}|(?:st|nd|rd|th)\b)", ""),
         (r"\\text\{ ?([eid]) ?\}", r"\1"),
+        # Powers move out of a unit's \text, as in J s^{-1}.
+        (
+            rf"(?<=[\d}} ])\\text\{{(?=[ /]*(?:{'|'.join(UNITS)})\b)(?:[^{{}}\d]|{POWER})+\}}",
+            _powers_out,
+        ),
         (r"\\text\{([^{}]*(?:\d|\band\b|\bor\b|,)[^{}]*)\}", r" \1 "),
         (r"\^ ?\{? ?\\circ(?:(?<=\{\\circ)\})?|°|\\degree", ""),
         (r"(?<!\\)%|\\text\{ ?percent ?\}|\bpercent\b", r"\\%"),
@@ -103,17 +151,38 @@ REWRITES = [
         (r"(?i)(?<![a-z])a\.m\b\.?|(?<=:\d\d) ?am\b", " am"),
         (r"(?i)(?<![a-z])p\.m\b\.?|(?<=:\d\d) ?pm\b", " pm"),
         (r" !=", r" \\ne "),
+        (r" \(\)$", ""),  # what is left of "7 ($)"
         (r" +", " "),
     )
 ]
+# The dollar sign is dropped, so "$18 profit" needs the word to agree with "18 dollars".
+PRICE = re.compile(
+    r"^\\?\$[\d,.]+(?!.*(?:\$|dollar|USD|illion|thousand))(?= ?\\text\{ ?[a-z]| [a-z]{3})"
+)
 VECTOR = re.compile(r"\\begin\{[pb]matrix\}((?:(?!\\begin).)*?)\\end\{[pb]matrix\}")
 THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:,\d{3})+(?!\d|,\d)")
 SET_BUILDER = re.compile(r"\\?\{ ?[a-z](?: ?\\in[^|:]{1,25}?)? ?(?:\||:|\\mid) ?(.+?)\\?\}")
 SEPARATOR = r"(?:[,;] ?)?(?<![A-Za-z])(?:and|or)(?![A-Za-z])|[,;]"
+# Outside \text, other units of one or two letters are read as variables.
+SHORT_UNITS = "mm|cm|km|mg|kg|ml|in|ft|yd|mi|lb|oz|hr|am|pm"
+AFTER_NUMBERS = (
+    r"[dnu]m|[mn]s|m[LWVAM]|[kM][JWVN]|[KMGTd]B|Pa|Hz|eV|Nm|AU|ly"
+    r"|[KCM][gGmML]|[SR][td]|sq"
+)
+LONG_UNITS = "|".join(name for name in UNITS if len(name) > 2 and name.isascii())
 TRAILING_WORDS = re.compile(
-    r"(?:(?:\\text\{[^{}]*\}|(?<=[ /])[A-Za-z]{3,}\b|[一-鿿]+"
-    rf"|(?<=[\d /])(?:{'|'.join(name for name in UNITS if len(name) > 1)})s?\b"
-    r"|(?:(?<=\d )|(?<=\d\d)|(?<=/))[mgshLNJVW]\b)(?: ?\^\{?-?\d\}?)?(?: ?(?:/|\\cdot))? ?)"
+    r"(?:\\text\{[^{}]*\}|(?<=[ /])[A-Za-z]{3,}(?:-[a-z]{3,})?\b"
+    r"|[一-鿿]+|μ[A-Za-z]{1,3}\b|[kMm]?Ω|Å"
+    rf"|(?<=[\d /(])(?:{SHORT_UNITS}|{LONG_UNITS})s?(?:(?<=m)[23])?\b"
+    rf"|(?:(?<=[\d}}a-z] )|(?<=/)|(?<=\d\d)|(?<=\d)(?![dnm][ms]))(?:{AFTER_NUMBERS})\b"
+    r"|(?:(?<=\d )|(?<=\d\d)|(?<=/)|(?<=10\^\{\d\} )|(?<=10\^\{[-\d]\d\} )|(?<=10\^\{-\d\d\} ))"
+    r"[mgshLNJVWK](?:(?<=m)[23])?\b|(?<=\d )[AM]\b"
+    r"|(?<=[A-Za-z] )(?:[mgsLK](?=\^\{?-)|(?:an?|of)(?= [a-z]{3}))|(?<=\d [NJ] )[ms]\b)"
+    r"(?: ?\^\{?-?\d\}?)?(?: ?(?:/|\\cdot))? ?"
+)
+BRACKETED_WORDS = re.compile(
+    r"(?<=[\d}%]) ?(?:\\text\{ ?)?\((?:\\text\{)?((?:[^\W\d_]|[ /'.]|\^\{?\d\}?)+)\}?\)\}?"
+    r"(?=[,;]|$)"
 )
 # Letters that are customarily multiplied. Other runs of letters are words, or names of points.
 PRODUCT = re.compile(r"[A-Za-z]|[abcxyz]{2,3}|[b-df-hj-np-tv-z]{2,3}|[uvw]{2,3}")
@@ -130,10 +199,14 @@ def half_width(text: str) -> str:
 
 
 def normalise(text: str) -> str:
-    text = re.sub("[⁰¹²³⁴-⁹⁻]+", lambda run: f"^{{{run[0].translate(SUPERSCRIPTS)}}}", text)
-    text = text.translate(CHARACTERS).strip()
-    for pattern, replacement in REWRITES:
+    text = re.sub("[⁰¹²³⁴-⁹⁻⁺]+", lambda run: f"^{{{run[0].translate(SUPERSCRIPTS)}}}", text)
+    text = re.sub("[₀-₉]+", lambda run: f"_{{{run[0].translate(SUBSCRIPTS)}}}", text)
+    text = re.sub("[㎀-㏟]", lambda unit: f" {unicodedata.normalize('NFKC', unit[0])}", text)
+    text = half_width(text.replace("～", "-")).translate(CHARACTERS).strip()
+    text = PRICE.sub(r"\g<0> \\text{dollars}", text)
+    for pattern, replacement in (*CODE, *REWRITES):
         text = pattern.sub(replacement, text)
+    text = BRACKETED_WORDS.sub(_without_brackets, text)
     text = VECTOR.sub(_as_tuple, text).strip().rstrip(". ")
     if not re.search(r"[(\[]|\\\{", text):
         text = THOUSANDS.sub(lambda number: number[0].replace(",", ""), text)
@@ -185,7 +258,7 @@ def quantity(text: str) -> Quantity:
         if found.end() < start or not found.start():
             break
         start = found.start()
-    words = re.sub(r"\\text|[{}]", " ", text[start:]).lower()
+    words = re.sub(r"\\text|[{}]", " ", text[start:])
     value = text[:start].strip()
     if len(text[start:].strip()) < 3 and re.search(r"(?<![\\a-z])[a-z]", value):
         return Quantity(text, "")  # in "n + 2 m", m is no unit
@@ -203,6 +276,16 @@ def as_words(text: str) -> str | None:
     return "".join(
         words[1:] if len(words) > 1 and plain.startswith(("the ", "a ", "an ")) else words
     )
+
+
+def _without_brackets(found: re.Match[str]) -> str:
+    """Read "21 (stamps)" as "21 stamps". "2(ab)" is a product."""
+    words = re.findall(r"[^\W\d]+", found[1])
+    is_unit = found[0].startswith(" ") and all(map(symbol_of, words))
+    is_factor = all(PRODUCT.fullmatch(word) or re.fullmatch("[α-ω]", word) for word in words)
+    if (is_factor and not is_unit) or {"or", "and", "not"} & {*words}:
+        return found[0]
+    return " " + re.sub(r"[^^{}\d]+", lambda run: rf"\text{{{run[0]}}}", found[1])
 
 
 def _as_tuple(matrix: re.Match[str]) -> str:

@@ -18,6 +18,8 @@ INITIAL = re.compile(r"[E-Z]\. ?[A-Za-z]{2}|[A-Z]\. ?[A-Z]\.")
 def listed_options(question: str) -> dict[str, str]:
     """Return the text of each option by its letter, from the last list that starts at A."""
     text = _plain(question[-LONGEST_QUESTION:])
+    if not LABEL.search(text):
+        text = re.sub(r"(?<!\S)\(?[a-j] ?\)", lambda label: label[0].upper(), text)
     last: list[re.Match[str]] = []
     labels: list[re.Match[str]] = []
     for label in LABEL.finditer(text):
@@ -42,7 +44,7 @@ def listed_options(question: str) -> dict[str, str]:
 
 def named_letters(reference: str) -> str | None:
     """Return the letters of a reference such as "B", "(b)", "AC" or "A, C", in its own order."""
-    text = _plain(reference).strip(" $")
+    text = re.sub(r"\\(?:text|math)[a-z]*|[{}]|\\[ ,;]", "", _plain(reference)).strip(" $")
     if not LETTERS.fullmatch(text.upper() if len(text.strip("().")) == 1 else text):
         return None
     letters = re.sub(r"and|[^A-Za-z]", "", text).upper()

@@ -16,7 +16,8 @@ GRADE_KEYS = ("correct", "is_correct", "cascade_correct")
 
 # Our task adds this key to a results file. Version 1 read the thinking too, and left none.
 STAMP = "fastvllm"
-SCORING_VERSION = 2
+SCORING_VERSION = 3
+EARLIER_GRADER = 2  # differs from version 3 only in FinalAnswerEvaluator's rules
 WHOLE_OUTPUTS = 1
 ANSWERS_AS_SAVED = 0  # never stored
 

@@ -11,7 +11,7 @@ from typing import Literal
 
 import msgspec
 
-from opencompass_fastvllm.results.results_file import SCORING_VERSION, WHOLE_OUTPUTS
+from opencompass_fastvllm.results.results_file import EARLIER_GRADER, SCORING_VERSION, WHOLE_OUTPUTS
 from opencompass_fastvllm.resume.facts import DatasetFacts, Requested, Stored
 from opencompass_fastvllm.resume.growth import RANGE, REPEATS, only_raises_limits, without_shard
 from opencompass_fastvllm.settings.identity import DEFAULT_JUDGE, SERVED, comparable
@@ -100,7 +100,14 @@ def _plan_results(facts: DatasetFacts, stages: Stages) -> ResumeStep:
     stored, requested = facts.stored, facts.requested
     step = ResumeStep(facts, "keep")
     version = SCORING_VERSION if facts.answers_only else WHOLE_OUTPUTS
-    if stages.score and stored.parts and stored.scoring_version not in (None, version):
+    current = {None, version}
+    # Other evaluators are unchanged, and asking a judge again would cost its tokens.
+    scoring = [*stored.recorded.values(), stored.origin, requested]
+    if facts.answers_only and not any(
+        "FinalAnswerEvaluator" in each.scoring.values() for each in scoring if each
+    ):
+        current.add(EARLIER_GRADER)
+    if stages.score and stored.parts and stored.scoring_version not in current:
         reason = "answers alone" if facts.answers_only else "whole outputs"
         step = ResumeStep(facts, "rescore", reason, [stored.files.results, *stored.verdicts])
     elif stored.has_results:

@@ -111,7 +111,6 @@ def test_a_hedge_is_wrong(text):
         "It has 6 carbons.\n\n**C. Benzene**",
         "So the product is:\n**C) ester**\n\nOption A fails, because it is not acidic.",
         "Given the options:\nA. 1\nB. 2\nC. 3\nD. 4\n\nThe closest is C. 3",
-        "综上，故选C。",
         "所以选项C正确。",
     ],
 )

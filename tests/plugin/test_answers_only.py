@@ -110,7 +110,8 @@ def test_our_evaluator_finds_the_record_under_plain_opencompass(path, engine):
     assert accuracy() == 0
 
 
-@pytest.mark.parametrize("name", sorted(OUTPUTS.keys() - {"granite"}))
+# Granite's and Hunyuan's markers are known only from the model's files.
+@pytest.mark.parametrize("name", sorted(OUTPUTS.keys() - {"granite", "hunyuan"}))
 def test_each_format_is_graded_by_its_answer_and_named(path, engine, name):
     generates(engine, OUTPUTS[name].replace("3", r"\boxed{3}") + "4")
     thinking = dict(evaluator=dict(type="FinalAnswerEvaluator", thinking=True))

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -37,7 +38,7 @@ def datasets(draw):
         parts={FILES.predictions: ORIGIN} if has_predictions else {},
         origin=ORIGIN,
         has_results=has_results,
-        scoring_version=draw(either(2, 1, None)) if has_results else None,
+        scoring_version=draw(either(3, 2, 1, None)) if has_results else None,
         results_outdated=has_results and draw(either(False, True)),
     )
     repeats = draw(either(2, 1, 3))
@@ -88,8 +89,25 @@ def test_no_stale_file_stands_and_no_good_one_is_lost(facts, stages):
     assert left.stored.is_whole == (stored.is_whole and same)
     if left.stored.has_results:
         assert same and requested.scoring == ORIGIN.scoring and not stored.results_outdated
-        assert stored.scoring_version == 2 or not (stages.score and stored.is_whole)
+        assert stored.scoring_version in (2, 3) or not (stages.score and stored.is_whole)
     elif left.stored.is_whole:
         assert left.stored.origin.scoring == requested.scoring
     [again] = plan_resume([left], stages)
     assert (again.action, list(again.files), again.origins) == ("keep", [], {})
+
+
+@pytest.mark.parametrize(
+    ("evaluator", "version", "action"),
+    [
+        ("FinalAnswerEvaluator", 3, "keep"),
+        ("FinalAnswerEvaluator", 2, "rescore"),
+        ("GenericLLMEvaluator", 2, "keep"),
+    ],
+)
+def test_only_what_an_earlier_grader_of_ours_scored_is_scored_again(evaluator, version, action):
+    origin = Origin(scoring={"eval_cfg.evaluator.type": evaluator})
+    stored = Stored(FILES, {FILES.predictions: origin}, origin, True, version)
+    [step] = plan_resume(
+        [DatasetFacts("m", "data", stored, None, answers_only=True)], Stages(False, True)
+    )
+    assert step.action == action
