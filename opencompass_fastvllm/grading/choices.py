@@ -31,7 +31,7 @@ LATEX_SPACE = re.compile(r"\\[ ,;:!]|\\q?quad|~")
 # What may follow a letter that is a choice. "A molecule", "B-cells" and "C_2H_4" are not.
 AFTER_CHOICE = (
     r" ?(?:$|[])）】」>。，、：；！（【]|选?项|正确|[.,:;!](?:\s|$)"
-    r"|\.(?=[A-Z][a-z]|\d)|[.,;](?=[一-鿿【]))"
+    r"|点评|考点|解析|\.(?=[A-Z][a-z]|\d)|[.,;](?=[一-鿿【]))"
     r"| (?:[(（–—\d]|- |[A-Z][a-z]|(?:is|as|because|since|which|with|and|based|for|here)\b)"
 )
 ARTICLE = r"A (?:\d+[- ](?:year|month|week|day)|(?!The |This |It )[A-Z][a-z]+(?: [a-z]+){4})"
@@ -47,7 +47,7 @@ AFTER_LIST = (
 # "故选D" and the like. "故选项A错误" and "不应选A" choose nothing.
 CHOOSING = (
     r"(?:(?:故|所以|因此|答案|[本此该]题|(?<!不)应[该当]?|只能|我们?|最终)\s?|(?<![^\s，,。；;]))"
-    r"选择?(?!项)(?:的是|答案)?\s?[:：]?"
+    r"选择?(?!项)(?:的是|答案)?\s?[:：；]?|(?<![一-鿿])答[:：]"
     r"|(?<!不)(?:正确|符合题意)的?(?:选项|说法|一项)?(?:应该?)?(?:[是为有]\s?[:：]?|[:：])"
 )
 SECOND_THOUGHT = re.compile(
