@@ -8,7 +8,12 @@ import click
 
 from opencompass_fastvllm.checkpoints import hubs
 from opencompass_fastvllm.cli.model_flags import COUNT, model_options, split_engine_flags
-from opencompass_fastvllm.cli.run import notify, preflight_option, require_opencompass
+from opencompass_fastvllm.cli.run import (
+    notify,
+    preflight_option,
+    require_opencompass,
+    sandbox_option,
+)
 from opencompass_fastvllm.cli.score import json_option, scores_as_json
 from opencompass_fastvllm.cli.streams import all_output_to_stderr
 from opencompass_fastvllm.errors.wording import FLAGS, rewording
@@ -29,6 +34,7 @@ from opencompass_fastvllm.workflows.evaluation.tasks import find_tasks, is_task
 @model_options
 @click.option("--server", multiple=True, metavar="URL", help="Use a running `vllm serve`.")
 @click.option("--allow-code", is_flag=True, help="Let a task run the code that the model writes.")
+@sandbox_option
 @click.option("--question-column", metavar="NAME", help="The column of questions in your file.")
 @click.option("--answer-column", metavar="NAME", help="The column of answers in your file.")
 @click.option("--choice-columns", default="", metavar="A,B,C", help="The columns of choices.")

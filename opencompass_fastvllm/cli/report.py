@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 from jinja2 import UndefinedError
 
+from opencompass_fastvllm.cli.run import sandbox_option
 from opencompass_fastvllm.cli.streams import all_output_to_stderr
 from opencompass_fastvllm.errors import StorageError
 from opencompass_fastvllm.reporting.diagnosis import diagnose
@@ -37,6 +38,7 @@ FILE = click.Path(dir_okay=False, path_type=Path)
     is_flag=True,
     help="Print the scores and every sample as JSON. The page is then written only with -o.",
 )
+@sandbox_option
 def report(run_dir: Path, output: Path | None, csv_file: Path | None, wants_json: bool) -> None:
     """Print a run's scores and report, and write them and its samples as one HTML page.
 

@@ -4,6 +4,7 @@ from importlib.util import find_spec
 
 import click
 
+from opencompass_fastvllm import sandbox
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.replicas.imports import without_collecting
 from opencompass_fastvllm.reporting.published import describe, gaps_of
@@ -18,6 +19,13 @@ preflight_option = click.option(
 )
 thinking_option = click.option(
     "--keep-thinking", is_flag=True, help="Let evaluators and judges read the thinking too."
+)
+sandbox_option = click.option(
+    "--no-sandbox",
+    is_flag=True,
+    expose_value=False,
+    callback=lambda context, _, wanted: context.with_resource(sandbox.turned_off(wanted)),
+    help="Run the code that the model writes unconfined, with your own rights.",
 )
 
 
@@ -36,6 +44,7 @@ def notify(message: str) -> None:
 @click.option("--convert", is_flag=True, help="Run Hugging Face and TurboMind chat models on vLLM.")
 @preflight_option
 @thinking_option
+@sandbox_option
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="CONFIG [OPENCOMPASS FLAGS]")
 def run(
     limit: int | None,

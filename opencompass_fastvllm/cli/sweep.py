@@ -10,6 +10,7 @@ from opencompass_fastvllm.cli.run import (
     notify,
     preflight_option,
     require_opencompass,
+    sandbox_option,
     thinking_option,
 )
 from opencompass_fastvllm.replicas.imports import without_collecting
@@ -38,6 +39,7 @@ from opencompass_fastvllm.workflows.sweep.output import format_sweep
 )
 @preflight_option
 @thinking_option
+@sandbox_option
 @click.option("--watch", is_flag=True, help="Go on scoring new checkpoints, until Ctrl-C.")
 @click.option("--debug", is_flag=True, help="Run one checkpoint at a time, in this process.")
 def sweep(

@@ -38,6 +38,7 @@ AS_KEYWORDS = {
     "--answer-column": "answer_column",
     "--choice-columns": "choice_columns",
     "--limit": "limit",
+    "--no-sandbox": "sandbox=False",
     "--question-column": "question_column",
     "--server": "server",
     "--temperature": "temperature",

@@ -21,6 +21,7 @@ from opencompass.utils import build_dataset_from_cfg, dataset_abbr_from_cfg, get
 
 from opencompass_fastvllm.plugin import answer_rows, asked_rows, hooks, output_lists, own_stripping
 from opencompass_fastvllm.plugin.config import ScoresAnswers, files_of
+from opencompass_fastvllm.plugin.confinement import confining
 from opencompass_fastvllm.plugin.evaluator import AnswerText, our_evaluators
 from opencompass_fastvllm.plugin.hooks import Original
 from opencompass_fastvllm.progress import terminal
@@ -35,7 +36,10 @@ log = logging.getLogger(__name__)
 
 
 class PluginTask:
-    """Runs a scoring task's process on this package's class, and shows our log messages."""
+    """Runs a scoring task's process on this package's class, and a model's code in the sandbox."""
+
+    model_cfgs: list[Any]
+    dataset_cfgs: list[list[Any]]
 
     def get_command(self, cfg_path: str, template: str) -> str:
         command: str = super().get_command(cfg_path, template)  # type: ignore[misc]
@@ -45,7 +49,8 @@ class PluginTask:
 
     def run(self) -> None:
         terminal.forward_logs_to(get_logger())
-        super().run()  # type: ignore[misc]
+        with confining(self.model_cfgs, list(itertools.chain(*self.dataset_cfgs))):
+            super().run()  # type: ignore[misc]
 
 
 class WholeOutputEvalTask(PluginTask, OpenICLEvalTask):

@@ -29,7 +29,7 @@ from opencompass.models import huggingface_above_v4_33 as hf_chat
 from opencompass.openicl import icl_inferencer
 from opencompass.openicl.icl_inferencer import icl_base_inferencer as output_handlers
 from opencompass.openicl.icl_inferencer.icl_ll_inferencer import LLInferencerOutputHandler
-from opencompass.registry import MODELS, TEXT_POSTPROCESSORS
+from opencompass.registry import DICT_POSTPROCESSORS, MODELS, TEXT_POSTPROCESSORS
 from opencompass.runners import LocalRunner
 from opencompass.runners import local as local_runner
 from opencompass.runners.base import BaseRunner
@@ -245,6 +245,14 @@ def loading_files(ours: Ours) -> AbstractContextManager[object]:
 
 def finding_postprocessors(ours: Ours) -> AbstractContextManager[object]:
     return _around(TEXT_POSTPROCESSORS, "get", ours)
+
+
+def finding_verdict_readers(ours: Ours) -> AbstractContextManager[object]:
+    return _around(DICT_POSTPROCESSORS, "get", ours)
+
+
+def scoring_with(evaluator: type, score: Callable[..., Any]) -> AbstractContextManager[object]:
+    return _replaced(evaluator, "score", score)
 
 
 def loading_programs(load: Callable[[str, str, str], object]) -> AbstractContextManager[object]:

@@ -6,12 +6,14 @@ empty thinking section.
 
 import contextlib
 import inspect
+import itertools
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from opencompass.registry import ICL_EVALUATORS, TEXT_POSTPROCESSORS
 
+from opencompass_fastvllm.plugin.code_scorers import how_it_runs_code
 from opencompass_fastvllm.traces.formats import Format
 
 Process = Callable[..., Any]
@@ -53,6 +55,8 @@ def needs_empty_thinking(
         (_find(step, TEXT_POSTPROCESSORS), {key: step[key] for key in step.keys() - {"type"}})
         for step in filter(None, (part.get("pred_postprocessor") for part in (model, eval_cfg)))
     ]
+    # Only the scoring task may run an output as code, since it has the sandbox.
+    steps = list(itertools.takewhile(lambda step: not how_it_runs_code(step[0]), steps))
     if not any(_is_users_own(process) or fmt.end in str(options) for process, options in steps):
         return lambda answer: False
 

@@ -25,7 +25,8 @@ from opencompass.utils.run import fill_eval_cfg, fill_infer_cfg
 from opencompass_fastvllm.errors import ConfigError, FastVLLMError
 from opencompass_fastvllm.plugin import hooks
 from opencompass_fastvllm.plugin.config import Work, all_work, files_of, is_a, our_work
-from opencompass_fastvllm.plugin.eval_task import AnswerEvalTask, WholeOutputEvalTask
+from opencompass_fastvllm.plugin.confinement import require_sandbox
+from opencompass_fastvllm.plugin.eval_task import AnswerEvalTask, PluginTask, WholeOutputEvalTask
 from opencompass_fastvllm.plugin.hooks import Original, writing_configs_without_secrets
 from opencompass_fastvllm.plugin.partitioner import DataParallelPartitioner
 from opencompass_fastvllm.plugin.preflight import check_before_running
@@ -163,6 +164,7 @@ class Command:
         for change in dict.fromkeys(changes):
             self.notify(change)
         self._args = args
+        _refuse_unconfined_code(config, args.mode)
         self._find_earlier_run(config, args)
         self._prepare(config, args)
         if not args.reuse:  # OpenCompass would give two commands in one second the same folder
@@ -239,6 +241,15 @@ class Command:
                 results = json.loads(file.read_bytes()) if file.exists() else {}
                 if "error" in results:
                     yield f"scoring {file.stem} ({results['error']}; move {file} away to retry)"
+
+
+def _refuse_unconfined_code(config: dict[str, Any], mode: str) -> None:
+    if mode != "infer":
+        require_sandbox({"summarizer": config.get("summarizer")})
+    if mode in ("all", "eval"):
+        task = config["eval"]["runner"]["task"]
+        work = [[each.model, each.datasets] for each in all_work(config)]
+        require_sandbox(work, None if is_a(task, TASKS, PluginTask) else task["type"])
 
 
 def _config_of(work: Work, run: RunFolder, **sections: Any) -> Any:

@@ -246,7 +246,7 @@ def test_each_output_in_a_list_is_cut_to_its_answer(path, engine, monkeypatch):
     generates(engine, "3</think>4")
     data = quiz(dict(evaluator=dict(type="opencompass.datasets.MBPPPassKEvaluator")))
     several = dict(generation_kwargs=dict(num_return_sequences=2), chat_template_kwargs=QWQ)
-    run([model(path, **several)], [data], "--debug")
+    run([model(path, **several)], [data], "--debug", "--no-sandbox")  # which lacks the patch
     assert seen == [["4", "4"]] * 2
 
 

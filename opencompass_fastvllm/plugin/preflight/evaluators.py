@@ -10,6 +10,7 @@ from opencompass.registry import DICT_POSTPROCESSORS, ICL_EVALUATORS, TEXT_POSTP
 from opencompass_fastvllm.digests import digest_json
 from opencompass_fastvllm.errors import ConfigError, reject_unknown
 from opencompass_fastvllm.grading.grader import Answer, grade_answer
+from opencompass_fastvllm.plugin.confinement import confining
 from opencompass_fastvllm.plugin.evaluator import FinalAnswerEvaluator
 from opencompass_fastvllm.plugin.preflight.findings import PreflightFinding, cause
 from opencompass_fastvllm.plugin.preflight.trial_row import missing_package
@@ -61,7 +62,10 @@ def check(
                     column = dataset.get("reader_cfg", {}).get("output_column")
                     trial = digest_json(jsonable(plain(part)))
                     if trial not in tried:
-                        tried[trial] = missing_package(kind, options, rows, column)
+                        with confining([model], [dataset]):
+                            # Found again, since a confined postprocessor is another function.
+                            confined = _find(key, part, registry)
+                            tried[trial] = missing_package(confined, options, rows, column)
                     if tried[trial]:
                         raise ConfigError(tried[trial])
             except ConfigError as error:

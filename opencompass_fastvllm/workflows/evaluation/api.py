@@ -15,6 +15,8 @@ from opencompass_fastvllm.errors.wording import KEYWORDS, rewording, rewording_e
 from opencompass_fastvllm.replicas.imports import search_working_folder_last, without_collecting
 from opencompass_fastvllm.replicas.launch import worker_environment
 from opencompass_fastvllm.replicas.process import GuardedProcess
+from opencompass_fastvllm.sandbox import OFF_VARIABLE
+from opencompass_fastvllm.settings.values import require
 from opencompass_fastvllm.workflows.evaluation.request import WORK_DIR, EvalRequest, Evaluation
 from opencompass_fastvllm.workflows.evaluation.tasks import find_tasks
 from opencompass_fastvllm.workflows.typos import refuse_engine_typos
@@ -38,6 +40,7 @@ def evaluate(
     lora: PathLike | None = None,
     server: str | Sequence[str] = (),
     allow_code: bool = False,
+    sandbox: bool = True,
     trust_remote_code: bool = False,
     question_column: str | None = None,
     answer_column: str | None = None,
@@ -60,11 +63,13 @@ def evaluate(
     refuse_engine_typos(engine)
     find_tasks(request)
     # The request goes through a file, which must not hold the token.
-    token = {"HF_TOKEN": engine.pop("hf_token")} if isinstance(engine.get("hf_token"), str) else {}
+    env = {"HF_TOKEN": engine.pop("hf_token")} if isinstance(engine.get("hf_token"), str) else {}
+    if not require("sandbox", sandbox, bool):
+        env[OFF_VARIABLE] = "1"
     with tempfile.NamedTemporaryFile() as mailbox:
         Path(mailbox.name).write_bytes(pickle.dumps(request))
         command = [sys.executable, "-m", __name__, mailbox.name]
-        process = GuardedProcess(command, worker_environment(token), mailbox.fileno())
+        process = GuardedProcess(command, worker_environment(env), mailbox.fileno())
         try:
             process.wait()
         finally:

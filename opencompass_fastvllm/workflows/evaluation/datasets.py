@@ -6,15 +6,13 @@ from string import ascii_uppercase as LETTERS
 from typing import Any
 
 from opencompass_fastvllm.errors import ConfigError
-from opencompass_fastvllm.settings.datasets import parts_named
 from opencompass_fastvllm.tasks.benchmarks import Benchmark
 from opencompass_fastvllm.tasks.columns import bare
 from opencompass_fastvllm.workflows.config.benchmarks import benchmark_datasets
 from opencompass_fastvllm.workflows.config.files import read_plain
 from opencompass_fastvllm.workflows.evaluation.request import EvalRequest
-from opencompass_fastvllm.workflows.evaluation.tasks import OwnFile, Task, runs_code
+from opencompass_fastvllm.workflows.evaluation.tasks import OwnFile, Task
 
-CODE_EVALUATOR = re.compile(r"LCB|HumanEval|MBPP|APPS|TACO|DS1000|Code|MultiplE", re.IGNORECASE)
 USUAL_COLUMN = re.compile(
     "questions?|problem|prompt|input|问题|题目|answers?|correctanswer|gold|target|label|solution|答案"
     r"|choices|options|(answer)?[a-z]|(option|choice|选项)([a-z]|\d+)"
@@ -31,10 +29,6 @@ def datasets_of(task: Task, request: EvalRequest) -> list[dict[str, Any]]:
     found = copy.deepcopy(config.get("datasets") or [item for items in lists for item in items])
     if not found:
         raise ConfigError(f"{task.path} defines no list of datasets. Name another config.")
-    evaluators = (part for dataset in found for part in parts_named(dataset, "evaluator"))
-    kinds = " ".join(str(part.get("type")).rpartition(".")[2] for part in evaluators)
-    if CODE_EVALUATOR.search(kinds) and not request.allow_code:
-        raise runs_code(task.path.stem)
     return found
 
 

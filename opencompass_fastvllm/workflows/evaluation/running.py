@@ -13,6 +13,7 @@ from opencompass_fastvllm.checkpoints import hubs
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.errors.wording import reword
 from opencompass_fastvllm.files import write_text
+from opencompass_fastvllm.plugin.code_scorers import code_scorers_in
 from opencompass_fastvllm.plugin.hooks import writing_configs_without_secrets
 from opencompass_fastvllm.reporting.published import gaps_of
 from opencompass_fastvllm.resume.earlier_runs import LIMIT_KEY
@@ -25,7 +26,7 @@ from opencompass_fastvllm.workflows.evaluation.datasets import datasets_of
 from opencompass_fastvllm.workflows.evaluation.layout import lay_out
 from opencompass_fastvllm.workflows.evaluation.model import Notify, model_for
 from opencompass_fastvllm.workflows.evaluation.request import EvalRequest, Evaluation
-from opencompass_fastvllm.workflows.evaluation.tasks import OwnFile, Task
+from opencompass_fastvllm.workflows.evaluation.tasks import ConfigFile, OwnFile, Task, runs_code
 from opencompass_fastvllm.workflows.isolation import leaving_no_trace
 from opencompass_fastvllm.workflows.run import Command
 
@@ -79,6 +80,8 @@ def _config_for(request: EvalRequest, tasks: Sequence[Task], notify: Notify) -> 
     samples = {}
     for task in tasks:
         own = datasets_of(task, request)
+        if isinstance(task, ConfigFile) and any(code_scorers_in(own)) and not request.allow_code:
+            raise runs_code(task.path.stem)
         for dataset in own:
             usual = task.repeats if isinstance(task, Benchmark) else dataset.get("n", 1)
             repeats = request.repeats or (1 if is_greedy or request.limit else usual)

@@ -43,8 +43,8 @@ def find_tasks(request: EvalRequest) -> list[Task]:
 
 def runs_code(name: str) -> ConfigError:
     return ConfigError(
-        f"Scoring {name} runs the code that the model writes, on this machine and with your "
-        "rights. Use a sandbox, and pass --allow-code."
+        f"Scoring {name} runs the code that the model writes. To allow that, pass --allow-code. "
+        "docs/safety.md says how the code is confined."
     )
 
 

@@ -17,6 +17,7 @@ from opencompass_fastvllm.checkpoints import contents
 from opencompass_fastvllm.errors import ConfigError, FastVLLMError
 from opencompass_fastvllm.plugin import preflight
 from opencompass_fastvllm.plugin.config import Work, files_of, is_ours
+from opencompass_fastvllm.plugin.confinement import require_sandbox
 from opencompass_fastvllm.plugin.partitioner import with_a_layout
 from opencompass_fastvllm.plugin.resuming import read_facts
 from opencompass_fastvllm.progress import terminal
@@ -52,6 +53,7 @@ class Sweep:
                 "A sweep puts each checkpoint in the place of the config's one model, which must "
                 "be a VLLMFastChat or VLLMwithChatTemplate with no servers."
             )
+        require_sandbox([template, config["datasets"]])
         task = {"type": "opencompass.tasks.OpenICLEvalTask", "dump_details": True}
         self._scoring: dict[str, Any] = {"eval": {"runner": {"task": task}}}
         self._answers_only = answers_only
