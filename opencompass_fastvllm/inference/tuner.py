@@ -81,6 +81,7 @@ class Tuner:
             workloads.guess(name, generation.output_limit, samples),
             prompt_tokens=len(first.tokens) + image_tokens,
             image_tokens=image_tokens,
+            repeats=self._parts[name].repeats if name in self._parts else 1,
         )
         if image_tokens and not generation.rules.thinking.opened_by_prompt:
             part = part.shortened(ASSUMED_ANSWER_TOKENS)

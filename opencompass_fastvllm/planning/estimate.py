@@ -6,6 +6,8 @@ from operator import attrgetter
 from statistics import fmean
 from typing import Literal
 
+import numpy as np
+
 from opencompass_fastvllm.planning import packing, speculation
 from opencompass_fastvllm.planning.cache import Cache
 from opencompass_fastvllm.planning.gpus import MIB, GpuSpec
@@ -19,6 +21,10 @@ WEIGHT_BANDWIDTH, KV_BANDWIDTH = 0.90, 0.86
 LAYER_SECONDS, STEP_SECONDS = 48e-6, 0.4e-3
 # The share of a decoding step's arithmetic that does not overlap with reading the weights.
 UNHIDDEN_ARITHMETIC = 0.6
+# By tokens in a step, the share of its bandwidth that cuBLAS reaches on Ada, arithmetic included.
+ADA_BANDWIDTH = {1: 0.86, 16: 0.82, 33: 0.73, 64: 0.73, 65: 0.67, 128: 0.67, 129: 0.52}
+# An all-reduce's seconds of latency, and its bytes a second. vLLM has its own for a pair of GPUs.
+NVLINK, PCIE_PAIR, PCIE = (12e-6, 200e9), (5e-6, 18.5e9), (30e-6, 20e9)
 # Steps exceed a perfect schedule's by this factor, plus this share of the longest output's.
 SCHEDULING_OVERHEAD, TAIL = 1.05, 0.35
 # What an image's token costs beyond the weights' arithmetic, fitted on Qwen3-VL-4B's shape.
@@ -142,16 +148,22 @@ def _at_depth(setup: Setup, workload: Workload, depth: int) -> Estimate:
     bandwidth = gpu.gigabytes_per_second * 1e9
     flops = gpu.teraflops * 1e12 * num_gpus * (0.65 if gpu.teraflops > 600 else 0.8)
     arithmetic = 2 * shape.active_parameters / flops / (2 if shape.fp8 and gpu.fp8 else 1)
-    latency, link = (12e-6, 200e9) if gpu.nvlink else (30e-6, 20e9)
+    latency, link = NVLINK if gpu.nvlink else PCIE_PAIR if num_gpus == 2 else PCIE
     exchanges = 2 * shape.layers * (num_gpus > 1)
     exchange = exchanges * shape.hidden * shape.value_bytes * 2 * (num_gpus - 1) / num_gpus / link
 
-    weights = shape.bytes_read(tokens / steps) / num_gpus / (bandwidth * WEIGHT_BANDWIDTH)
+    rows, share, unhidden = tokens / steps, WEIGHT_BANDWIDTH, UNHIDDEN_ARITHMETIC
+    if gpu.ada:
+        share = float(np.interp(rows, [*ADA_BANDWIDTH], [*ADA_BANDWIDTH.values()]))
+        unhidden = 0
+    weights = shape.bytes_read(rows) / num_gpus / (bandwidth * share)
     if setup.packed:
-        weights *= packing.time_against_unpacked(tokens / steps)
+        weights *= packing.time_against_unpacked(rows)
+    if gpu.ada:
+        weights = max(weights, rows * arithmetic)
     stepping = steps * (weights + shape.layers * LAYER_SECONDS + STEP_SECONDS + exchanges * latency)
     reading = kv_reads * setup.cache.token_bytes / (bandwidth * KV_BANDWIDTH)
-    decoding = tokens * (UNHIDDEN_ARITHMETIC * arithmetic + exchange)
+    decoding = tokens * (unhidden * arithmetic + exchange)
     image_token_seconds = (
         2 * shape.vision_parameters * shape.patches_per_token / flops + IMAGE_TOKEN_SECONDS
     )
@@ -183,7 +195,8 @@ def _decoding(setup: Setup, workload: Workload, depth: int) -> tuple[float, floa
     kv_reads = sequence_steps = longest = 0.0
     footprint = setup.cache.footprint
     for part in workload:
-        steps = [n / speculation.tokens_per_step(n, depth) for n in part.lengths]
+        repeats = part.repeats / setup.data_parallel  # each replica's drafter learns alone
+        steps = [n / speculation.tokens_per_step(n, depth, repeats) for n in part.lengths]
         held = (footprint.while_growing(part.prompt_tokens, n) for n in part.lengths)
         kv_reads += part.samples * fmean(a * b for a, b in zip(steps, held, strict=True))
         sequence_steps += part.samples * fmean(steps)

@@ -1,6 +1,7 @@
 """Derives the workload and the engine arguments from a config's model and datasets."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,7 +15,9 @@ SCORES_PROMPTS = re.compile(r"(LL|PPL|PPLOnly)Inferencer")
 
 
 def workload_of(model: ModelSettings, datasets: Sequence[Mapping[str, Any]]) -> list[Part]:
-    parts = []
+    parts, repeats = [], Counter[str]()
+    for dataset in datasets:
+        repeats[_questions_of(dataset)] += dataset.get("n", 1)
     for dataset in datasets:
         output_limit = model.output_limit_for(dataset).tokens or USUAL_OUTPUT_LIMIT
         if SCORES_PROMPTS.search(str(inferencer_of(dataset).get("type"))):
@@ -28,8 +31,14 @@ def workload_of(model: ModelSettings, datasets: Sequence[Mapping[str, Any]]) -> 
             part = replace(
                 PRESETS["images"], name=part.name, samples=part.samples, output_limit=output_limit
             )
-        parts.append(part)
+        parts.append(replace(part, repeats=repeats[_questions_of(dataset)]))
     return parts
+
+
+def _questions_of(dataset: Mapping[str, Any]) -> str:
+    """Return a key that copies of one dataset share. A config without a source has no copies."""
+    source = {key: dataset[key] for key in dataset.keys() - {"abbr", "eval_cfg", "k", "n"}}
+    return str(sorted(source.items())) if "path" in source else str(id(dataset))
 
 
 def engine_of(model: ModelSettings) -> dict[str, Any]:

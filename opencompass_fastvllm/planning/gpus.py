@@ -26,6 +26,10 @@ class GpuSpec:
     used_mib: float = 0  # by other processes
 
     @property
+    def ada(self) -> bool:
+        return self.fp8 and not self.hopper
+
+    @property
     def total_bytes(self) -> float:
         return self.memory_mib * MIB - DRIVER_BYTES
 

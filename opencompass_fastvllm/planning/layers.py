@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from opencompass_fastvllm.errors import ConfigError
+from opencompass_fastvllm.planning.kv_formats import FP8, KV_FORMATS, KVFormat
 
 Config = Mapping[str, Any]
 
@@ -48,12 +49,22 @@ def declares_a_window(text: Config) -> bool:
     return bool(text.get("sliding_window") and text.get("use_sliding_window", True))
 
 
-def read_layers(text: Config, engine: Config, value_bytes: int, kv_bytes: int) -> list[Layer]:
+def kv_format_of(engine: Config, value_bytes: int) -> KVFormat:
+    name = engine.get("kv_cache_dtype") or "auto"
+    if name != "auto" and name not in KV_FORMATS:
+        raise Unsized(f"Cannot size a KV cache in {name}. It can still be run.")
+    return KV_FORMATS.get(name, KVFormat(8 * value_bytes, 8 * value_bytes))
+
+
+def read_layers(text: Config, engine: Config, value_bytes: int) -> list[Layer]:
     """Return the layers of the language model's config `text`, given model_kwargs `engine`."""
     types = _layer_types(text)
+    plain, asked = kv_format_of({}, value_bytes), kv_format_of(engine, value_bytes)
     if text.get("kv_lora_rank"):
         _require_only(types, FULL, *INDEXED)
-        return [_latent(text, kv_bytes)] * len(types)
+        if asked not in (plain, FP8):
+            raise Unsized("Cannot size latent attention in this KV format. It can still be run.")
+        return [_latent(text, int(asked.key_bits // 8))] * len(types)
     _require_only(types, FULL, *([LINEAR] if LINEAR in types else [SLIDING, *COUNTED_AS_FULL]))
     if 0 in text.get("attn_type_list", ()):
         raise Unsized("Cannot size lightning attention. It can still be run.")
@@ -64,7 +75,10 @@ def read_layers(text: Config, engine: Config, value_bytes: int, kv_bytes: int) -
         if kind == LINEAR:
             layers.append(_linear(text, engine, value_bytes))
             continue
-        layer = _heads({**text, **_overrides(text, index, kind)}, kv_bytes, gated=LINEAR in types)
+        from_an_end = min(index, len(types) - 1 - index)
+        is_plain = from_an_end < asked.boundary_layers and LINEAR not in types
+        own = {**text, **_overrides(text, index, kind)}
+        layer = _heads(own, plain if is_plain else asked, gated=LINEAR in types)
         if kind == SLIDING and declares_a_window(text):
             layer = replace(layer, window=text["sliding_window"])
         layers.append(layer if index < owners else replace(layer, head_bytes=0))
@@ -102,14 +116,14 @@ def _overrides(text: Config, index: int, kind: str) -> Config:
     return {"head_dim": text["global_head_dim"]} | ({"num_key_value_heads": fewer} if fewer else {})
 
 
-def _heads(text: Config, kv_bytes: int, gated: bool) -> Layer:
+def _heads(text: Config, kv_format: KVFormat, gated: bool) -> Layer:
     """Size ordinary attention. vLLM holds both K and V even where a checkpoint ties them."""
     hidden, heads = text["hidden_size"], text["num_attention_heads"]
     kv_heads = text.get("num_key_value_heads") or heads
     size = text.get("head_dim") or hidden // heads
     gate = heads if gated and text.get("attn_output_gate", True) else 0
     parameters = hidden * size * (2 * heads + 2 * kv_heads + gate)
-    return Layer("heads", parameters, kv_heads, 2 * size * kv_bytes)
+    return Layer("heads", parameters, kv_heads, kv_format.head_bytes(size))
 
 
 def _latent(text: Config, kv_bytes: int) -> Layer:

@@ -32,8 +32,9 @@ class PlanRequest:
 
     @cached_property
     def full_workload(self) -> Workload:
-        """The workload at a fixed number of samples, so a trial gets its full run's settings."""
-        return [replace(part, samples=SAMPLES_PER_GPU * self.num_gpus) for part in self.workload]
+        """The workload at a fixed size, so a trial gets its full run's settings."""
+        samples = SAMPLES_PER_GPU * self.num_gpus
+        return [replace(part, samples=samples, repeats=1) for part in self.workload]
 
     @cached_property
     def workload_at_limit(self) -> Workload:

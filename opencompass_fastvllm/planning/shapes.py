@@ -8,7 +8,7 @@ from typing import Any
 
 from opencompass_fastvllm.checkpoints import hubs
 from opencompass_fastvllm.planning.cache import Cache, lay_out
-from opencompass_fastvllm.planning.layers import Layer, declares_a_window, read_layers
+from opencompass_fastvllm.planning.layers import Layer, declares_a_window, kv_format_of, read_layers
 from opencompass_fastvllm.planning.layers import Unsized as Unsized
 
 REQUIRED = ("hidden_size", "num_hidden_layers", "num_attention_heads", "vocab_size")
@@ -170,8 +170,7 @@ def _measure(
 ) -> Shape:
     hidden, layers, heads, vocabulary = (text[key] for key in REQUIRED)
     value_bytes = 4 if str(engine.get("dtype")).endswith(("float32", "float")) else 2
-    kv_bytes = 1 if "fp8" in str(engine.get("kv_cache_dtype")) else value_bytes
-    attention = read_layers(text, engine, value_bytes, kv_bytes)
+    attention = read_layers(text, engine, value_bytes)
     if not any(layer.head_bytes for layer in attention):
         raise Unsized("Cannot size a model with no attention layer. It can still be run.")
 
@@ -232,7 +231,7 @@ def _measure(
         value_bytes=value_bytes,
         weight_bytes_each=value_bytes if only_experts else weight_bytes,
         expert_bytes_each=weight_bytes,
-        kv_bytes_each=kv_bytes,
+        kv_bytes_each=kv_format_of(engine, value_bytes).key_bits / 8,
         fp8=fp8,
         sliding=declares_a_window(text),
         frees_windows=not any(engine.get(name) for name in keeps_all),

@@ -19,6 +19,8 @@ SPECULATION_KWARGS = (SPECULATION, "spec_method", "spec_model", "spec_tokens")
 MTP_CONFIG = {"method": "mtp", "num_speculative_tokens": 2, "enable_adaptive_verification": True}
 # The share of our drafter's full gain, by draft tokens verified. The engine picks the number.
 GAIN_BY_DEPTH = {0: 0.0, 1: 0.53, 2: 0.76, 3: 0.87, 4: 0.92, 8: 1.0}
+# Tokens a step rise by this share once the drafter has seen an earlier repeat of the question.
+GAIN_FROM_REPEATS = 0.15
 # Speculative decoding needs full CUDA graphs, and our worker extension to read its statistics.
 CLASHING_KWARGS = (
     "attention_config", "compilation_config", "enforce_eager", "logits_processors",
@@ -26,12 +28,14 @@ CLASHING_KWARGS = (
 )  # fmt: skip
 
 
-def tokens_per_step(length: float, depth: int) -> float:
+def tokens_per_step(length: float, depth: int, repeats: float = 1) -> float:
     """Return the mean tokens a step over an output of this length, fitted to QwQ's outputs.
 
     A longer output repeats itself more, so more of its draft tokens are accepted.
     """
-    return 1 + GAIN_BY_DEPTH[depth] * min(0.9, 0.08 * math.log2(max(1, length / 9)))
+    first = 1 + min(0.9, 0.08 * math.log2(max(1, length / 9)))
+    mean = first * (1 + GAIN_FROM_REPEATS * max(0, 1 - 1 / repeats))
+    return 1 + GAIN_BY_DEPTH[depth] * (mean - 1)
 
 
 def is_given(engine: Mapping[str, Any]) -> bool:

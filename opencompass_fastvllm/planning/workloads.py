@@ -24,9 +24,8 @@ class Part:
     prompt_tokens: float
     lengths: Sequence[float]  # equally likely output lengths
     image_tokens: float = 0  # how many of prompt_tokens are for images
-    output_limit: int = (
-        USUAL_OUTPUT_LIMIT  # the output limit, which the context length must allow for
-    )
+    output_limit: int = USUAL_OUTPUT_LIMIT  # the context length must allow for it
+    repeats: int = 1  # how often the run asks each question, in this dataset or in its copies
 
     @property
     def output_tokens(self) -> float:
@@ -56,7 +55,7 @@ def spread(mean: float) -> list[float]:
 
 
 PRESETS = {
-    "aime": Part("AIME × 8", 240, ASSUMED_PROMPT, QWQ_AIME),
+    "aime": Part("AIME × 8", 240, ASSUMED_PROMPT, QWQ_AIME, repeats=8),
     "math": Part("MATH-500", 500, 100, spread(4500)),
     "gsm8k": Part("GSM8K", 1319, 100, spread(1500)),
     "images": Part("images", 2000, 760 + 68, [12], image_tokens=760, output_limit=128),

@@ -12,10 +12,14 @@ from packaging.version import Version
 from benchmarks.planner_check import comparisons
 from benchmarks.results import recorded
 from opencompass_fastvllm.cli.main import main
+from opencompass_fastvllm.planning import speculation
+from opencompass_fastvllm.planning.from_config import workload_of
 from opencompass_fastvllm.planning.gpus import KNOWN_GPUS, find_gpu
 from opencompass_fastvllm.planning.plan import best_plan
 from opencompass_fastvllm.planning.request import PlanRequest
+from opencompass_fastvllm.planning.shapes import Unsized, shape_of
 from opencompass_fastvllm.planning.workloads import PRESETS
+from opencompass_fastvllm.settings.model import ModelSettings
 from tests.progress.test_report import FIXTURE
 from tests.support.model_configs import CONFIGS, folder
 from tests.support.runs import pooled
@@ -273,3 +277,31 @@ def test_large_steps_leave_their_size_spare_outside_the_memory_share(used_mib):
     setup = best_plan(PlanRequest(CONFIGS["7B"], gpu, 1, [PRESETS["aime"]], {}, None, False)).setup
     assert setup.batched_tokens == 16384
     assert 3.2 < (gpu.free_bytes - setup.memory_utilization * gpu.total_bytes) / 2**30 < 3.6
+
+
+@pytest.mark.parametrize(
+    ("dtype", "bytes_a_token"),
+    [
+        ("fp8", 64 * 8 * 256),
+        ("int8_per_token_head", 64 * 8 * 264),
+        ("int4_per_token_head", 64 * 8 * 136),
+        ("nvfp4", 64 * 8 * 144),
+        ("turboquant_k3v4_nc", 8 * (60 * 118 + 4 * 512)),
+    ],
+)
+def test_each_kv_format_has_its_own_size(dtype, bytes_a_token):
+    assert shape_of(CONFIGS["32B"], dict(kv_cache_dtype=dtype)).kv_bytes() == bytes_a_token
+
+
+def test_an_unknown_kv_format_is_not_guessed():
+    with pytest.raises(Unsized, match="KV cache in octave_k3v3"):
+        shape_of(CONFIGS["32B"], dict(kv_cache_dtype="octave_k3v3"))
+
+
+def test_repeats_teach_the_drafter_whether_they_are_n_or_copies():
+    first, eight = (speculation.tokens_per_step(15_000, 8, repeats) for repeats in (1, 8))
+    assert eight / first == pytest.approx(1 + 0.15 * 7 / 8)
+    assert speculation.tokens_per_step(15_000, 0, 8) == 1
+    copies = [dict(abbr=f"aime-{run}", path="aime", n=2) for run in range(4)]
+    parts = workload_of(ModelSettings.parse(dict(path="m")), [*copies, dict(abbr="b", path="b")])
+    assert [part.repeats for part in parts] == [8, 8, 8, 8, 1]

@@ -30,7 +30,7 @@ def boxing(engine):
 
 
 def quiz(abbr, **extra):
-    """Two are right, one is wrong, and one is cut in its thinking."""
+    """Two are right, one is wrong, and one loops in its thinking until it is cut."""
     pairs = [(1, 1), (2, 2), (3, 0), (9, 9)]
     rows = [dict(question=f"say {said}", answer=str(gold)) for said, gold in pairs]
     return runs.dataset(abbr, rows, **extra) | dict(eval_cfg=OURS)
@@ -47,7 +47,7 @@ def test_repeats_are_averaged_however_they_came(path, boxing):
     result = run([model(path)], [*datasets, *(quiz(f"run{n}") for n in range(3))], "--debug")
     report = fastvllm("report", RUN_DIR)
     for output in (result.stdout, report.stdout):
-        assert row(output, "once") == row(output, "run*") == "50.0 15.0 to 85.0 4 3 3 0 3"
+        assert row(output, "once") == row(output, "run*") == "50.0 15.0 to 85.0 4 3 3 3 3"
         assert row(output, "capped") == "0.0 0.0 to 49.0 4 1 4 0 4"
     assert "15.0 to 85.0" in (RUN_DIR / "fastvllm/report.html").read_text()
 
@@ -77,7 +77,7 @@ def stop_after(boxing, path, datasets, samples, pooled=True):
 def test_a_stopped_run_shows_its_whole_repeats_and_changes_no_file(path, boxing):
     stop_after(boxing, path, [quiz("data", n=8)], samples=11)
     output = fastvllm("report", RUN_DIR).stdout
-    assert row(output, "data") == "50.0 (partial) 15.0 to 85.0 4 2 of 8 2 0 2"
+    assert row(output, "data") == "50.0 (partial) 15.0 to 85.0 4 2 of 8 2 2 2"
     assert "A partial score is" in output and not (RUN_DIR / "results").exists()
 
 
@@ -85,7 +85,7 @@ def test_a_stopped_run_shows_its_whole_repeats_and_changes_no_file(path, boxing)
 def test_a_stopped_run_of_separate_repeats(path, boxing, pooled):
     stop_after(boxing, path, [quiz("run") | dict(abbr=f"run{n}") for n in range(3)], 7, pooled)
     shown = row(fastvllm("report", RUN_DIR).stdout, "run*")
-    assert shown == "50.0 (partial) 15.0 to 85.0 4 1 of 3 1 0 1"
+    assert shown == "50.0 (partial) 15.0 to 85.0 4 1 of 3 1 1 1"
 
 
 def test_answers_to_earlier_prompts_are_not_counted(path, boxing):
