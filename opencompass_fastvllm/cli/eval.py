@@ -7,7 +7,12 @@ from typing import Any
 import click
 
 from opencompass_fastvllm.checkpoints import hubs
-from opencompass_fastvllm.cli.model_flags import COUNT, model_options, split_engine_flags
+from opencompass_fastvllm.cli.model_flags import (
+    COUNT,
+    model_options,
+    option_group,
+    split_engine_flags,
+)
 from opencompass_fastvllm.cli.run import (
     notify,
     preflight_option,
@@ -26,6 +31,20 @@ from opencompass_fastvllm.workflows import typos
 from opencompass_fastvllm.workflows.evaluation.request import WORK_DIR, EvalRequest
 from opencompass_fastvllm.workflows.evaluation.tasks import find_tasks, is_task
 
+# Each option fills the field of `EvalRequest` that has its name.
+data_options = option_group(
+    click.option("--question-column", metavar="NAME", help="The column of questions in your file."),
+    click.option("--answer-column", metavar="NAME", help="The column of answers in your file."),
+    click.option("--choice-columns", default="", metavar="A,B,C", help="The columns of choices."),
+)
+
+grading_options = option_group(
+    click.option(
+        "--allow-code", is_flag=True, help="Let a task run the code that the model writes."
+    ),
+    sandbox_option,
+)
+
 
 @click.command("eval", context_settings={"ignore_unknown_options": True})
 @click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="MODEL TASK... [ENGINE FLAGS]")
@@ -33,11 +52,8 @@ from opencompass_fastvllm.workflows.evaluation.tasks import find_tasks, is_task
 @click.option("--limit", type=COUNT, metavar="N", help="Only each dataset's first N questions.")
 @model_options
 @click.option("--server", multiple=True, metavar="URL", help="Use a running `vllm serve`.")
-@click.option("--allow-code", is_flag=True, help="Let a task run the code that the model writes.")
-@sandbox_option
-@click.option("--question-column", metavar="NAME", help="The column of questions in your file.")
-@click.option("--answer-column", metavar="NAME", help="The column of answers in your file.")
-@click.option("--choice-columns", default="", metavar="A,B,C", help="The columns of choices.")
+@data_options
+@grading_options
 @click.option("-w", "--work-dir", default=WORK_DIR, show_default=True, help="Where runs go.")
 @click.option(
     "-r", "--resume", "--reuse", "resume", is_flag=False, flag_value="latest", metavar="[RUN]",
@@ -74,7 +90,8 @@ def evaluate(
     if len(names) < 2:
         raise click.UsageError("Give a model and a task, as in `fastvllm eval Qwen/QwQ-32B gsm8k`.")
     columns = [name.strip() for name in options["choice_columns"].split(",") if name.strip()]
-    options |= {"server": list(options["server"]), "choice_columns": columns}
+    options["choice_columns"] = columns
+    options |= {name: list(value) for name, value in options.items() if isinstance(value, tuple)}
     request = EvalRequest(names[0], names[1:], engine=engine, **options)
     tasks = find_tasks(request)
     typos.refuse_missing_folder(request.lora)

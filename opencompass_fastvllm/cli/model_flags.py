@@ -23,11 +23,22 @@ def _value(text: str) -> Any:
     return text
 
 
+def option_group(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    """Make one decorator of several options, which `--help` lists in this order."""
+
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
 trust_option = click.option(
     "--trust-remote-code/--no-trust-remote-code",
     help="Let the Python files in the model's folder run, as in vLLM.",
 )
-OPTIONS = (
+model_options = option_group(
     click.option("--max-tokens", type=COUNT, help="The output limit.  [default: by model]"),
     click.option(
         "--budget",
@@ -47,12 +58,6 @@ OPTIONS = (
     click.option("--lora", metavar="ADAPTER", help="Load this adapter onto the model."),
     trust_option,
 )
-
-
-def model_options(command: Command) -> Command:
-    for option in reversed(OPTIONS):
-        command = option(command)
-    return command
 
 
 def split_engine_flags(words: Sequence[str]) -> tuple[list[str], dict[str, Any]]:

@@ -5,7 +5,7 @@ import pickle
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -36,15 +36,19 @@ def evaluate(
     temperature: float | None = None,
     top_p: float | None = None,
     top_k: int | None = None,
-    template_kwargs: Mapping[str, Any] | None = None,
     lora: PathLike | None = None,
     server: str | Sequence[str] = (),
-    allow_code: bool = False,
-    sandbox: bool = True,
     trust_remote_code: bool = False,
+    # The prompt
+    template_kwargs: Mapping[str, Any] | None = None,
+    # The data
     question_column: str | None = None,
     answer_column: str | None = None,
     choice_columns: Sequence[str] = (),
+    # Grading
+    allow_code: bool = False,
+    sandbox: bool = True,
+    # The run
     work_dir: PathLike = WORK_DIR,
     resume: bool | str = False,
     **engine: Any,
@@ -53,17 +57,12 @@ def evaluate(
 
     Progress goes to standard error. Raises `FastVLLMError` unless every task gets its score.
     """
-    request = EvalRequest(
-        os.fspath(model), _texts(tasks), repeats, limit, max_tokens, budget, temperature, top_p,
-        top_k, dict(template_kwargs or {}), None if lora is None else os.fspath(lora),
-        _texts(server), allow_code, question_column, answer_column, _texts(choice_columns),
-        os.fspath(work_dir), "latest" if resume is True else resume or None, engine,
-        trust_remote_code,
-    )  # fmt: skip
+    request = _request_of(locals())
     refuse_engine_typos(engine)
     find_tasks(request)
     # The request goes through a file, which must not hold the token.
-    env = {"HF_TOKEN": engine.pop("hf_token")} if isinstance(engine.get("hf_token"), str) else {}
+    has_token = isinstance(engine.get("hf_token"), str)
+    env = {"HF_TOKEN": request.engine.pop("hf_token")} if has_token else {}
     if not require("sandbox", sandbox, bool):
         env[OFF_VARIABLE] = "1"
     with tempfile.NamedTemporaryFile() as mailbox:
@@ -86,9 +85,24 @@ def evaluate(
     raise EngineError(f"The evaluation ended early:\n{process.explain(None)}")
 
 
-def _texts(given: PathLike | Sequence[PathLike]) -> list[str]:
-    paths = [given] if isinstance(given, str | os.PathLike) else given
-    return [os.fspath(path) for path in paths]
+def _request_of(keywords: Mapping[str, Any]) -> EvalRequest:
+    """Give each field of the request the keyword of its name, in the form that a flag has."""
+    resume = keywords["resume"]
+    given = {**keywords, "resume": "latest" if resume is True else resume or None}
+    values = {}
+    for field in fields(EvalRequest):
+        value = given[field.name]
+        if field.name == "tasks" or field.default_factory is list:
+            items = [value] if isinstance(value, str | os.PathLike) else value
+            value = [_as_text(item) for item in items]
+        elif field.default_factory is dict:
+            value = dict(value or {})
+        values[field.name] = _as_text(value)
+    return EvalRequest(**values)
+
+
+def _as_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 @rewording(KEYWORDS)

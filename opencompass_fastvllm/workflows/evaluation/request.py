@@ -1,6 +1,6 @@
 """The arguments and the result of `fastvllm eval` and `evaluate()`."""
 
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, fields
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,10 +18,14 @@ WORK_DIR = "outputs/eval"
 
 @dataclass(frozen=True)
 class EvalRequest:
-    """The arguments of one evaluation. docs/eval.md describes each as a flag."""
+    """The arguments of one evaluation. docs/eval.md describes each as a flag.
+
+    Each field is filled from the flag, or the keyword of `evaluate()`, that has its name.
+    """
 
     model: str
     tasks: Annotated[list[str], msgspec.Meta(min_length=1)]
+    _: KW_ONLY
     repeats: Positive | None = None
     limit: Positive | None = None
     max_tokens: Positive | None = None
@@ -29,21 +33,25 @@ class EvalRequest:
     temperature: Annotated[float, msgspec.Meta(ge=0)] | None = None
     top_p: Annotated[float, msgspec.Meta(gt=0, le=1)] | None = None
     top_k: Annotated[int, msgspec.Meta(ge=-1)] | None = None
-    template_kwargs: dict[str, Any] = field(default_factory=dict)
     lora: str | None = None
     server: list[str] = field(default_factory=list)
-    allow_code: bool = False
+    trust_remote_code: bool = False
+    engine: dict[str, Any] = field(default_factory=dict)
+    # The prompt
+    template_kwargs: dict[str, Any] = field(default_factory=dict)
+    # The data
     question_column: str | None = None
     answer_column: str | None = None
     choice_columns: list[str] = field(default_factory=list)
+    # Grading
+    allow_code: bool = False
+    # The run
     work_dir: str = WORK_DIR
     resume: str | None = None
-    engine: dict[str, Any] = field(default_factory=dict)
-    trust_remote_code: bool = False
 
     def __post_init__(self) -> None:
-        for name, expected in self.__annotations__.items():
-            require(spell_argument(name), getattr(self, name), expected)
+        for entry in fields(self):
+            require(spell_argument(entry.name), getattr(self, entry.name), entry.type)
         for url in self.server:
             base_url(url)  # refuses credentials, before the URL is printed or saved
 
