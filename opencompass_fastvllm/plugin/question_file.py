@@ -7,9 +7,8 @@ from typing import Any
 from datasets import Dataset
 from opencompass.datasets.base import BaseDataset
 
-from opencompass_fastvllm.tasks.columns import Columns
 from opencompass_fastvllm.tasks.question_prompts import samples_of
-from opencompass_fastvllm.tasks.questions import read_questions
+from opencompass_fastvllm.tasks.questions import ROW, Columns, read_questions
 
 
 class QuestionFile(BaseDataset):
@@ -24,4 +23,5 @@ class QuestionFile(BaseDataset):
         """Read the file. `columns_found` is only a record, which `-r` compares with the run's."""
         found = read_questions(Path(path), Columns(question_column, answer_column, choice_columns))
         # Rows hold whole messages, since a template would fill in any {braces} in a question.
-        return Dataset.from_list(list(samples_of(found.questions)))
+        pairs = zip(samples_of(found.questions), found.questions, strict=True)
+        return Dataset.from_list([sample | {ROW: each.fields.to_json()} for sample, each in pairs])

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from string import ascii_uppercase as LETTERS
 from typing import Any
 
-from opencompass_fastvllm.tasks.question_rows import Question
-from opencompass_fastvllm.tasks.questions import QuestionSet
+from opencompass_fastvllm.tasks.questions import Question, QuestionSet
 from opencompass_fastvllm.text_files import encodable
 
 OPEN_ENDING = "Work it out, and put your final answer in \\boxed{}."

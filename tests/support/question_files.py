@@ -1,8 +1,7 @@
 from pathlib import Path
 
-from opencompass_fastvllm.tasks.columns import Columns
 from opencompass_fastvllm.tasks.question_prompts import samples_of
-from opencompass_fastvllm.tasks.questions import read_questions
+from opencompass_fastvllm.tasks.questions import Columns, read_questions
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/questions"
 # Runs that were saved with these prompts must still resume, so they never change.
@@ -16,7 +15,8 @@ CHOOSE_SEVERAL = (
 
 def read(content, name="q.csv", **columns):
     Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_questions(Path(name), Columns(**columns)).questions
+    found = read_questions(Path(name), Columns(**columns))
+    return [question._replace(fields={}) for question in found.questions]
 
 
 def prompts_and_golds(path):

@@ -7,8 +7,7 @@ import pytest
 from openpyxl.drawing.image import Image
 
 from opencompass_fastvllm.errors import ConfigError
-from opencompass_fastvllm.tasks import tables
-from opencompass_fastvllm.tasks.question_rows import Question
+from opencompass_fastvllm.tasks.questions import Question, tables
 from tests.support.pictures import picture
 from tests.support.question_files import read
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.tasks.benchmarks import Benchmark
-from opencompass_fastvllm.tasks.columns import bare
+from opencompass_fastvllm.tasks.questions.columns import bare
 from opencompass_fastvllm.workflows.config.benchmarks import benchmark_datasets
 from opencompass_fastvllm.workflows.config.files import read_plain
 from opencompass_fastvllm.workflows.evaluation.request import EvalRequest

@@ -8,9 +8,7 @@ from typing import NamedTuple
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.tasks import benchmarks
 from opencompass_fastvllm.tasks.benchmarks import BENCHMARKS, Benchmark
-from opencompass_fastvllm.tasks.columns import Columns
-from opencompass_fastvllm.tasks.questions import QuestionSet, read_questions
-from opencompass_fastvllm.tasks.tables import SUFFIXES
+from opencompass_fastvllm.tasks.questions import SUFFIXES, Columns, QuestionSet, read_questions
 from opencompass_fastvllm.workflows.config.files import opencompass_folder
 from opencompass_fastvllm.workflows.evaluation.request import EvalRequest
 

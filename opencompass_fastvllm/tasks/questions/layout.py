@@ -6,9 +6,10 @@ from itertools import count, takewhile
 from typing import NamedTuple
 
 from opencompass_fastvllm.errors import ConfigError
-from opencompass_fastvllm.tasks.cells import Row, texts_of, unpacked
-from opencompass_fastvllm.tasks.choices import letters_of
-from opencompass_fastvllm.tasks.columns import Header
+from opencompass_fastvllm.tasks.questions.cells import Row, texts_of, unpacked
+from opencompass_fastvllm.tasks.questions.chats import messages_in
+from opencompass_fastvllm.tasks.questions.choices import letters_of
+from opencompass_fastvllm.tasks.questions.columns import Header
 
 INPUT_NAMES = ("input", "输入")
 KEY_NAMES = ("correct", "correctletter", "answerletter")
@@ -33,7 +34,7 @@ class Layout(NamedTuple):
 
 def lay_out(header: Header, rows: Sequence[Row]) -> Layout:
     for role, columns in (("question", header.questions()), ("answer", header.answers())):
-        if not columns:
+        if not columns and not (role == "answer" and header.given.may_lack_answer):
             raise ConfigError(f"{rows[0].place} needs one {role}, as every row does. Fill them in.")
     question, *others = header.questions()
     header.require_distinct({n: header.names[n] for n in header.questions() + header.answers()})
@@ -56,6 +57,10 @@ def lay_out(header: Header, rows: Sequence[Row]) -> Layout:
     ]
     inputs = adding([column for column in others if header.names[column] in INPUT_NAMES])
     others = [column for column in others if not _all(rows, column, str.isdecimal)]
+    if all(messages_in(row.cells.get(question, "")) for row in rows):
+        # Messages are sent as they are, so no text is put around them.
+        inputs, others = [], []
+        taken.update(header.having("instruction"), header.having("context"))
     return Layout(
         system=claim(header.having("system")),
         image=claim(sorted(header.having("image"))),
@@ -108,7 +113,7 @@ def _restates(question: int, column: int, rows: Sequence[Row]) -> bool:
 def _answer_columns(header: Header, rows: Sequence[Row], has_choices: bool) -> list[int]:
     """Return the columns that could be the answer, if they agree in every row."""
     columns = header.answers()
-    if header.given.answer:
+    if header.given.answer or not columns:
         return columns
     lettered = [column for column in columns if _all(rows, column, letters_of)]
     if has_choices and lettered:

@@ -8,8 +8,8 @@ from string import ascii_uppercase as LETTERS
 from typing import NamedTuple
 
 from opencompass_fastvllm.errors import ConfigError
-from opencompass_fastvllm.tasks.cells import Cell, Row
-from opencompass_fastvllm.tasks.tables import NoHeader, Table, read_table
+from opencompass_fastvllm.tasks.questions.cells import Cell, Row
+from opencompass_fastvllm.tasks.questions.tables import NoHeader, Table, read_table
 
 # The names of each role, as patterns of what `bare` returns. Earlier names come first.
 NAMES = {
@@ -19,7 +19,7 @@ NAMES = {
     "scenario table 阅读材料 背景 背景材料 上下文 文章 短文 原文 案例",
     "question": "question questions problem prompt 问题 题目 题干 试题 提问 query questiontext "
     "questionstem problemtext problemstatement stem (题目|试题|问题)(内容|描述) input 输入",
-    "text": "text",  # the question, if there is no other
+    "text": "messages conversations? text",  # the question, if there is no other
     "image": r"(image|img|picture)s?(path|file|url|name)?s?\d* (图片|图像|配图)(路径)?\d*",
     "choices": "(answer)?(choices|options) choicestext option choice endings "
     "(答案|题目)?选项(内容)? [备候]选(项|答案)?",
@@ -48,6 +48,11 @@ class Columns(NamedTuple):
     question: str | None = None
     answer: str | None = None
     choices: Sequence[str] = ()
+    answer_optional: bool = False  # as when a scorer or a judge needs no gold
+
+    @property
+    def may_lack_answer(self) -> bool:
+        return self.answer_optional and not self.answer
 
 
 def bare(cell: Cell) -> str:
@@ -72,7 +77,9 @@ class Header:
 
     def is_complete(self) -> bool:
         questions = self.questions()
-        return bool(questions and set(self.answers()) - {questions[0]})
+        return bool(
+            questions and (self.given.may_lack_answer or {*self.answers()} - {questions[0]})
+        )
 
     def title(self, column: int) -> str:
         return str(self.row.cells.get(column, f"column {column + 1}"))
@@ -180,7 +187,7 @@ def _without_repeated_header(header: Header, rows: list[Row]) -> list[Row]:
         return {column: bare(cell) for column, cell in short}
 
     own = names_in(header.row)
-    needed = {own.get(header.questions()[0]), own.get(header.answers()[0])}
+    needed = {own.get(column) for column in header.questions()[:1] + header.answers()[:1]}
     kept = []
     for row in rows:
         if not needed <= {*(names := names_in(row)).values()}:

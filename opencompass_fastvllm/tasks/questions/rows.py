@@ -10,8 +10,8 @@ from string import ascii_uppercase as LETTERS
 from typing import NamedTuple
 
 from opencompass_fastvllm.errors import ConfigError
-from opencompass_fastvllm.tasks import golds
-from opencompass_fastvllm.tasks.cells import (
+from opencompass_fastvllm.tasks.questions import golds
+from opencompass_fastvllm.tasks.questions.cells import (
     PICTURE,
     Cell,
     Number,
@@ -21,9 +21,11 @@ from opencompass_fastvllm.tasks.cells import (
     texts_of,
     unpacked,
 )
-from opencompass_fastvllm.tasks.choices import Choices, in_cell, in_text, letters_of
-from opencompass_fastvllm.tasks.columns import Header, choice_place
-from opencompass_fastvllm.tasks.layout import Layout
+from opencompass_fastvllm.tasks.questions.chats import Message, asked_in, messages_in
+from opencompass_fastvllm.tasks.questions.choices import Choices, in_cell, in_text, letters_of
+from opencompass_fastvllm.tasks.questions.columns import Header, choice_place
+from opencompass_fastvllm.tasks.questions.fields import Fields, plain
+from opencompass_fastvllm.tasks.questions.layout import Layout
 
 # TriviaQA and SQuAD keep the accepted answers under these keys of an object.
 ANSWER_KEYS = ("value", "text", "aliases")
@@ -37,6 +39,8 @@ class Question(NamedTuple):
     letters: str = ""  # of the choices, whether they are listed or in the text
     system: str = ""
     images: Sequence[str] = ()
+    messages: Sequence[Message] = ()  # to send as they are; `text` is then the last one's text
+    fields: Fields = Fields()
 
 
 class RowReader(NamedTuple):
@@ -55,22 +59,31 @@ class RowReader(NamedTuple):
                 f"{row.place} has more cells than the header. Put a text that holds the separator "
                 "in double quotes."
             )
-        asked, choices = self._asked(row)
+        messages = messages_in(row.cells.get(layout.question[0], ""))
+        asked, choices = self._asked(row, messages)
         before = self._text(row, layout.instruction + layout.context)
         text = "\n\n".join(filter(None, [before, asked, self._text(row, layout.input)]))
         answers, wrong = self._answers(row, choices), self._items(row, layout.wrong_answers)
         for each in (*answers, *choices.texts, *wrong) if self.separator else ():
             golds.refuse_damage(row.place, text, each)
         system, images = self._text(row, layout.system), self._images(row)
-        question = Question(text, answers, system=system, images=images)
+        question = Question(
+            text, answers, system=system, images=images, messages=messages or (), fields=self._named(row)
+        )
         if choices.texts:
             letters = LETTERS[: len(choices.texts)]
             return question._replace(choices=choices.texts, letters=letters), choices
+        if answers == [""]:
+            return question, choices
         if wrong:
             return _among(question, wrong, row.place), choices
         if self.separator not in ("", ","):
             golds.refuse_decimal_comma(row.place, answers[0])
         return _with_own_choices(question, row.place), choices
+
+    def _named(self, row: Row) -> Fields:
+        titles = self.header.row.cells.items()
+        return Fields((str(title), plain(row.cells.get(column))) for column, title in titles)
 
     def _cells(self, row: Row, columns: Sequence[int]) -> list[Cell]:
         for column in columns:
@@ -88,8 +101,9 @@ class RowReader(NamedTuple):
         lists = [unpacked(cell) if cell == "[]" or spells_a_list(cell) else cell for cell in cells]
         return list(filter(None, texts_of(lists)))
 
-    def _asked(self, row: Row) -> tuple[str, Choices]:
+    def _asked(self, row: Row, messages: list[Message]) -> tuple[str, Choices]:
         [asked] = self._cells(row, self.layout.question) or [""]
+        asked = asked_in(messages, row.place) if messages else asked
         columns = self.layout.choices
         cells = self._cells(row, columns)
         if isinstance(nested := unpacked(asked), dict) and "stem" in nested:  # as in ARC
@@ -115,6 +129,8 @@ class RowReader(NamedTuple):
         return choice_place(self.header.names[column]) is not None
 
     def _answers(self, row: Row, choices: Choices) -> list[str]:
+        if self.header.given.answer_optional and not row.cells.keys() & self.layout.answer:
+            return [""]
         column = next((n for n in self.layout.answer if n in row.cells), self.layout.answer[0])
         [cell] = self._cells(row, [column]) or [""]
         is_plural = self.header.names[column].endswith(("s", "finalanswer"))

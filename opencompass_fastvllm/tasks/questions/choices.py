@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from string import ascii_uppercase as LETTERS
 from typing import Any, NamedTuple
 
-from opencompass_fastvllm.tasks.cells import Cell, unpacked
+from opencompass_fastvllm.tasks.questions.cells import Cell, unpacked
 
 HALF_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 LABEL = r"[(\[【]?{} ?(?:[)\]】][.:、]?|[.:、])"

@@ -9,12 +9,12 @@ from typing import Any
 from zipfile import ZipFile
 
 from opencompass_fastvllm.errors import ConfigError
-from opencompass_fastvllm.tasks.cells import (
+from opencompass_fastvllm.tasks.questions.cells import (
     MAX_BYTES,
     PICTURE,
+    Candidate,
     Cell,
     Row,
-    Sheet,
     Unreadable,
     filled,
 )
@@ -23,7 +23,7 @@ SCRIPT_SIGNS = {"superscript": "^", "subscript": "_"}
 Grid = dict[int, dict[int, Cell]]  # by row and then column, both counted from 1
 
 
-def worksheets(path: Path) -> list[Sheet]:
+def worksheets(path: Path) -> list[Candidate]:
     import openpyxl
 
     try:
@@ -38,7 +38,7 @@ def worksheets(path: Path) -> list[Sheet]:
         raise
     except Exception as error:
         raise ConfigError(f"{path} is not a valid xlsx file ({error}). Save it again.") from None
-    return [Sheet(_rows(f"{path}, {title}", grid)) for title, grid in grids.items()]
+    return [Candidate(_rows(f"{path}, {title}", grid)) for title, grid in grids.items()]
 
 
 def _rows(name: str, grid: Grid) -> Iterator[Row]:
@@ -89,9 +89,10 @@ def _pictures(sheet: Any) -> Iterator[tuple[int, int]]:
 def _as_shown(cell: Any) -> Cell:
     value, form = cell.value, cell.number_format
     if isinstance(value, date | time | timedelta):
-        return Unreadable(f"the spreadsheet made it a date or time ({value}); format it as text")
+        cause = f"the spreadsheet made it a date or time ({value}); format it as text"
+        return Unreadable(cause, str(value).removesuffix(" 00:00:00"))
     if cell.data_type == "e":
-        return Unreadable(f"it is the error {value}")
+        return Unreadable(f"it is the error {value}", value)
     if isinstance(value, bool) or not isinstance(value, int | float):
         text = _with_scripts(value) if isinstance(value, list) else str(value)
         # WPS keeps a picture in a cell as this formula. Excel escapes a carriage return.

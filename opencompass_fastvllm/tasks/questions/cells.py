@@ -15,9 +15,10 @@ CONSTANTS = {"NaN": "", "Infinity": "Infinity", "-Infinity": "-Infinity"}
 
 
 class Number(str):
-    """A number in JSON, as it was typed."""
+    """A number or a truth value in JSON, as it was typed."""
 
     __slots__ = ()
+    LONGEST = 4300  # digits that Python converts
 
 
 # NaN is how pandas writes an empty cell.
@@ -28,6 +29,7 @@ class Unreadable(NamedTuple):
     """A cell whose text is not known. It matters only if its column is used."""
 
     reason: str
+    text: str | None = None  # what it may say
 
 
 PICTURE = Unreadable("it holds a picture; save that as a file, and put its path in an image column")
@@ -40,7 +42,7 @@ class Row(NamedTuple):
     cells: dict[int, Cell]  # by column, and only those that hold something
 
 
-class Sheet(NamedTuple):
+class Candidate(NamedTuple):
     """Rows that may hold a table: a worksheet, a list of records, or one way to split a CSV."""
 
     rows: Iterator[Row]
@@ -54,8 +56,8 @@ def filled(values: Iterable[tuple[int, Any]]) -> dict[int, Cell]:
 
 def _cell(value: Any) -> Cell | None:
     if isinstance(value, bool):
-        return json.dumps(value)
-    cell: Cell | None = value.strip() if isinstance(value, str) else value
+        return Number(json.dumps(value))
+    cell: Cell | None = value.strip() if type(value) is str else value
     return cell or None
 
 

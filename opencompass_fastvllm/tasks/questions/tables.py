@@ -9,18 +9,18 @@ from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
 from opencompass_fastvllm.errors import ConfigError
-from opencompass_fastvllm.tasks.cells import (
+from opencompass_fastvllm.tasks.questions.cells import (
     JSON,
     MAX_BYTES,
     MAX_CELLS,
     MAX_ROWS,
     WHOLE_ROW,
+    Candidate,
     Row,
-    Sheet,
     Unreadable,
     filled,
 )
-from opencompass_fastvllm.tasks.worksheets import worksheets
+from opencompass_fastvllm.tasks.questions.worksheets import worksheets
 from opencompass_fastvllm.text_files import BYTE_ORDER_MARK, open_text
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".xlsx")
@@ -47,7 +47,7 @@ class NoHeader(ConfigError):
 
 def read_table(path: Path, is_header: Callable[[Row], bool]) -> Table:
     """Return the rows under the header, which `is_header` picks out among the first rows."""
-    found: list[tuple[Row, Sheet]] = []
+    found: list[tuple[Row, Candidate]] = []
     others: list[Row] = []
     for sheet in _sheets(path, is_header):
         top = list(islice(sheet.rows, ROWS_ABOVE_HEADER))
@@ -88,7 +88,7 @@ def _too_large(path: Path) -> ConfigError:
     )
 
 
-def _sheets(path: Path, is_header: Callable[[Row], bool]) -> Iterator[Sheet]:
+def _sheets(path: Path, is_header: Callable[[Row], bool]) -> Iterator[Candidate]:
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
         raise ConfigError(f"{path} is not CSV, TSV, JSON Lines or xlsx. Save it as one of those.")
@@ -103,7 +103,7 @@ def _sheets(path: Path, is_header: Callable[[Row], bool]) -> Iterator[Sheet]:
         yield from _json_sheets(path, is_header)
     else:
         text = open_text(path)
-        yield from (Sheet(_delimited(path, text, mark), mark) for mark in SEPARATORS)
+        yield from (Candidate(_delimited(path, text, mark), mark) for mark in SEPARATORS)
 
 
 def _delimited(path: Path, text: TextIO, separator: str) -> Iterator[Row]:
@@ -131,15 +131,15 @@ def _lines(path: Path, text: TextIO) -> Iterator[str]:
         yield line.lstrip(BYTE_ORDER_MARK)
 
 
-def _json_sheets(path: Path, is_header: Callable[[Row], bool]) -> Iterator[Sheet]:
+def _json_sheets(path: Path, is_header: Callable[[Row], bool]) -> Iterator[Candidate]:
     values = list(_json_values(path))
     document = values[0][1] if len(values) == 1 else None
     if isinstance(document, list):
         yield _records(str(path), document)
     elif not isinstance(document, dict):
-        yield Sheet(_rows_of(str(path), values))
+        yield Candidate(_rows_of(str(path), values))
     elif is_header(Row("", filled(enumerate(document)))):
-        yield Sheet(_rows_of(str(path), _transposed(str(path), document) or values))
+        yield Candidate(_rows_of(str(path), _transposed(str(path), document) or values))
     elif lists := {key: value for key, value in document.items() if _is_records(value)}:
         # What is said once beside the records, such as an instruction, holds for each of them.
         shared = {key: value for key, value in document.items() if key not in lists}
@@ -148,7 +148,7 @@ def _json_sheets(path: Path, is_header: Callable[[Row], bool]) -> Iterator[Sheet
     elif _is_records(records := list(document.values())):
         yield _records(str(path), records)
     else:
-        yield Sheet(_rows_of(str(path), values))
+        yield Candidate(_rows_of(str(path), values))
 
 
 def _json_values(path: Path) -> Iterator[tuple[str, Any]]:
@@ -186,9 +186,9 @@ def _transposed(name: str, document: dict[str, Any]) -> Records:
     return list(records.items())
 
 
-def _records(name: str, records: list[Any]) -> Sheet:
+def _records(name: str, records: list[Any]) -> Candidate:
     placed = [(f"{name}, item {number}", record) for number, record in enumerate(records, 1)]
-    return Sheet(_rows_of(name, placed))
+    return Candidate(_rows_of(name, placed))
 
 
 def _rows_of(name: str, records: Records) -> Iterator[Row]:

@@ -6,7 +6,7 @@ from string import ascii_uppercase as LETTERS
 from typing import NamedTuple
 
 from opencompass_fastvllm.errors import ConfigError
-from opencompass_fastvllm.tasks.choices import Choices, in_text, letters_of, with_text
+from opencompass_fastvllm.tasks.questions.choices import Choices, in_text, letters_of, with_text
 
 MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
 ASKS_FOR_DATE = r"(?i)\b(?:date|when|\w*day|deadline)\b|[日月节]|[哪那]一?天|几号|何时|时[间候]"

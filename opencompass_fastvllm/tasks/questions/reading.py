@@ -1,14 +1,14 @@
-"""Read a user's own file of questions, and account for its columns. See docs/questions.md."""
+"""Read all the questions of a file, check them as a whole, and account for its columns."""
 
 from pathlib import Path
 from typing import NamedTuple
 
 from opencompass_fastvllm.errors import ConfigError
-from opencompass_fastvllm.tasks import golds
-from opencompass_fastvllm.tasks.cells import Row, spells_a_list, unpacked
-from opencompass_fastvllm.tasks.columns import Columns, read_rows
-from opencompass_fastvllm.tasks.layout import lay_out
-from opencompass_fastvllm.tasks.question_rows import Question, RowReader
+from opencompass_fastvllm.tasks.questions import golds
+from opencompass_fastvllm.tasks.questions.cells import Row, spells_a_list, unpacked
+from opencompass_fastvllm.tasks.questions.columns import Columns, read_rows
+from opencompass_fastvllm.tasks.questions.layout import lay_out
+from opencompass_fastvllm.tasks.questions.rows import Question, RowReader
 
 
 class QuestionSet(NamedTuple):
@@ -26,7 +26,7 @@ def read_questions(path: Path, given: Columns) -> QuestionSet:
     for number, row in enumerate(rows):
         question, choices = reader.read(row)
         questions.append(question)
-        if choices.texts:
+        if choices.texts and any(question.answers):
             answered[number] = golds.Answered(row.place, question.answers, choices)
     letters, note = golds.choice_golds(list(answered.values()), len(layout.choices) <= 1)
     for number, gold in zip(answered, letters, strict=True):
@@ -34,7 +34,11 @@ def read_questions(path: Path, given: Columns) -> QuestionSet:
 
     used = {column for columns in layout for column in columns}
     spare = sorted({column for row in rows for column in row.cells} - used)
-    open_rows = [(row, each) for row, each in zip(rows, questions, strict=True) if not each.letters]
+    open_rows = [
+        (row, each)
+        for row, each in zip(rows, questions, strict=True)
+        if any(each.answers) and not each.letters
+    ]
     titles = {column: header.title(column) for column in spare}
     _refuse_letters(open_rows, titles, bool(layout.choices or layout.wrong_answers))
     _refuse_unnamed_choices(open_rows, titles)
