@@ -68,7 +68,12 @@ class RowReader(NamedTuple):
             golds.refuse_damage(row.place, text, each)
         system, images = self._text(row, layout.system), self._images(row)
         question = Question(
-            text, answers, system=system, images=images, messages=messages or (), fields=self._named(row)
+            text,
+            answers,
+            system=system,
+            images=images,
+            messages=messages or (),
+            fields=self._named(row),
         )
         if choices.texts:
             letters = LETTERS[: len(choices.texts)]
