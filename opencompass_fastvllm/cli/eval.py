@@ -24,7 +24,7 @@ from opencompass_fastvllm.cli.streams import all_output_to_stderr
 from opencompass_fastvllm.errors.wording import FLAGS, rewording
 from opencompass_fastvllm.replicas.imports import without_collecting
 from opencompass_fastvllm.reporting.published import describe
-from opencompass_fastvllm.reporting.score_table import format_scores
+from opencompass_fastvllm.reporting.score_table import format_scores, require_grades
 from opencompass_fastvllm.reporting.table import as_text
 from opencompass_fastvllm.tasks.benchmarks import BENCHMARKS
 from opencompass_fastvllm.workflows import typos
@@ -39,6 +39,22 @@ data_options = option_group(
 )
 
 grading_options = option_group(
+    click.option("--judge", metavar="MODEL", help="Let a model judge what the rules reject."),
+    click.option(
+        "--judge-server",
+        metavar="URL",
+        help="The judge's OpenAI-compatible API. Put any key in OC_JUDGE_API_KEY.",
+    ),
+    click.option(
+        "--judge-prompt",
+        metavar="TEMPLATE",
+        help="Text or @FILE, with {question}, {gold} and {prediction}.",
+    ),
+    click.option(
+        "--scorer",
+        metavar="FILE.py:FUNCTION",
+        help="Grade with function(answer, gold, row), or verl's compute_score.",
+    ),
     click.option(
         "--allow-code", is_flag=True, help="Let a task run the code that the model writes."
     ),
@@ -112,6 +128,7 @@ def evaluate(
         click.echo(scores_as_json(result.scores))
     if failed:
         raise tasks_failed(failed)
+    require_grades(result.scores)
 
 
 @click.command()

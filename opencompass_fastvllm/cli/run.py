@@ -8,7 +8,7 @@ from opencompass_fastvllm import sandbox
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.replicas.imports import without_collecting
 from opencompass_fastvllm.reporting.published import describe, gaps_of
-from opencompass_fastvllm.reporting.score_table import format_scores
+from opencompass_fastvllm.reporting.score_table import format_scores, require_grades
 from opencompass_fastvllm.workflows.typos import refuse_typos
 
 limit_option = click.option(
@@ -75,10 +75,12 @@ def run(
     command = Command(
         arguments, limit, path, convert, not skip_preflight, not keep_thinking, notify
     )
-    for model, scores in command.run().items():
+    by_model = command.run()
+    for model, scores in by_model.items():
         if any(score.repeats for score in scores):
             click.echo(f"\n{model}\n{format_scores(scores)}")
             for gap in gaps_of(command.results[model]):
                 click.echo(describe(gap))
     if command.failed:
         raise tasks_failed(command.failed)
+    require_grades([score for scores in by_model.values() for score in scores])

@@ -26,7 +26,7 @@ from opencompass_fastvllm.plugin.evaluator import AnswerText, our_evaluators
 from opencompass_fastvllm.plugin.hooks import Original
 from opencompass_fastvllm.progress import terminal
 from opencompass_fastvllm.results.results_file import SCORING_VERSION, STAMP, WHOLE_OUTPUTS
-from opencompass_fastvllm.settings.datasets import parts_named
+from opencompass_fastvllm.settings.datasets import own_evaluator_of, parts_named
 from opencompass_fastvllm.storage.rows import Output, with_whole_outputs
 from opencompass_fastvllm.storage.run_folder import RunFolder
 from opencompass_fastvllm.traces.formats import Format
@@ -204,7 +204,8 @@ class AnswerEvalTask(ReadsAnswers, WholeOutputEvalTask):
         if not (answers and all(isinstance(answer, str) for answer in answers)):
             return super()._process_predictions(answers)
         texts = super()._process_predictions(answers)
-        if not (our_evaluators(self.eval_cfg) and len(texts) == len(self._outputs)):
+        is_ours = our_evaluators(self.eval_cfg) or own_evaluator_of(self.dataset_cfg)
+        if not (is_ours and len(texts) == len(self._outputs)):
             return texts
         pairs = zip(texts, output_lists.as_repeats(self._outputs, self._per_row), strict=True)
         return [AnswerText.of(text, out) if isinstance(text, str) else text for text, out in pairs]

@@ -13,7 +13,7 @@ from opencompass.runners import LocalRunner
 from opencompass_fastvllm.errors import FastVLLMError
 from opencompass_fastvllm.errors.wording import reword
 from opencompass_fastvllm.inference.pools import close_all
-from opencompass_fastvllm.settings.datasets import judges_of
+from opencompass_fastvllm.settings.datasets import judges_of, own_evaluator_of
 
 
 class ScoreHereRunner(LocalRunner):
@@ -24,7 +24,9 @@ class ScoreHereRunner(LocalRunner):
             task = TASKS.build({"cfg": config, "type": self.task_cfg["type"]})
             judged = any(map(judges_of, task.dataset_cfgs[0]))
             # A judge needs GPUs handed out, or is slow enough to be worth asking in parallel.
-            if task.num_gpus or (judged and self.max_num_workers > 1):
+            # Ours does both by itself, and loads its weights once for all datasets.
+            is_ours = all(map(own_evaluator_of, task.dataset_cfgs[0]))
+            if not is_ours and (task.num_gpus or (judged and self.max_num_workers > 1)):
                 elsewhere.append(config)
                 continue
             try:
@@ -34,4 +36,5 @@ class ScoreHereRunner(LocalRunner):
                 detail = error if isinstance(error, FastVLLMError) else traceback.format_exc()
                 print(reword(str(detail)), file=sys.stderr)
                 statuses.append((task.name, 1))
+        close_all()
         return statuses + (list(super().launch(elsewhere)) if elsewhere else [])

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from opencompass_fastvllm.reporting.table import as_text
+from opencompass_fastvllm.reporting.table import as_text, decimals_for
 from opencompass_fastvllm.results.compare import Comparison
 
 HEADINGS = (
@@ -23,10 +23,11 @@ def _cells(row: Comparison) -> list[str]:
             "?" if value is None else format(value, form) for value in (first, second)
         )
 
+    form = _form(row)
     return [
         row.name,
-        *(f"{row.a:.1f}", f"{row.b:.1f}", f"{row.difference:+.1f}"),
-        both(row.low, row.high, "+.1f"),
+        *(f"{row.a:{form}}", f"{row.b:{form}}", f"{row.difference:+{form}}"),
+        both(row.low, row.high, f"+{form}"),
         f"{row.p:.2g}",
         str(row.questions),
         f"{row.repeats_a} and {row.repeats_b}",
@@ -34,6 +35,10 @@ def _cells(row: Comparison) -> list[str]:
         both(row.tokens_a, row.tokens_b, ",.0f"),
         both(row.cut_a, row.cut_b, ".1f"),
     ]
+
+
+def _form(row: Comparison) -> str:
+    return ".1f" if row.unit == "points" else f".{decimals_for([row.a, row.b])}f"
 
 
 def _unpaired(found: Sequence[Comparison]) -> Iterator[str]:
@@ -55,13 +60,15 @@ def _settings(found: Sequence[Comparison]) -> Iterator[str]:
 
 
 def _verdict(row: Comparison) -> str:
+    form, unit = _form(row), "points" if row.unit == "points" else "in reward"
     if row.verdict != "cannot tell":
         least, most = sorted(map(abs, (row.low, row.high)))
-        return f"{row.name}: B is {row.verdict}, by {least:.1f} to {most:.1f} points."
+        return f"{row.name}: B is {row.verdict}, by {least:{form}} to {most:{form}} {unit}."
     ways = f"{row.questions_needed:,} questions"
     if row.repeats_needed:
         ways = f"{row.repeats_needed:,} repeats, or {ways}"
     return (
-        f"{row.name}: cannot tell. B may be {-row.low:.1f} points worse, or {row.high:.1f} better. "
-        f"To tell a difference of {row.sought:.1f} would take about {ways}."
+        f"{row.name}: cannot tell. B may be {-row.low:{form}} {unit} worse, or "
+        f"{row.high:{form}} better. To tell a difference of {row.sought:{form}} "
+        f"would take about {ways}."
     )

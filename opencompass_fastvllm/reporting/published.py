@@ -36,6 +36,8 @@ def gaps_of(results: Sequence[DatasetResult]) -> Iterator[Gap]:
         origin, benchmark = result.origin, benchmarks.named(result.name.rstrip("*-_"))
         if not (benchmark and origin and len(origin.paths) == 1 and result.is_graded):
             continue
+        if result.has_rewards:
+            continue
         if not _could_be(benchmark, result, origin.dataset):
             continue
         prefix = "chat_template_kwargs."

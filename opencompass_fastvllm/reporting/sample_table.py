@@ -15,6 +15,7 @@ from opencompass_fastvllm.text_files import EXCEL_ENCODING
 COLUMNS = (
     "model", "dataset", "row", "question", "repeat", "whole", "correct", "extracted", "gold",
     "finish_reason", "output_tokens", "answer_start", "loop_start", "images", "prompt", "output",
+    "reward", "verdict", "grading_error",
 )  # fmt: skip
 
 

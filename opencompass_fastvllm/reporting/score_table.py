@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
-from opencompass_fastvllm.reporting.table import as_text
+from opencompass_fastvllm.errors import FastVLLMError, some_of
+from opencompass_fastvllm.reporting.table import as_text, decimals_for
+from opencompass_fastvllm.results.results_file import REWARD
 from opencompass_fastvllm.results.scores import Score
 from opencompass_fastvllm.results.subjects import whole_benchmarks
 
@@ -10,17 +12,25 @@ HEADINGS = (
     "dataset", "metric", "score", "95% interval", "questions", "repeats", "cut", "looping",
     "unextracted",
 )  # fmt: skip
+ROWS_NAMED = 20
 
 
 def cells(score: Score) -> list[str]:
     if score.score is None:
         return [score.name, "", "none yet", *[""] * (len(HEADINGS) - 3)]
     counts = (score.cut, score.looping, score.unextracted)
+    form = (
+        f".{decimals_for([score.score, score.low, score.high])}f"
+        if score.metric == REWARD
+        else ".1f"
+    )
     return [
         score.name,
         score.metric,
-        f"{score.score:.1f}" + " (partial)" * score.partial,
-        "?" if score.low is None else f"{score.low:.1f} to {score.high:.1f}",
+        f"{score.score:{form}}"
+        + " (partial)" * score.partial
+        + f" ({score.ungraded} ungraded)" * bool(score.ungraded),
+        "?" if score.low is None else f"{score.low:{form}} to {score.high:{form}}",
         str(score.questions),
         f"{score.repeats} of {score.planned_repeats}" if score.partial else str(score.repeats),
         *("?" if count is None else str(count) for count in counts),
@@ -48,9 +58,29 @@ def score_notes(scores: Sequence[Score]) -> list[str]:
                 f"{score.name}: the judge was cut while thinking in {score.judges_cut} rows, "
                 "which count as wrong."
             )
+        if score.ungraded_rows:
+            notes.append(ungraded_note(score))
     if any(score.partial and score.repeats for score in scores):
         notes.append("A partial score is of the repeats that are whole so far.")
     return notes
+
+
+def ungraded_note(score: Score) -> str:
+    rows = some_of(list(map(str, score.ungraded_rows)), ROWS_NAMED)
+    counted = "0, or as the lowest reward if that is less" if score.metric == REWARD else "wrong"
+    return (
+        f"{score.name}: no grade for {'rows' if score.ungraded > 1 else 'row'} {rows}, since "
+        f"{some_of(score.grading_errors)}. Until it has one, a row counts as {counted}."
+    )
+
+
+def require_grades(scores: Sequence[Score]) -> None:
+    """Raise if a sample has no verdict, or its scorer failed."""
+    if counts := [f"{each.ungraded} in {each.name}" for each in scores if each.ungraded_rows]:
+        raise FastVLLMError(
+            f"Some samples have no grade ({some_of(counts)}), so the score may be too low. Fix "
+            "the cause named above, and run again with -r. Outputs and verdicts are kept."
+        )
 
 
 def format_scores(scores: Sequence[Score]) -> str:

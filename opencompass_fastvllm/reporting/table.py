@@ -1,6 +1,7 @@
 """A report as a short text table."""
 
 import io
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from statistics import fmean
 
@@ -12,6 +13,12 @@ from opencompass_fastvllm.storage.report import DatasetEntry, Report
 
 LENGTHS = ("mean", "median", "p90", "max")
 HEADINGS = ("dataset", "done", "resumed", "mean tokens", *LENGTHS[1:], "finish reasons")
+
+
+def decimals_for(rewards: Iterable[float | None]) -> int:
+    """Return the decimals that show the largest of these rewards to three digits or more."""
+    largest = max((abs(value) for value in rewards if value), default=1)
+    return 3 if 0.1 <= largest < 10 else max(1, 2 - math.floor(math.log10(largest)))
 
 
 def as_text(headings: Sequence[str], rows: Iterable[Sequence[str]], left: Sequence[str]) -> str:

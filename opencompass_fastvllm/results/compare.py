@@ -39,10 +39,14 @@ class Comparison(NamedTuple):
     sought: float
     questions_needed: int
     repeats_needed: int | None
+    unit: Literal["points", "reward"] = "points"
 
     def as_json(self) -> dict[str, Any]:
+        digits = 2 if self.unit == "points" else 6
         rounded = {
-            key: round(value, 1 if key.startswith("tokens") else 2)
+            key: round(
+                value, 1 if key.startswith("tokens") else 2 if key.startswith("cut") else digits
+            )
             for key, value in self._asdict().items()
             if isinstance(value, float)
         }
@@ -55,6 +59,7 @@ def pair_up(a: Sequence[DatasetResult], b: Sequence[DatasetResult]) -> list[Pair
         (-shared, first.name != second.name, one, other)
         for one, first in enumerate(a)
         for other, second in enumerate(b)
+        if _share_a_scale(first, second)
         if (shared := len(first.questions.keys() & second.questions.keys()))
     ]
     partners: dict[int, int] = {}
@@ -62,6 +67,10 @@ def pair_up(a: Sequence[DatasetResult], b: Sequence[DatasetResult]) -> list[Pair
         if one not in partners and other not in partners.values():
             partners[one] = other
     return [(a[one], b[other]) for one, other in sorted(partners.items())]
+
+
+def _share_a_scale(a: DatasetResult, b: DatasetResult) -> bool:
+    return a.scale == b.scale or (a.is_right_or_wrong and b.is_right_or_wrong)
 
 
 def comparisons_of(pairs: Sequence[Pair]) -> list[Comparison]:
@@ -86,12 +95,13 @@ def compare(
     """Compare the questions that both have. `weights`, by question, have a mean of 1."""
     shared = [question for question in a.questions if question in b.questions]
     weights = weights or dict.fromkeys(shared, 1)
-    found = paired(Means(a.means, a.repeats), Means(b.means, b.repeats), weights)
+    first, second = (Means(side.means, side.repeats, side.is_right_or_wrong) for side in (a, b))
+    found, scale = paired(first, second, weights), max(a.scale, b.scale)
     samples_a, samples_b = (
         [sample for question in shared for sample in side.questions[question]] for side in (a, b)
     )
     score_a, score_b = (
-        100 * fmean(side.means[question] * weights[question] for question in shared)
+        scale * fmean(side.means[question] * weights[question] for question in shared)
         for side in (a, b)
     )
     verdict: Any = "cannot tell" if found.p >= LEVEL else "better" if found.mean > 0 else "worse"
@@ -99,9 +109,9 @@ def compare(
         name=a.name if a.name == b.name else f"{a.name} / {b.name}",
         a=score_a,
         b=score_b,
-        difference=100 * found.mean,
-        low=100 * found.low,
-        high=100 * found.high,
+        difference=scale * found.mean,
+        low=scale * found.low,
+        high=scale * found.high,
         p=found.p,
         gained=sum(b.means[question] > a.means[question] for question in shared),
         lost=sum(b.means[question] < a.means[question] for question in shared),
@@ -116,9 +126,10 @@ def compare(
         cut_a=_cut_share(samples_a),
         cut_b=_cut_share(samples_b),
         settings=_settings_that_differ(a, b),
-        sought=100 * found.sought,
+        sought=scale * found.sought,
         questions_needed=found.questions_needed,
         repeats_needed=None if _is_greedy(a) and _is_greedy(b) else found.repeats_needed,
+        unit="reward" if scale == 1 else "points",
     )
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from statistics import fmean, pvariance
+from statistics import fmean, pvariance, stdev
 
 Z = 1.96
 
@@ -12,6 +12,14 @@ def wilson(share: float, trials: float) -> tuple[float, float]:
     middle = (share + pull / 2) / (1 + pull)
     reach = Z * math.sqrt(share * (1 - share) / trials + pull / (4 * trials)) / (1 + pull)
     return max(0.0, middle - reach), min(1.0, middle + reach)
+
+
+def of_rewards(means: Sequence[float]) -> tuple[float, float]:
+    """Return Student's interval, from the mean reward of each of two or more questions."""
+    from scipy.special import stdtrit  # slow to import
+
+    reach = float(stdtrit(len(means) - 1, 0.975)) * stdev(means) / math.sqrt(len(means))
+    return fmean(means) - reach, fmean(means) + reach
 
 
 def over_questions(means: Sequence[float], repeats: int) -> tuple[float, float]:

@@ -21,6 +21,8 @@ class AtLimit(NamedTuple):
 def longest_output(result: DatasetResult) -> int:
     """Return the longest output's tokens, or 0 unless every output has a length and a grade."""
     lengths = [sample.output_tokens for sample in result.samples]
+    if not result.is_right_or_wrong:
+        return 0
     if result.prompt_tokens is None or result.graded is not result or None in lengths:
         return 0
     return max(filter(None, lengths), default=0)

@@ -14,10 +14,12 @@ SMALLEST_OF_INTEREST = 0.01
 class Means(NamedTuple):
     by_question: Mapping[str, float]
     repeats: int
+    are_shares: bool = True  # of right answers, and not rewards on a scale of their own
+    scale: int = 100  # as in DatasetResult
 
 
 class Difference(NamedTuple):
-    """B minus A, on a scale from -1 to 1."""
+    """B minus A, on a scale from -1 to 1 or on that of the rewards."""
 
     mean: float
     low: float
@@ -40,23 +42,28 @@ def paired(a: Means, b: Means, weights: Mapping[str, float] | None = None) -> Di
     count, mean = len(gaps), fmean(gaps)
     # As if some of a question had gone each way, or runs that happen to agree would seem certain.
     padding = 1 if min(a.repeats, b.repeats) == 1 else 0.5
+    span, bound, are_shares = 1.0, 1.0, a.are_shares and b.are_shares
+    if not are_shares:  # a reward's scale shows only in its values
+        values = [side.by_question[question] for side in (a, b) for question in shared]
+        span, bound = (max(values) - min(values)) or abs(values[0]) or 1, math.inf
+        padding *= fmean([gap**2 for gap in gaps if gap] or [span**2])
     variance = (sum((gap - mean) ** 2 for gap in gaps) + padding) / max(1, count - 1)
     error, law = math.sqrt(variance / count), stats.t(max(1, count - 1))
     reach = error * float(law.isf(LEVEL / 2))
 
-    sought = max(abs(mean), SMALLEST_OF_INTEREST)
+    sought = max(abs(mean), SMALLEST_OF_INTEREST * span)
     allowed = (sought / DETECTABLE) ** 2
     # The part of the variance that repeats shrink. With one repeat, it may be all of it.
     within = [_within(side, shared, variance / 2) for side in (a, b)]
     between = max(0, variance - within[0] / a.repeats - within[1] / b.repeats)
-    room = allowed * count - between
+    room = allowed * count - between if are_shares else 0
     repeats = (
         max(min(a.repeats, b.repeats) + 1, math.ceil(sum(within) / room)) if room > 0 else None
     )
     return Difference(
         mean,
-        max(-1, mean - reach),
-        min(1, mean + reach),
+        max(-bound, mean - reach),
+        min(bound, mean + reach),
         2 * float(law.sf(abs(mean) / error)),
         sought,
         math.ceil(variance / allowed),

@@ -30,6 +30,8 @@ def repeat_scores(result: DatasetResult) -> RepeatScores | None:
     questions, repeats = list(result.graded.questions.values()), result.graded.repeats
     if repeats < 2 or any(len(samples) != repeats for samples in questions):
         return None
+    if not result.is_right_or_wrong:
+        return None
     grades = [[bool(sample.correct) for sample in samples] for samples in questions]
     ks = sorted({*(2**power for power in range(repeats.bit_length())), repeats})
     each_repeat = [100 * fmean(repeat) for repeat in zip(*grades, strict=True)]

@@ -13,6 +13,8 @@ PERCENTAGE = re.compile(r"acc(uracy)?|exact_match|em|.*pass@1", re.IGNORECASE)
 HEADLINE = re.compile(rf"{PERCENTAGE.pattern}|score", re.IGNORECASE)  # BLEU is a "score" too
 NO_ANSWER = (None, "", "[]", "None", "NULL")
 GRADE_KEYS = ("correct", "is_correct", "cascade_correct")
+# The keys that our judge and scorer add to the details. The first is also a metric.
+REWARD, VERDICT, GRADING_ERROR = "reward", "verdict", "grading_error"
 
 # Our task adds this key to a results file. Version 1 read the thinking too, and left none.
 STAMP = "fastvllm"
@@ -28,8 +30,11 @@ class Grades(NamedTuple):
     """A dataset's score. The lists follow its samples, and are empty if they are not known."""
 
     score: EvaluatorScore
-    correct: Sequence[bool] = ()
+    correct: Sequence[bool | None] = ()
     extracted: Sequence[object] = ()
+    rewards: Sequence[float] = ()
+    verdicts: Sequence[str | None] = ()
+    errors: Sequence[str | None] = ()
 
 
 def read_grades(results: Mapping[str, Any], rows: int, repeats: int) -> Grades | None:
@@ -44,7 +49,7 @@ def read_grades(results: Mapping[str, Any], rows: int, repeats: int) -> Grades |
     questions = rows // repeats or len(details)
     # For an evaluator that gives no details, OpenCompass reports only the last repeat.
     only_last = scored_repeats < repeats
-    correct: list[bool] = []
+    correct: list[Any] = []
     for candidate in _grades(details):
         scored = candidate[-questions:] if only_last else candidate
         adds_up = abs(100 * fmean(scored) - value) < 0.01
@@ -53,7 +58,15 @@ def read_grades(results: Mapping[str, Any], rows: int, repeats: int) -> Grades |
             break
     if correct and only_last:
         value, scored_repeats = 100 * fmean(correct), repeats
-    answers = _in_row_order([question.get("pred", []) for question in details])
+    answers = _column(details, "pred")
+    rewards = _column(details, REWARD) if metric == REWARD else []
+    # Other evaluators have a key `verdict` of their own.
+    errors = _column(details, GRADING_ERROR)
+    verdicts = _column(details, VERDICT) if errors else []
+    if rewards and set(rewards) <= {0, 1}:
+        correct = list(map(bool, rewards))
+    if any(errors):
+        correct = [None if error else right for right, error in zip(correct, errors, strict=False)]
     score = EvaluatorScore(
         metric,
         value,
@@ -63,14 +76,27 @@ def read_grades(results: Mapping[str, Any], rows: int, repeats: int) -> Grades |
         unextracted=sum(answer in NO_ANSWER for answer in answers) if answers else None,
         unboxed=sum(flag for question in details for flag in question.get("unboxed", ())),
         judges_cut=results.get(STAMP, {}).get("judges_cut", 0),
+        ungraded=sum(map(bool, errors)),
     )
-    return Grades(score, correct, [None if answer in NO_ANSWER else answer for answer in answers])
+    extracted = [None if answer in NO_ANSWER else answer for answer in answers]
+    return Grades(score, correct, extracted, rewards, verdicts, errors)
+
+
+def count_ungraded(results: Mapping[str, Any]) -> int:
+    """Count the rows that have no verdict, or on which the scorer failed."""
+    return sum(map(bool, _column(_by_question(results.get("details")), GRADING_ERROR)))
 
 
 def scoring_version(results: Mapping[str, Any], thinking_apart: bool = False) -> int:
     """Return the version that made the results. OpenCompass's own task reads the rows as saved."""
     unstamped = ANSWERS_AS_SAVED if thinking_apart else WHOLE_OUTPUTS
     return int(results.get(STAMP, {}).get("scoring_version", unstamped))
+
+
+def _column(details: Details, key: str) -> list[Any]:
+    if not any(key in question for question in details):
+        return []
+    return _in_row_order([question.get(key, []) for question in details])
 
 
 def _in_row_order(questions: list[list[Any]]) -> list[Any]:

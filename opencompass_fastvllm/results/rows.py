@@ -62,6 +62,9 @@ def scored_samples(
 
     correct = for_each_sample(grades and grades.correct)
     extracted = for_each_sample(grades and grades.extracted)
+    rewards = for_each_sample(grades and grades.rewards)
+    verdicts = for_each_sample(grades and grades.verdicts)
+    errors = for_each_sample(grades and grades.errors)
     asked = [asked_in(sample.row) for sample in stored]
     golds = [_gold_as_text(sample.row.get("gold")) for sample in stored]
     digests = [
@@ -89,6 +92,9 @@ def scored_samples(
                 finish_reason=max(reasons, key=lambda reason: reason != "stop", default=None),
                 output_tokens=sum(tokens) if tokens else None,
                 looped=any(output.looped for output in outputs),
+                reward=rewards[index],
+                verdict=verdicts[index],
+                grading_error=errors[index],
             )
         )
     return samples

@@ -28,6 +28,17 @@ class ScoredSample:
     finish_reason: str | None
     output_tokens: int | None
     looped: bool = False
+    # A scorer's number. `correct` is then None, unless all of the dataset's are 0 or 1.
+    reward: float | None = None
+    verdict: str | None = None  # the judge's reply, without its thinking
+    grading_error: str | None = None  # why the judge or the scorer gave it no grade
+
+    @property
+    def value(self) -> float | None:
+        """What the sample counts as in the score. None if it has not been scored."""
+        if self.reward is not None:
+            return self.reward
+        return False if self.grading_error else self.correct
 
     @property
     def answer(self) -> str:
@@ -48,6 +59,7 @@ class EvaluatorScore(NamedTuple):
     unextracted: int | None = None
     unboxed: int = 0
     judges_cut: int = 0
+    ungraded: int = 0
 
 
 @dataclass(frozen=True)
@@ -74,7 +86,21 @@ class DatasetResult:
 
     @cached_property
     def is_graded(self) -> bool:
-        return bool(self.samples) and all(sample.correct is not None for sample in self.samples)
+        return bool(self.samples) and all(sample.value is not None for sample in self.samples)
+
+    @cached_property
+    def has_rewards(self) -> bool:
+        return any(sample.reward is not None for sample in self.samples)
+
+    @cached_property
+    def is_right_or_wrong(self) -> bool:
+        """Whether each grade is 0 or 1, as pass@k and Wilson's interval need."""
+        return not self.has_rewards or all(each.reward in (0, 1, None) for each in self.samples)
+
+    @property
+    def scale(self) -> int:
+        """What a mean is multiplied by. An accuracy is in percent, and a reward as it is."""
+        return 1 if self.has_rewards else 100
 
     @cached_property
     def graded(self) -> "DatasetResult":
@@ -84,17 +110,17 @@ class DatasetResult:
         kept = [
             sample
             for sample in self.samples
-            if sample.correct is not None and sample.dataset not in self.unfinished
+            if sample.value is not None and sample.dataset not in self.unfinished
         ]
         return replace(self, samples=kept, unfinished=frozenset(), prompt_tokens=None)
 
     @cached_property
     def means(self) -> dict[str, float]:
-        """The share of right answers to each question that has a graded sample."""
+        """The share of right answers, or the mean reward, of each question that was scored."""
         grades = defaultdict(list)
         for sample in self.samples:
-            if sample.correct is not None:
-                grades[sample.question].append(sample.correct)
+            if (value := sample.value) is not None:
+                grades[sample.question].append(value)
         return {question: sum(own) / len(own) for question, own in grades.items()}
 
     @cached_property

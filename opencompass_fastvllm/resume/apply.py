@@ -17,10 +17,7 @@ FILES_NAMED = 3
 ANNOUNCEMENTS = {
     "extend": (logging.INFO, "%s is extended: %s. Its earlier files are in %s."),
     "regenerate": (logging.WARNING, "%s: %s, so it is run again. Its earlier files are in %s."),
-    "rescore": (
-        logging.WARNING,
-        "%s was scored in another way, so its %s are scored again. The earlier results are in %s.",
-    ),
+    "rescore": (logging.WARNING, "%s: %s. The earlier results are in %s."),
 }
 
 

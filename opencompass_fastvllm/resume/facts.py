@@ -7,7 +7,7 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from opencompass_fastvllm.results.results_file import scoring_version
+from opencompass_fastvllm.results.results_file import count_ungraded, scoring_version
 from opencompass_fastvllm.settings.identity import Settings
 from opencompass_fastvllm.storage.origins import Markers, Origin, read_origin
 from opencompass_fastvllm.storage.report import DamagedReport, read_report
@@ -29,6 +29,7 @@ class Stored:
     verdicts: Sequence[Path] = ()
     # Whether report.json knows that the dataset is complete.
     reported: bool = True
+    ungraded: int = 0  # the results' rows with no verdict, or on which the scorer failed
 
     @property
     def is_whole(self) -> bool:
@@ -75,15 +76,17 @@ def read_stored(run: RunFolder, model: str, dataset: str, reported: Container[st
     is_whole = files.predictions.exists()
     parts = {files.predictions: origin} if is_whole else _read_shards(run, files.predictions)
     thinking_apart = any(part and part.thinking_apart for part in parts.values())
+    version, ungraded = _read_results(files.results, thinking_apart)
     return Stored(
         files,
         parts,
         origin,
         has_results,
-        _read_scoring_version(files.results, thinking_apart),
+        version,
         bool(origin and origin.outdates(files.results)),
         files.results_and_verdicts()[1:],
         dataset in reported,
+        ungraded,
     )
 
 
@@ -110,8 +113,10 @@ def _read_shards(run: RunFolder, whole: Path) -> dict[Path, Origin | None]:
     return {file: read_origin(file) for file in found if file.stem not in datasets}
 
 
-def _read_scoring_version(results: Path, thinking_apart: bool) -> int | None:
+def _read_results(file: Path, thinking_apart: bool) -> tuple[int | None, int]:
+    """Return the scoring's version, and how many rows have no grade."""
     try:
-        return scoring_version(json.loads(results.read_bytes()), thinking_apart)
+        results = json.loads(file.read_bytes())
+        return scoring_version(results, thinking_apart), count_ungraded(results)
     except (OSError, ValueError, AttributeError):
-        return None
+        return None, 0

@@ -11,13 +11,16 @@ from typing import Literal
 
 import msgspec
 
+from opencompass_fastvllm.errors import some_of
 from opencompass_fastvllm.results.results_file import EARLIER_GRADER, SCORING_VERSION, WHOLE_OUTPUTS
 from opencompass_fastvllm.resume.facts import DatasetFacts, Requested, Stored
 from opencompass_fastvllm.resume.growth import RANGE, REPEATS, only_raises_limits, without_shard
+from opencompass_fastvllm.settings.datasets import OWN_EVALUATORS
 from opencompass_fastvllm.settings.identity import DEFAULT_JUDGE, SERVED, comparable
 from opencompass_fastvllm.storage.origins import OUTDATED, SUFFIX, Origin, changes
 from opencompass_fastvllm.storage.run_folder import ASKED_ROWS
 
+EVALUATOR = "eval_cfg.evaluator.type"
 MARKERS_DROPPED = "decoding dropped the markers around its thinking"
 
 
@@ -108,7 +111,10 @@ def _plan_results(facts: DatasetFacts, stages: Stages) -> ResumeStep:
     ):
         current.add(EARLIER_GRADER)
     if stages.score and stored.parts and stored.scoring_version not in current:
-        reason = "answers alone" if facts.answers_only else "whole outputs"
+        read = "answers alone" if facts.answers_only else "whole outputs"
+        reason = f"it was scored in another way, so its {read} are scored again"
+        step = ResumeStep(facts, "rescore", reason, [stored.files.results, *stored.verdicts])
+    elif stages.score and stored.parts and (reason := _why_grade_again(stored, requested)):
         step = ResumeStep(facts, "rescore", reason, [stored.files.results, *stored.verdicts])
     elif stored.has_results:
         step = _refuse_results(facts, stages) or step
@@ -126,6 +132,18 @@ def _plan_results(facts: DatasetFacts, stages: Stages) -> ResumeStep:
         warning=f"{warning}run with -r and without -m." if requested.markers_dropped else "",
         completes_report=stored.is_whole and bool(stored.recorded) and not stored.reported,
     )
+
+
+def _why_grade_again(stored: Stored, requested: Requested | None) -> str:
+    """Return why our judge or scorer runs again. No verdict is lost, so nothing is refused."""
+    if stored.has_results and stored.origin and requested:
+        before, after = stored.origin.scoring, requested.scoring
+        is_ours = any(each.get(EVALUATOR) in OWN_EVALUATORS for each in (before, after))
+        if is_ours and before.get(EVALUATOR) != after.get(EVALUATOR):
+            before, after = ({"the evaluator": each.get(EVALUATOR)} for each in (before, after))
+        if is_ours and (changed := changes(before, after)):
+            return f"{some_of(changed)}, so it is scored again"
+    return f"the rows with no grade ({stored.ungraded}) are tried again" if stored.ungraded else ""
 
 
 def _refuse_results(facts: DatasetFacts, stages: Stages) -> ResumeStep | None:

@@ -3,6 +3,7 @@
 A journal's settings id and an origin are two views of this. Stored keys never change.
 """
 
+import contextlib
 import os
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
@@ -16,11 +17,18 @@ from opencompass_fastvllm.checkpoints.fingerprint import (
     fingerprint,
     tokenizer_fingerprint,
 )
-from opencompass_fastvllm.settings.datasets import judges_of
+from opencompass_fastvllm.errors import FastVLLMError
+from opencompass_fastvllm.settings.datasets import (
+    JUDGE_EVALUATOR,
+    SCORER_EVALUATOR,
+    judges_of,
+    own_evaluator_of,
+)
 from opencompass_fastvllm.settings.engine import EngineSpec
 from opencompass_fastvllm.settings.model import ModelSettings
 from opencompass_fastvllm.settings.reasoning import Reasoning
 from opencompass_fastvllm.settings.sampling import Sampling, respelled
+from opencompass_fastvllm.settings.scorers import source_digest
 from opencompass_fastvllm.settings.values import jsonable, plain
 from opencompass_fastvllm.traces.trace import TraceRules
 
@@ -167,7 +175,25 @@ def of_scoring(model: Config, dataset: Config) -> Settings:
     }
     if not all(judges_of(dataset)):
         given[DEFAULT_JUDGE] = os.environ.get(DEFAULT_JUDGE)
+    evaluator = (dataset.get("eval_cfg") or {}).get("evaluator") or {}
+    if own_evaluator_of(dataset) == SCORER_EVALUATOR:
+        given["the scorer's source"] = source_digest(str(evaluator.get("scorer")))
+    elif own_evaluator_of(dataset) == JUDGE_EVALUATOR:
+        given["the judge's weights"] = _weights_of(evaluator.get("judge_cfg") or {})
     return _flat(_without(plain(given), JUDGE_MECHANICS))
+
+
+def of_judge(judge: Config) -> Settings:
+    """Return what decides a verdict, beside the messages."""
+    ignored = {*JUDGE_MECHANICS, *SPEED_ONLY_KWARGS, "abbr", "max_model_len"}
+    return _flat(_without(plain(judge), ignored) | {"weights": _weights_of(judge)})
+
+
+def _weights_of(judge: Config) -> str | None:
+    with contextlib.suppress(FastVLLMError, OSError):  # preflight reports a judge that is gone
+        if "type" in judge and "path" in judge:
+            return fingerprint(judge["path"], (judge.get("model_kwargs") or {}).get("revision"))
+    return None
 
 
 def _without(node: Any, keys: Collection[str]) -> Any:

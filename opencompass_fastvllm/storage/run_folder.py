@@ -15,6 +15,7 @@ from opencompass_fastvllm.files import write_failure
 OURS = "fastvllm"
 REPORT = "report.json"
 ASKED_ROWS = ".arrow"  # the suffix of the copy of a dataset beside its predictions
+VERDICTS = ".verdicts"  # the suffix of our judge's verdicts, beside the results
 STAMP = re.compile(r"20\d\d[01]\d[0-3]\d_[0-2]\d[0-5]\d[0-5]\d")
 ABBR = re.compile(r"""\babbr=\s*['"](.*?)['"]""")
 

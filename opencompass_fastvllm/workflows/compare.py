@@ -57,6 +57,14 @@ def _left_out(letter: str, side: Side, paired: set[str]) -> Iterator[str]:
     alone = [result.name for result in side.results if result.name not in (*paired, *ungraded)]
     if alone:
         yield f"{letter}'s {some_of(alone)} has no graded counterpart with the same questions."
+    for result in side.results:
+        if result.name in alone and not result.is_right_or_wrong:
+            yield f"{letter}'s {result.name} has rewards, which compare only with other rewards."
+        if failed := sum(score.ungraded for score in result.evaluator_scores):
+            yield (
+                f"{letter}'s {result.name} has no grade for {failed} of its samples, which count "
+                "against it. Resume it with -r before you trust this comparison."
+            )
 
 
 def _sides(first: str, second: str | None) -> tuple[Side, Side]:

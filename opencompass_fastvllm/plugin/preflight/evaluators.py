@@ -12,8 +12,11 @@ from opencompass_fastvllm.errors import ConfigError, reject_unknown
 from opencompass_fastvllm.grading.grader import Answer, grade_answer
 from opencompass_fastvllm.plugin.confinement import confining
 from opencompass_fastvllm.plugin.evaluator import FinalAnswerEvaluator
+from opencompass_fastvllm.plugin.judge.evaluator import RulesThenJudgeEvaluator
 from opencompass_fastvllm.plugin.preflight.findings import PreflightFinding, cause
 from opencompass_fastvllm.plugin.preflight.trial_row import missing_package
+from opencompass_fastvllm.plugin.row_evaluator import columns_of
+from opencompass_fastvllm.plugin.scorer.evaluator import ScorerEvaluator
 from opencompass_fastvllm.settings.datasets import parts_named
 from opencompass_fastvllm.settings.values import jsonable, plain
 
@@ -48,8 +51,14 @@ def check(
                         f"without pyext, {kind.__name__} fails every program. Install that, on "
                         "Python 3.10, or use `fastvllm eval MODEL livecodebench`."
                     )
+                options = {option: part[option] for option in part.keys() - {"type"}}
+                column = dataset.get("reader_cfg", {}).get("output_column")
                 if kind.__name__ == "IFEvaluator":
                     _require_what_ifeval_needs(rows)
+                elif kind is ScorerEvaluator and len(rows):
+                    kind(**options).try_out(rows, column, name)
+                elif kind is RulesThenJudgeEvaluator and len(rows):
+                    kind(**options).prompt.check(columns_of(rows[0]))
                 elif kind is FinalAnswerEvaluator:
                     postprocessed = any(parts_named(scoring, "pred_postprocessor"))
                     _try_ours(part, postprocessed and not answers_only)
@@ -58,8 +67,6 @@ def check(
                     and len(rows)
                     and not any(parts_named(part, "judge_cfg"))
                 ):
-                    options = {option: part[option] for option in part.keys() - {"type"}}
-                    column = dataset.get("reader_cfg", {}).get("output_column")
                     trial = digest_json(jsonable(plain(part)))
                     if trial not in tried:
                         with confining([model], [dataset]):

@@ -13,8 +13,12 @@ from opencompass.utils import build_model_from_cfg
 
 from opencompass_fastvllm import credentials
 from opencompass_fastvllm.digests import digest_json
+from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.plugin import hooks
 from opencompass_fastvllm.plugin.config import is_a, is_ours
+from opencompass_fastvllm.plugin.judge.evaluator import is_served
+from opencompass_fastvllm.plugin.judge.replies import Case
+from opencompass_fastvllm.plugin.judge.server import ServedJudge
 from opencompass_fastvllm.plugin.preflight import models
 from opencompass_fastvllm.plugin.preflight.child_process import NoReply, run_in_subprocess
 from opencompass_fastvllm.plugin.preflight.findings import PreflightFinding, cause
@@ -73,6 +77,8 @@ def _without_variables(name: str, unset: list[str]) -> PreflightFinding:
 
 
 def _problems(judge: dict[str, Any]) -> list[str]:
+    if is_served(judge) and judge.get("path"):
+        return _problems_of_server(judge)
     if lacking := [key for key in ("type", "path") if not judge.get(key)]:
         return [f"has no {' or '.join(lacking)}. Fill in judge_cfg as for a model."]
     try:
@@ -101,6 +107,18 @@ def _problems(judge: dict[str, Any]) -> list[str]:
     return (
         [f"does not answer ({problem}). Check its address, key and model name."] if problem else []
     )
+
+
+def _problems_of_server(judge: dict[str, Any]) -> list[str]:
+    client = ServedJudge(judge)
+    errors: list[str] = []
+    case = Case([{"role": "user", "content": QUESTION}], failures=0)
+    try:
+        client.ask({"trial": case}, lambda _, verdict: errors.append(verdict.error))
+    except ConfigError as error:
+        return [f"cannot be asked. {error}"]
+    fix = "Check its address, key and model name."
+    return [] if client.has_replied else [f"failed a trial: {errors[0]}. {fix}"]
 
 
 def _ask(judge: dict[str, Any]) -> str:

@@ -4,6 +4,7 @@ import os
 import pickle
 import sys
 import tempfile
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
@@ -15,6 +16,7 @@ from opencompass_fastvllm.errors.wording import KEYWORDS, rewording, rewording_e
 from opencompass_fastvllm.replicas.imports import search_working_folder_last, without_collecting
 from opencompass_fastvllm.replicas.launch import worker_environment
 from opencompass_fastvllm.replicas.process import GuardedProcess
+from opencompass_fastvllm.reporting.score_table import ungraded_note
 from opencompass_fastvllm.sandbox import OFF_VARIABLE
 from opencompass_fastvllm.settings.values import require
 from opencompass_fastvllm.workflows.evaluation.request import WORK_DIR, EvalRequest, Evaluation
@@ -46,6 +48,10 @@ def evaluate(
     answer_column: str | None = None,
     choice_columns: Sequence[str] = (),
     # Grading
+    judge: PathLike | None = None,
+    judge_server: str | None = None,
+    judge_prompt: str | None = None,
+    scorer: PathLike | None = None,
     allow_code: bool = False,
     sandbox: bool = True,
     # The run
@@ -56,6 +62,7 @@ def evaluate(
     """Score a model as `fastvllm eval` does. Any further keyword is an argument of vLLM's engine.
 
     Progress goes to standard error. Raises `FastVLLMError` unless every task gets its score.
+    A sample with no verdict, or on which the scorer failed, gives a `RuntimeWarning`.
     """
     request = _request_of(locals())
     refuse_engine_typos(engine)
@@ -75,6 +82,9 @@ def evaluate(
             process.stop(grace_seconds=0)
         answer = pickle.loads(Path(mailbox.name).read_bytes())
     if isinstance(answer, Evaluation):
+        for score in answer.scores:
+            if score.ungraded_rows:
+                warnings.warn(ungraded_note(score), RuntimeWarning, stacklevel=3)
         return replace(
             answer,
             scores=[score.rounded() for score in answer.scores],

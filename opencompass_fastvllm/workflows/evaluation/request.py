@@ -6,14 +6,17 @@ from typing import Annotated, Any
 
 import msgspec
 
+from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.errors.wording import spell_argument
 from opencompass_fastvllm.replicas.server_api import base_url
 from opencompass_fastvllm.reporting.published import Gap
 from opencompass_fastvllm.results.samples import ScoredSample
 from opencompass_fastvllm.results.scores import Score
+from opencompass_fastvllm.settings.scorers import split_scorer
 from opencompass_fastvllm.settings.values import Positive, require
 
 WORK_DIR = "outputs/eval"
+Text = Annotated[str, msgspec.Meta(min_length=1)]
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,10 @@ class EvalRequest:
     answer_column: str | None = None
     choice_columns: list[str] = field(default_factory=list)
     # Grading
+    judge: Text | None = None
+    judge_server: Text | None = None
+    judge_prompt: Text | None = None
+    scorer: Text | None = None
     allow_code: bool = False
     # The run
     work_dir: str = WORK_DIR
@@ -54,6 +61,13 @@ class EvalRequest:
             require(spell_argument(entry.name), getattr(self, entry.name), entry.type)
         for url in self.server:
             base_url(url)  # refuses credentials, before the URL is printed or saved
+        has_judge = self.judge or self.judge_server
+        if self.judge_prompt and not has_judge:
+            raise ConfigError("--judge-prompt needs a judge. Add --judge or --judge-server.")
+        if self.scorer and has_judge:
+            raise ConfigError("--scorer takes the place of the rules and of a judge. Drop one.")
+        if self.scorer:
+            split_scorer(self.scorer)
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from opencompass_fastvllm.tasks.question_prompts import describe
 from opencompass_fastvllm.workflows.config import limits
 from opencompass_fastvllm.workflows.config.files import RECIPES, read_plain
 from opencompass_fastvllm.workflows.evaluation.datasets import datasets_of
+from opencompass_fastvllm.workflows.evaluation.grading import set_grading
 from opencompass_fastvllm.workflows.evaluation.layout import lay_out
 from opencompass_fastvllm.workflows.evaluation.model import Notify, model_for
 from opencompass_fastvllm.workflows.evaluation.request import EvalRequest, Evaluation
@@ -98,6 +99,7 @@ def _config_for(request: EvalRequest, tasks: Sequence[Task], notify: Notify) -> 
                 notify(
                     f"repeats: {repeats} of {task.name if isinstance(task, Benchmark) else name}"
                 )
+    set_grading(list(datasets.values()), request, model["max_out_len_override"], notify)
     stages = read_plain(str(RECIPES / "pooled.py"))
     config = {
         "models": [model],

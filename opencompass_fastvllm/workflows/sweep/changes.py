@@ -31,5 +31,7 @@ def changes_from_first(checkpoints: Sequence[Checkpoint]) -> Changes:
     changes = {}
     for (key, gap), p in zip(found.items(), holm([gap.p for gap in found.values()]), strict=True):
         word = "" if p >= LEVEL else "better" if gap.mean > 0 else "worse"
-        changes[key] = Change(100 * gap.mean, p, word, first[key[1]].name)
+        changes[key] = Change(
+            first[key[1]].means[key[1]].scale * gap.mean, p, word, first[key[1]].name
+        )
     return changes

@@ -202,7 +202,7 @@ class Sweep:
         checkpoint.scores = scores if any(score.repeats for score in scores) else []
         whole = {score.name for score in checkpoint.scores if not score.partial}
         checkpoint.means = {
-            result.name: Means(result.means, result.repeats)
+            result.name: Means(result.means, result.repeats, result.is_right_or_wrong, result.scale)
             for result in results
             if result.is_graded and result.name in whole
         }

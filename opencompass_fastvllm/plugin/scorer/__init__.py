@@ -1,0 +1,1 @@
+"""A function of the user's as the grader of each answer."""
