@@ -6,7 +6,9 @@ from typing import Any
 
 from opencompass.openicl.icl_evaluator import BaseEvaluator
 
+from opencompass_fastvllm.plugin.evaluator import CHOICE_LETTERS
 from opencompass_fastvllm.results.results_file import REWARD
+from opencompass_fastvllm.tasks.questions import ROW, Fields
 
 Detail = dict[str, Any]
 ADDED_BY_OPENCOMPASS = ("idx", "subdivision")
@@ -36,6 +38,8 @@ def summary(details: Sequence[Detail]) -> dict[str, Any]:
     return {"accuracy": 100 * fmean(detail["correct"] for detail in details), "details": details}
 
 
-def columns_of(row: dict[str, Any]) -> dict[str, Any]:
-    """Return a dataset's row as its user knows it."""
-    return {name: value for name, value in row.items() if name not in ADDED_BY_OPENCOMPASS}
+def columns_of(row: dict[str, Any]) -> Fields:
+    """Return a row with the columns of the user's file, or else with those of its dataset."""
+    if CHOICE_LETTERS in row and isinstance(row.get(ROW), str):
+        return Fields.from_json(row[ROW])
+    return Fields({name: row[name] for name in row if name not in ADDED_BY_OPENCOMPASS})

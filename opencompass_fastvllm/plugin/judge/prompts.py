@@ -2,12 +2,13 @@
 
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from importlib import import_module
 from typing import Any
 
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.storage.rows import asked_in
+from opencompass_fastvllm.tasks.questions import Fields
 from opencompass_fastvllm.text_files import encodable
 
 OPENCOMPASS_CASCADE = "opencompass.configs.datasets.math.math_500_cascade_eval_rawprompt_gen_0970dd"
@@ -40,9 +41,10 @@ class JudgePrompt:
                 "It can also hold {question}, {gold} and any {column}."
             )
 
-    def check(self, columns: Collection[str]) -> None:
+    def check(self, columns: Fields) -> None:
         """Raise if a placeholder stands for nothing."""
-        for name in sorted(self._names - {QUESTION, GOLD, PREDICTION, *ALIASES, *columns}):
+        known = {QUESTION, GOLD, PREDICTION, *ALIASES, *columns, *dict(columns.flat())}
+        for name in sorted(self._names - known):
             raise ConfigError(
                 f"The judge's prompt has {{{name}}}, which is not {{question}}, {{gold}}, "
                 f"{{prediction}} or one of the columns {', '.join(columns)}. Correct or remove it."
@@ -55,12 +57,13 @@ class JudgePrompt:
             gold = "\nor\n".join(map(_as_text, gold))
         ours = {QUESTION: _question_in(prompt), GOLD: gold, PREDICTION: prediction}
         values = {alias: ours[name] for alias, name in self._aliases.items()} | ours
-        if self._is_own:  # a file's own worked solution is not its gold
-            values = {**columns, **values, **{n: columns[n] for n in columns.keys() & {"solution"}}}
+        if self._is_own and "solution" in columns:  # a file's worked solution is not its gold
+            del values["solution"]
 
         # In one pass, since an answer may itself hold "{gold}".
         def filled(match: re.Match[str]) -> str:
-            return _as_text(values.get(match["name"], "")) if match["name"] else match[0]
+            name = match["name"]
+            return _as_text(values.get(name, columns.get(name))) if name else match[0]
 
         return [
             {**message, "content": encodable(PLACEHOLDER.sub(filled, message["content"]))}
