@@ -23,8 +23,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         write_model("tiny", Path(folder), "Qwen2ForCausalLM")
         engine = Engine(EngineSpec(folder, dict(small, max_model_len=1024)))
-    real_core, core = engine._engine.engine_core, Mock()  # which takes no time to make a token
-    engine._engine.engine_core = core
+    real_core, core = engine.llm_engine.engine_core, Mock()  # which takes no time to make a token
+    engine.llm_engine.engine_core = core
 
     started = time.perf_counter()
     for number in range(SEQUENCES):

@@ -3,6 +3,7 @@
 An honest enumeration computes something in each item, so its sentences differ past their labels.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise, takewhile
@@ -13,13 +14,14 @@ from opencompass_fastvllm.traces.lexicon import Lexicon
 LABEL_TOKENS = 6  # a label's number starts within so many tokens of its sentence's start
 LONGEST_LABEL = 6  # in digits
 FEWEST_WORDS = 4
+WORDY = 12  # words in an item
 SENTENCE_ENDS = (".", "。", "!", "?", "？")
 # A number behind one of these is a value: a variable's, a table cell's or a record's.
 VALUE_SIGNS = set('=|{["&<>')
-LIST_MARKS = (".", ")", "、")
-# Behind these, or before a list's mark, a number only says where an item stands.
+LIST_MARK = re.compile(r"\.(?!\d)|[)、]")
 POSITIONS = (
-    "attempt", "example", "method", "part", "point", "solution", "step", "步", "步骤", "第",
+    "attempt", "day", "example", "iteration", "method", "part", "point", "round", "solution",
+    "step", "步", "步骤", "第",
 )  # fmt: skip
 
 
@@ -27,7 +29,6 @@ class Sentence(NamedTuple):
     end: int
     tokens: tuple[int, ...]  # without the label's number
     is_labelled: bool = False
-    is_position: bool = False
 
 
 def only_counts(recent: Sequence[int], last: int, lexicon: Lexicon) -> bool:
@@ -35,18 +36,26 @@ def only_counts(recent: Sequence[int], last: int, lexicon: Lexicon) -> bool:
     sentences = list(_sentences(recent, lexicon))
     times = Counter(sentence.tokens for sentence in sentences)
     latest = [sentence for sentence in sentences if sentence.end > len(recent) - last]
-    labels = [place for place, sentence in enumerate(latest) if sentence.is_labelled]
-    words = {token for sentence in latest for token in sentence.tokens if lexicon[token].is_word}
+    count = sum(sentence.is_labelled for sentence in latest)
+    words = [token for sentence in latest for token in sentence.tokens if lexicon[token].is_word]
     new = sum(times[sentence.tokens] < 3 for sentence in latest)
-    if len(words) < FEWEST_WORDS or 4 * new >= len(labels):
+    if len(set(words)) < FEWEST_WORDS or 4 * new >= count:
         return False
-    if all(latest[place].is_position for place in labels):
+    starts = [place for place, sentence in enumerate(sentences) if sentence.is_labelled]
+    items = [tuple(own.tokens for own in sentences[start:end]) for start, end in pairwise(starts)]
+    if len(set(items[-count:])) == 1:
         return True
-    # "Test 91: it is divisible by 7" has few possible results, so any variety makes it honest.
-    items = {
-        tuple(sentence.tokens for sentence in latest[start:end]) for start, end in pairwise(labels)
-    }
-    return len(items) == 1
+    # A puzzle's moves also reuse a few sentences. They are short, or follow no cycle.
+    headings = {item[0] for item in items[-count:]}
+    if len(headings) == 1:
+        return sum(lexicon[token].is_word for token in headings.pop()) >= WORDY
+    return len(words) >= WORDY * count and _ends_in_cycle(items, count)
+
+
+def _ends_in_cycle(items: Sequence[object], shortest: int) -> bool:
+    """Tell whether the last items, at least `shortest` of them, go round a cycle three times."""
+    spans = ((period, max(shortest, 3 * period)) for period in range(2, len(items) // 3 + 1))
+    return any(items[period - span :] == items[-span:-period] for period, span in spans)
 
 
 def _sentences(tokens: Sequence[int], lexicon: Lexicon) -> Iterator[Sentence]:
@@ -63,13 +72,21 @@ def _sentences(tokens: Sequence[int], lexicon: Lexicon) -> Iterator[Sentence]:
         own, stems = tuple(tokens[start:end]), [kind.stem for kind in kinds[start:end]]
         lead = list(takewhile(lambda stem: not stem.isdecimal(), stems[:LABEL_TOKENS]))
         digits = list(takewhile(str.isdecimal, stems[len(lead) :]))
-        if not 0 < len("".join(digits)) <= LONGEST_LABEL or VALUE_SIGNS & set("".join(lead)):
+        rest = len(lead) + len(digits)
+        is_short = 0 < len("".join(digits)) <= LONGEST_LABEL
+        if not (is_short and _is_position(lexicon.text(own[: len(lead)]), "".join(stems[rest:]))):
             yield Sentence(end, own)
             continue
         numbers.add(number := int("".join(digits)))
         if number - 1 not in numbers or times[own] >= 3:  # an inner list starts at 1 each time
             yield Sentence(end, own)
-            continue
-        name, rest = "".join(filter(str.isalpha, "".join(lead))), len(lead) + len(digits)
-        is_position = name in POSITIONS if name else "".join(stems[rest:]).startswith(LIST_MARKS)
-        yield Sentence(end, own[: len(lead)] + own[rest:], True, is_position)
+        else:
+            yield Sentence(end, own[: len(lead)] + own[rest:], is_labelled=True)
+
+
+def _is_position(before: str, after: str) -> bool:
+    """Tell whether a number only says where an item stands. In "Try 91" or "case 7" it is data."""
+    if VALUE_SIGNS & set(before):
+        return False
+    name = "".join(filter(str.isalpha, before)).casefold()
+    return name in POSITIONS if name else bool(LIST_MARK.match(after))

@@ -56,6 +56,17 @@ def word_check(name):
     )
 
 
+def hanoi(form):
+    """The 1,023 moves for ten disks, which reuse a few sentences."""
+
+    def move(n):
+        return form.format(
+            n, (n & -n).bit_length(), "ABC"[(n & n - 1) % 3], "ABC"[((n | n - 1) + 1) % 3]
+        )
+
+    return lines(move, range(1, 1024))
+
+
 TRY_IT = "We put this value into the expression, and check whether the result is a square."
 LOG = "warning: the connection to the database was lost, and the worker will retry soon\n" * 700
 WORD_LIST = ", ".join(nouns(600))
@@ -104,6 +115,16 @@ HONEST = {
         "",
         lines(lambda n: f"n = {n}: this value does not solve the equation.", range(1200)),
     ),
+    "towers of Hanoi": ("", hanoi("Step {}: Move disk {} from peg {} to peg {}.")),
+    "wordy moves": ("", hanoi("{}. We now take disk {} off peg {}, and put it on top of peg {}.")),
+    "moves in Chinese": ("", hanoi("{}、移动{}号，{}到{}。")),
+    "a result under each heading": ("", hanoi("Step {}: Apply the rule.\nThe disk is {}.")),
+    "moves in code": ("", hanoi("# Step {0}\nboard.push('{2}')\nprint(board)")),
+    "remainders": ("", lines(lambda n: f"Step {n}: the rest is now {3**n % 17}.", range(900))),
+    "trial division": ("", lines(lambda n: f"{n} does not divide the number.", range(1200))),
+    "values tried": ("", lines(lambda n: f"Try {n}: it is not a divisor.", range(1200))),
+    "cases in code": ("", lines(lambda n: f"case {n}:\n  return send(state, out);", range(700))),
+    "columns in SQL": ("", lines(lambda n: f"col{n} TEXT NOT NULL DEFAULT '',", range(700))),
     "counting aloud": ("", lines(lambda n: f"{n}.", range(3000))),
     "bullets": ("", lines(lambda name: "- " + word_check(name), nouns(600))),
     "going through the prompt's list": (WORD_LIST, lines(word_check, nouns(600))),
@@ -125,6 +146,7 @@ LOOPS = {
         "",
         lines(lambda n: f"第{n}步：再检查一次总数是否正确。", range(600)),
     ),
+    "steps in a cycle": ("", lines(lambda n: f"Step {n}: {'ABCDE'[n % 5]}, {TRY_IT}", range(400))),
     "days that are all alike": ("", lines(lambda n: f"Day {n}: {TRY_IT}", range(400))),
     "changing nouns": ("", lines(word_check, nouns(600))),
     "shuffled paragraphs": (
