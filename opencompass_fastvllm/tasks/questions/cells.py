@@ -5,7 +5,10 @@ import re
 from ast import literal_eval
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple, cast
+
+from opencompass_fastvllm.errors import ConfigError
 
 MAX_BYTES = 200 << 20
 MAX_ROWS = 500_000
@@ -47,6 +50,13 @@ class Candidate(NamedTuple):
 
     rows: Iterator[Row]
     separator: str = ""  # of a CSV
+    note: str = ""
+
+
+def too_large(path: Path) -> ConfigError:
+    return ConfigError(
+        f"{path} has more than {MAX_ROWS:,} rows or {MAX_CELLS:,} filled cells. Split it."
+    )
 
 
 def filled(values: Iterable[tuple[int, Any]]) -> dict[int, Cell]:

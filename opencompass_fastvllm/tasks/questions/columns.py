@@ -3,12 +3,15 @@
 import re
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from string import ascii_uppercase as LETTERS
 from typing import NamedTuple
 
 from opencompass_fastvllm.errors import ConfigError
-from opencompass_fastvllm.tasks.questions.cells import Cell, Row
+from opencompass_fastvllm.tasks.questions.cells import WHOLE_ROW, Cell, Row, filled, unpacked
+from opencompass_fastvllm.tasks.questions.fields import nested_field
 from opencompass_fastvllm.tasks.questions.tables import NoHeader, Table, read_table
 
 # The names of each role, as patterns of what `bare` returns. Earlier names come first.
@@ -38,6 +41,7 @@ CHOICE = re.compile(
     r"(?!options$|choices$|answers$)(?:options?|choices?|answer|op|备?选项|答案)?([a-z])(?:选?项)?"
     r"|(?:option|choice|answer|ending|备?选项)(\d\d?|[一二三四五六七八九])"
 )
+VERL_PROMPT, VERL_ANSWER = "prompt", "reward_model.ground_truth"
 LONGEST_NAME = 100
 REMARK = re.compile(r"[(\[【].*[)\]】]")
 
@@ -49,10 +53,17 @@ class Columns(NamedTuple):
     answer: str | None = None
     choices: Sequence[str] = ()
     answer_optional: bool = False  # as when a scorer or a judge needs no gold
+    context: Sequence[str] = ()
+    images: Sequence[str] = ()
 
     @property
     def may_lack_answer(self) -> bool:
         return self.answer_optional and not self.answer
+
+    @property
+    def names(self) -> list[str]:
+        given = (self.question, self.answer, *self.choices, *self.context, *self.images)
+        return [name for name in given if name]
 
 
 def bare(cell: Cell) -> str:
@@ -70,16 +81,20 @@ class Header:
     """Finds columns by their role, or by the name that the user gave."""
 
     def __init__(self, row: Row, given: Columns, empty: Collection[int] = ()) -> None:
-        self.row, self.given = row, given
+        self.row = row
+        if self.named(VERL_PROMPT) and self.named(VERL_ANSWER):
+            has_gold = not (given.answer_optional and {*self.named(VERL_ANSWER)} <= {*empty})
+            answer = given.answer or (VERL_ANSWER if has_gold else None)
+            given = given._replace(question=given.question or VERL_PROMPT, answer=answer)
+        self.given = given
         self.names = {column: _known_name(cell) for column, cell in row.cells.items()}
         # A column that is empty in every row has no role.
         self._filled = {column: name for column, name in self.names.items() if column not in empty}
 
     def is_complete(self) -> bool:
         questions = self.questions()
-        return bool(
-            questions and (self.given.may_lack_answer or {*self.answers()} - {questions[0]})
-        )
+        has_answer = self.given.may_lack_answer or {*self.answers()} - {*questions[:1]}
+        return bool(questions and has_answer)
 
     def title(self, column: int) -> str:
         return str(self.row.cells.get(column, f"column {column + 1}"))
@@ -97,6 +112,14 @@ class Header:
         exact = [column for column, cell in cells if cell == name]
         return exact or [column for column, cell in cells if bare(cell) == bare(name) != ""]
 
+    def all_named(self, names: Sequence[str]) -> list[int]:
+        for name in names:
+            if not self.named(name):
+                raise ConfigError(
+                    f"{self.row.place} has no column {name!r}. It has {listed(self.row)}."
+                )
+        return [column for name in names for column in self.named(name)]
+
     def questions(self) -> list[int]:
         if self.given.question:
             return self.named(self.given.question)
@@ -109,29 +132,24 @@ class Header:
 
     def choices(self) -> list[int]:
         """Return the columns that hold one choice each, or else those that hold them all."""
-        for name in self.given.choices:
-            if not self.named(name):
-                raise ConfigError(
-                    f"{self.row.place} has no column {name!r}. It has {listed(self.row)}."
-                )
         if self.given.choices:
-            return [column for name in self.given.choices for column in self.named(name)]
+            return self.all_named(self.given.choices)
         places = {
             column: place
             for column, name in self.names.items()
             if (place := choice_place(name)) is not None
         }
         first = -1 if -1 in places.values() else 0
-        count = next(n for n in range(len(places) + 1) if first + n not in places.values())
-        if count < 2 or not places.keys() & self._filled.keys():
+        size = next(n for n in range(len(places) + 1) if first + n not in places.values())
+        if size < 2 or not places.keys() & self._filled.keys():
             found = self.having("choices")
             return [column for column in found if self.names[column] == self.names[found[0]]]
-        if {first + count + 1, first + count + 2} & {*places.values()}:
+        if {first + size + 1, first + size + 2} & {*places.values()}:
             raise ConfigError(
-                f"{self.row.place} has no choice {LETTERS[count]}, but has the next. Add it, or "
+                f"{self.row.place} has no choice {LETTERS[size]}, but has the next. Add it, or "
                 "name the columns with --choice-columns."
             )
-        lettered = [column for column in places if places[column] < first + count]
+        lettered = [column for column in places if places[column] < first + size]
         self.require_distinct({column: places[column] for column in lettered})
         return sorted(lettered, key=places.__getitem__)
 
@@ -147,15 +165,27 @@ class Header:
 
 def read_rows(path: Path, given: Columns) -> tuple[Header, list[Row], Table]:
     """Return a file's header, the rows that hold its questions, and the table they are from."""
+    dotted = [name for name in dict.fromkeys([*given.names, VERL_ANSWER]) if "." in name]
+
+    def is_header(row: Row) -> bool:
+        return Header(_with_nested(row, _nested_columns(row, dotted)), given).is_complete()
+
     try:
-        table = read_table(path, lambda row: Header(row, given).is_complete())
+        table = read_table(path, is_header)
     except NoHeader as error:
         raise ConfigError(
             f"{path} has no header with {given.question or 'question'!r} and "
             f"{given.answer or 'answer'!r}. {error.widest.place} has {listed(error.widest)}. Add a "
             "header, or name the columns with --question-column and --answer-column."
         ) from None
-    header, rows = Header(table.header, given), table.rows
+    rows, nested = table.rows, _nested_columns(table.header, dotted)
+    for column, (name, parent) in nested.items():
+        field = name.removeprefix(f"{table.header.cells[parent]}.")
+        if not _copy_field(rows, parent, field, column) and name in given.names:
+            held = next((unpacked(row.cells[parent]) for row in rows if parent in row.cells), "")
+            fields = f" Its fields are {', '.join(held):.200}." if isinstance(held, dict) else ""
+            raise ConfigError(f"No row of {path} has a value at {name!r}. Check the name.{fields}")
+    header = Header(_with_nested(table.header, nested), given)
     for row in table.others:
         other = Header(row, given)
         is_alike = other.questions() or other.answers() or len(row.cells) == len(header.names)
@@ -171,6 +201,31 @@ def read_rows(path: Path, given: Columns) -> tuple[Header, list[Row], Table]:
         raise ConfigError(f"{path} has a header and no questions. Add some.")
     empty = header.names.keys() - {column for row in rows for column in row.cells}
     return Header(header.row, given, empty), rows, table
+
+
+def _nested_columns(header: Row, dotted: Sequence[str]) -> dict[int, tuple[str, int]]:
+    """Number a new column for each dotted name, with that name and the column that holds it."""
+    found = [
+        (name, column)
+        for name in dotted
+        for column, title in header.cells.items()
+        if name.startswith(f"{title}.") and name not in header.cells.values()
+    ]
+    return dict(zip(count(WHOLE_ROW - 1, -1), found))
+
+
+def _with_nested(header: Row, nested: Mapping[int, tuple[str, int]]) -> Row:
+    return header._replace(cells=header.cells | {n: name for n, (name, _) in nested.items()})
+
+
+def _copy_field(rows: list[Row], parent: int, field: str, column: int) -> bool:
+    """Give a nested field a column of its own, and return whether any row has it."""
+    is_found = False
+    for row in rows:
+        with suppress(KeyError):
+            row.cells.update(filled([(column, nested_field(row.cells[parent], field))]))
+            is_found = True
+    return is_found
 
 
 def _completes(header: Header, row: Row) -> bool:

@@ -10,9 +10,11 @@ from opencompass_fastvllm.tasks.questions.cells import Row, texts_of, unpacked
 from opencompass_fastvllm.tasks.questions.chats import messages_in
 from opencompass_fastvllm.tasks.questions.choices import letters_of
 from opencompass_fastvllm.tasks.questions.columns import Header
+from opencompass_fastvllm.tasks.questions.pictures import holds_pictures
 
 INPUT_NAMES = ("input", "输入")
 KEY_NAMES = ("correct", "correctletter", "answerletter")
+SHOWS_ANSWER = re.compile("answer|solution|explanation|rationale|答案|解[析答]")
 NUMBER_OR_SOLUTION = re.compile(r"\A[-+$\d.,/ %]+\Z|\\boxed|####")
 
 
@@ -48,6 +50,8 @@ def lay_out(header: Header, rows: Sequence[Row]) -> Layout:
     def adding(columns: Sequence[int]) -> list[int]:
         return claim([column for column in columns if _adds_to(question, column, rows)])
 
+    context = claim(header.all_named(header.given.context))
+    images = claim(header.all_named(header.given.images))
     choices = claim(_with_unnamed(header, header.choices(), rows))
     others = [
         column
@@ -58,14 +62,19 @@ def lay_out(header: Header, rows: Sequence[Row]) -> Layout:
     inputs = adding([column for column in others if header.names[column] in INPUT_NAMES])
     others = [column for column in others if not _all(rows, column, str.isdecimal)]
     if all(messages_in(row.cells.get(question, "")) for row in rows):
+        if context:
+            raise ConfigError(
+                f"{header.title(question)!r} holds chat messages, which are sent as they are. "
+                "Drop --context-column, or name a column of text with --question-column."
+            )
         # Messages are sent as they are, so no text is put around them.
         inputs, others = [], []
         taken.update(header.having("instruction"), header.having("context"))
     return Layout(
         system=claim(header.having("system")),
-        image=claim(sorted(header.having("image"))),
+        image=images or claim(sorted(header.having("image") or _pictures(header, rows))),
         instruction=adding(header.having("instruction") + others),
-        context=adding(sorted(header.having("context"))),
+        context=context or adding(sorted(header.having("context"))),
         question=[question],
         input=inputs,
         choices=choices,
@@ -82,6 +91,12 @@ def _with_unnamed(header: Header, choices: list[int], rows: Sequence[Row]) -> li
         return choices
     unnamed = {column for row in rows for column in row.cells} - header.row.cells.keys()
     return [*choices, *takewhile(unnamed.__contains__, count(choices[0] + 1))]
+
+
+def _pictures(header: Header, rows: Sequence[Row]) -> set[int]:
+    """Return the columns that hold images as bytes, except those that may show the answer."""
+    found = {n for row in rows for n, cell in row.cells.items() if holds_pictures(cell)}
+    return {n for n in found if not SHOWS_ANSWER.search(header.names.get(n, ""))}
 
 
 def _text(row: Row, column: int) -> str:

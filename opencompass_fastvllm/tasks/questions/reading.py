@@ -1,14 +1,21 @@
 """Read all the questions of a file, check them as a whole, and account for its columns."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from collections.abc import Sequence
 
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.tasks.questions import golds
-from opencompass_fastvllm.tasks.questions.cells import Row, spells_a_list, unpacked
+from opencompass_fastvllm.tasks.questions.cells import Row, spells_a_list, texts_of, unpacked
+from opencompass_fastvllm.tasks.questions.fields import Fields
+from opencompass_fastvllm.tasks.questions.arrow_tables import is_dataset, local_folder
+from opencompass_fastvllm.tasks.questions.chats import has_blocks, in_blocks
 from opencompass_fastvllm.tasks.questions.columns import Columns, read_rows
 from opencompass_fastvllm.tasks.questions.layout import lay_out
 from opencompass_fastvllm.tasks.questions.rows import Question, RowReader
+
+
+MAX_GROUPS = 500
 
 
 class QuestionSet(NamedTuple):
@@ -17,11 +24,36 @@ class QuestionSet(NamedTuple):
     left_out: list[str]
     notes: list[str]
 
+    def other_columns(self) -> list[dict[str, Any]]:
+        """Return each row's columns that are neither its prompt nor its gold, by dotted name."""
+        used = {name for names in self.used.values() for name in names}
+        kept = (Fields({k: v for k, v in q.fields.items() if k not in used}) for q in self.questions)
+        return [{k: v for k, v in row.flat() if k not in used and v is not None} for row in kept]
+
+    def require_groups(self, columns: Sequence[str]) -> None:
+        """Raise unless each of these columns divides the questions into a few groups."""
+        rows = self.other_columns() if columns else []
+        names = dict.fromkeys(name for row in rows for name in row)
+        for column in columns:
+            if column not in names:
+                raise ConfigError(
+                    f"--group-by needs a column beside the question and its answer, and {column!r} "
+                    f"is not one. The file has {', '.join(map(repr, names)) or 'none':.300}."
+                )
+            cells = (row.get(column) for row in rows)
+            values = {text for cell in cells for text in texts_of(cell)}
+            if len(values) > MAX_GROUPS:
+                raise ConfigError(
+                    f"--group-by allows {MAX_GROUPS} groups, and {column!r} has {len(values):,} "
+                    "values. Name a column of categories."
+                )
+
 
 def read_questions(path: Path, given: Columns) -> QuestionSet:
     header, rows, table = read_rows(path, given)
     layout = lay_out(header, rows)
-    reader = RowReader(path.resolve().parent, header, layout, table.separator)
+    folder = (local_folder(path) or Path.cwd()) if is_dataset(path) else path.resolve().parent
+    reader = RowReader(folder, header, layout, table.separator)
     questions, answered = [], {}
     for number, row in enumerate(rows):
         question, choices = reader.read(row)
@@ -31,6 +63,8 @@ def read_questions(path: Path, given: Columns) -> QuestionSet:
     letters, note = golds.choice_golds(list(answered.values()), len(layout.choices) <= 1)
     for number, gold in zip(answered, letters, strict=True):
         questions[number] = questions[number]._replace(answers=[gold])
+    if any(has_blocks(each.messages) for each in questions):  # Arrow needs one shape in a column
+        questions = [each._replace(messages=in_blocks(each.messages)) for each in questions]
 
     used = {column for columns in layout for column in columns}
     spare = sorted({column for row in rows for column in row.cells} - used)
@@ -42,15 +76,15 @@ def read_questions(path: Path, given: Columns) -> QuestionSet:
     titles = {column: header.title(column) for column in spare}
     _refuse_letters(open_rows, titles, bool(layout.choices or layout.wrong_answers))
     _refuse_unnamed_choices(open_rows, titles)
-    if "json" not in path.suffix.lower() and not given.answer:
+    if (table.separator or path.suffix.lower() == ".xlsx") and not given.answer:
         _refuse_spelled_lists(open_rows)
     roles = {role.replace("_", " "): columns for role, columns in layout._asdict().items()}
     sheets = [f"left out {row.place} and the rest of that table" for row in table.others]
     return QuestionSet(
         questions,
         {role: list(map(header.title, columns)) for role, columns in roles.items() if columns},
-        [header.title(column) for column in sorted({*spare, *header.row.cells} - used)],
-        [note, *sheets] if note else sheets,
+        [header.title(column) for column in sorted({*spare, *header.row.cells} - used) if column >= 0],
+        list(filter(None, [table.note, note, *sheets])),
     )
 
 
@@ -62,7 +96,7 @@ def _refuse_letters(
     lettered = [
         row
         for row, question in open_rows
-        if not question.images  # which may show the choices
+        if not (question.images or has_blocks(question.messages))  # which may show the choices
         and false not in question.answers
         and all(golds.names_a_choice(question.text, answer) for answer in question.answers)
     ]

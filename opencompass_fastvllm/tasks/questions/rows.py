@@ -21,15 +21,15 @@ from opencompass_fastvllm.tasks.questions.cells import (
     texts_of,
     unpacked,
 )
-from opencompass_fastvllm.tasks.questions.chats import Message, asked_in, messages_in
+from opencompass_fastvllm.tasks.questions.chats import Message, asked_in, messages_in, with_images
 from opencompass_fastvllm.tasks.questions.choices import Choices, in_cell, in_text, letters_of
 from opencompass_fastvllm.tasks.questions.columns import Header, choice_place
 from opencompass_fastvllm.tasks.questions.fields import Fields, plain
 from opencompass_fastvllm.tasks.questions.layout import Layout
+from opencompass_fastvllm.tasks.questions.pictures import images_in
 
 # TriviaQA and SQuAD keep the accepted answers under these keys of an object.
 ANSWER_KEYS = ("value", "text", "aliases")
-URL = re.compile(r"https?://|file://|data:")
 
 
 class Question(NamedTuple):
@@ -66,21 +66,17 @@ class RowReader(NamedTuple):
         answers, wrong = self._answers(row, choices), self._items(row, layout.wrong_answers)
         for each in (*answers, *choices.texts, *wrong) if self.separator else ():
             golds.refuse_damage(row.place, text, each)
-        system, images = self._text(row, layout.system), self._images(row)
-        question = Question(
-            text,
-            answers,
-            system=system,
-            images=images,
-            messages=messages or (),
-            fields=self._named(row),
-        )
+        cells = self._cells(row, layout.image)
+        images = images_in(cells, self.folder, row.place) or ()
+        system, fields = self._text(row, layout.system), self._named(row)
+        question = Question(text, answers, (), "", system, images, messages or (), fields)
+        question = self._with_messages(question, row, [*choices.texts, *wrong])
         if choices.texts:
             letters = LETTERS[: len(choices.texts)]
             return question._replace(choices=choices.texts, letters=letters), choices
         if answers == [""]:
             return question, choices
-        if wrong:
+        if wrong and not messages:
             return _among(question, wrong, row.place), choices
         if self.separator not in ("", ","):
             golds.refuse_decimal_comma(row.place, answers[0])
@@ -88,7 +84,7 @@ class RowReader(NamedTuple):
 
     def _named(self, row: Row) -> Fields:
         titles = self.header.row.cells.items()
-        return Fields((str(title), plain(row.cells.get(column))) for column, title in titles)
+        return Fields((str(title), plain(row.cells.get(n))) for n, title in titles if n >= 0)
 
     def _cells(self, row: Row, columns: Sequence[int]) -> list[Cell]:
         for column in columns:
@@ -150,6 +146,8 @@ class RowReader(NamedTuple):
             are_letters = all(map(letters_of, items)) and (choices.texts or cell.isupper())
             is_list = spells_a_list(cell) and (is_plural or are_letters)
             answers = items if items and (is_object or are_places or is_list) else answers
+        if not answers and self.header.given.answer_optional:  # a scorer knows its own golds
+            return [json.dumps(plain(cell), ensure_ascii=False)]
         if not answers:
             raise ConfigError(f"{row.place} needs one answer. Fill it in, or remove the row.")
         if choices.texts:
@@ -157,27 +155,29 @@ class RowReader(NamedTuple):
         if self._text(row, self.layout.several_parts).lower() == "true":
             return [", ".join(answers)]
         if len(answers) > 1 and not is_plural and all(isinstance(each, Number) for each in cell):
+            if self.header.given.answer_optional:
+                return [f"[{', '.join(answers)}]"]
             raise ConfigError(
                 f"{row.place}: its answer is a list of numbers. If any of them is right, name the "
                 "column 'answers'. If the whole list is, put it in quotes."
             )
         return list(dict.fromkeys([*answers, *self._items(row, self.layout.aliases)]))
 
-    def _images(self, row: Row) -> Sequence[str]:
-        found = []
-        for item in self._items(row, self.layout.image):
-            if URL.match(item):
-                found.append(item)
-                continue
-            for name in filter(None, map(str.strip, re.split("[\n;；|]", item))):
-                path = self.folder / name.replace("\\", "/")
-                if not os.path.isfile(path):  # noqa: PTH113 (pathlib raises if a name is too long)
-                    raise ConfigError(
-                        f"{row.place}: its image {name!r:.80} is not a file. Give a URL, or a path "
-                        f"from {self.folder}. If the column holds no images, rename it."
-                    )
-                found.append(str(path))
-        return found or ()
+    def _with_messages(self, question: Question, row: Row, listed: Sequence[str]) -> Question:
+        """Put the row's system message and images into its messages."""
+        if not question.messages:
+            return question
+        messages = list(question.messages)
+        sent = " ".join(texts_of(messages))
+        if missing := [text for text in listed if text not in sent]:
+            raise ConfigError(
+                f"{row.place}: its messages are sent as they are, and lack the choice "
+                f"{missing[0]!r:.60}. Add the choices to them, or give the question as text."
+            )
+        if question.system and messages[0]["role"] != "system":
+            messages.insert(0, {"role": "system", "content": question.system})
+        messages = with_images(messages, question.images, self.folder, row.place)
+        return question._replace(messages=messages, system="", images=())
 
 
 def _as_text(cell: Cell) -> str:
@@ -189,7 +189,8 @@ def _as_text(cell: Cell) -> str:
 def _accepted(cell: Cell) -> list[str]:
     if isinstance(cell, dict):
         values = {key.lower(): value for key, value in cell.items()}
-        return [text for key in ANSWER_KEYS for text in _accepted(values.get(key) or [])]
+        keys = values if values.keys() == {"target"} else ANSWER_KEYS  # as in Search-R1
+        return [text for key in keys for text in _accepted(values.get(key) or [])]
     if isinstance(cell, list):
         # A list within a list is a matrix, and no list of accepted answers.
         is_flat = not any(isinstance(item, list) for item in cell)

@@ -1,4 +1,4 @@
-"""Find the one table in a CSV, TSV, JSON or xlsx file, as people save them."""
+"""Find the one table in a CSV, TSV, JSON, xlsx or Parquet file, or in a Hugging Face dataset."""
 
 import csv
 import json
@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
 from opencompass_fastvllm.errors import ConfigError
+from opencompass_fastvllm.tasks.questions.arrow_tables import dataset_records, is_dataset, parquet_records
 from opencompass_fastvllm.tasks.questions.cells import (
     JSON,
     MAX_BYTES,
@@ -19,11 +20,12 @@ from opencompass_fastvllm.tasks.questions.cells import (
     Row,
     Unreadable,
     filled,
+    too_large,
 )
 from opencompass_fastvllm.tasks.questions.worksheets import worksheets
 from opencompass_fastvllm.text_files import BYTE_ORDER_MARK, open_text
 
-SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".xlsx")
+SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".xlsx", ".parquet")
 SEPARATORS = ",;\t|，"
 ROWS_ABOVE_HEADER = 30
 LONGEST_CSV_LINE = 8_000_000  # characters, and so for a cell
@@ -37,6 +39,7 @@ class Table(NamedTuple):
     rows: list[Row]
     separator: str  # of a CSV, and otherwise ""
     others: list[Row]  # the widest top row of each sheet that was left out
+    note: str
 
 
 class NoHeader(ConfigError):
@@ -64,7 +67,7 @@ def read_table(path: Path, is_header: Callable[[Row], bool]) -> Table:
         raise ConfigError(f"{places} each begin a table of questions. Give each its own file.")
     if found:
         header, sheet = found[0]
-        return Table(header, list(_checked(path, sheet.rows)), sheet.separator, others)
+        return Table(header, list(_checked(path, sheet.rows)), sheet.separator, others, sheet.note)
     if not others:
         raise ConfigError(f"{path} is empty. It needs a header, and then a question in each row.")
     widest = max(others, key=lambda row: len(row.cells))
@@ -78,27 +81,27 @@ def _checked(path: Path, rows: Iterator[Row]) -> Iterator[Row]:
             raise ConfigError(f"{row.place} cannot be read, since {broken.reason}.")
         cells += len(row.cells)
         if number > MAX_ROWS or cells > MAX_CELLS:
-            raise _too_large(path)
+            raise too_large(path)
         yield row
 
 
-def _too_large(path: Path) -> ConfigError:
-    return ConfigError(
-        f"{path} has more than {MAX_ROWS:,} rows or {MAX_CELLS:,} filled cells. Split it."
-    )
-
-
 def _sheets(path: Path, is_header: Callable[[Row], bool]) -> Iterator[Candidate]:
+    if is_dataset(path):
+        split, records = dataset_records(path)
+        yield _records(str(path), records)._replace(note=split and f"split: {split}")
+        return
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
-        raise ConfigError(f"{path} is not CSV, TSV, JSON Lines or xlsx. Save it as one of those.")
+        raise ConfigError(f"{path} is not CSV, TSV, JSON, xlsx or Parquet. Save it as one.")
     try:
-        if path.stat().st_size > MAX_BYTES:
+        if path.stat().st_size > MAX_BYTES and suffix != ".parquet":
             raise ConfigError(f"{path} is over {MAX_BYTES >> 20} MiB. Split it.")
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from error
     if suffix == ".xlsx":
         yield from worksheets(path)
+    elif suffix == ".parquet":
+        yield _records(str(path), parquet_records(path))
     elif "json" in suffix:
         yield from _json_sheets(path, is_header)
     else:
@@ -155,7 +158,7 @@ def _json_values(path: Path) -> Iterator[tuple[str, Any]]:
     """Yield each value with its place. A value may take one line, as in JSON Lines, or many."""
     text = open_text(path).read()
     if text.count('":') > MAX_CELLS:  # parsing them all would fill the memory first
-        raise _too_large(path)
+        raise too_large(path)
     line, start, end = 1, 0, 0
     while (gap := BETWEEN_VALUES.match(text, end)) and gap.end() < len(text):
         line, start = line + text.count("\n", start, gap.end()), gap.end()
