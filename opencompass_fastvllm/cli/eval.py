@@ -36,6 +36,9 @@ data_options = option_group(
     click.option("--question-column", metavar="NAME", help="The column of questions in your file."),
     click.option("--answer-column", metavar="NAME", help="The column of answers in your file."),
     click.option("--choice-columns", default="", metavar="A,B,C", help="The columns of choices."),
+    click.option("--context-column", multiple=True, metavar="NAME", help="Goes before a question."),
+    click.option("--image-column", multiple=True, metavar="NAME", help="A column of images."),
+    click.option("--group-by", multiple=True, metavar="COLUMN", help="Score each category too."),
 )
 
 grading_options = option_group(
@@ -146,5 +149,5 @@ def tasks() -> None:
     click.echo(as_text(headings, rows, left=("task", "benchmark", "note")))
     click.echo(
         "\nThe lengths are rough, for a reasoning model. A task may also be the name of one of "
-        "OpenCompass's\ndataset configs, or a CSV, TSV, JSON Lines or xlsx file of your own."
+        "OpenCompass's\ndataset configs, a CSV, JSON, xlsx or Parquet file, or hf:OWNER/NAME."
     )

@@ -19,7 +19,7 @@ from opencompass_fastvllm.checkpoints.fingerprint import content_digest
 from opencompass_fastvllm.errors import StorageError
 from opencompass_fastvllm.files import write_failure
 from opencompass_fastvllm.settings.datasets import inferencer_of
-from opencompass_fastvllm.storage.rows import asked_in
+from opencompass_fastvllm.storage.rows import COLUMNS, asked_in
 from opencompass_fastvllm.storage.run_folder import ASKED_ROWS
 
 # Images and test cases can take gigabytes. Such a dataset is checked by `refuse_moved_rows`.
@@ -28,6 +28,8 @@ MAX_BYTES = 256 << 20
 PREDICTIONS_KEY = b"fastvllm_predictions"
 # OpenCompass puts the abbr in this column, and finds a question's repeats by it.
 GROUP_COLUMN = "subdivision"
+# A question file's columns that are neither prompt nor gold, as JSON.
+OTHER_COLUMNS = "fastvllm_columns"
 # These inferencers store a row's reference as its prediction's "gold".
 STORES_GOLD = ("GenInferencer", "LLInferencer", "PPLInferencer")
 # The keys of a dataset's config that do not reach its loader.
@@ -40,6 +42,17 @@ class LoadedRows(BaseDataset):
     @staticmethod
     def load(rows: Dataset) -> Dataset:
         return rows
+
+
+def with_columns(predictions: Mapping[str, dict[str, Any]], rows: Any) -> dict[str, Any]:
+    """Give each prediction the other columns of its row in the user's file, if it has any."""
+    if OTHER_COLUMNS not in getattr(rows, "column_names", ()):
+        return dict(predictions)
+    others = list(map(json.loads, rows[OTHER_COLUMNS]))
+    return {
+        name: row | {COLUMNS: own} if (own := others[int(name)]) else row
+        for name, row in predictions.items()
+    }
 
 
 def save_asked_rows(rows: Dataset, predictions: Path) -> None:

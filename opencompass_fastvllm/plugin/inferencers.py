@@ -19,7 +19,7 @@ from opencompass_fastvllm.files import write_json
 from opencompass_fastvllm.inference.chat_model import ChatModel
 from opencompass_fastvllm.inference.dataset_run import DatasetRun
 from opencompass_fastvllm.plugin import hooks, watchdog
-from opencompass_fastvllm.plugin.asked_rows import save_asked_rows
+from opencompass_fastvllm.plugin.asked_rows import save_asked_rows, with_columns
 from opencompass_fastvllm.plugin.conversations import Transcript, converse
 from opencompass_fastvllm.plugin.hooks import Original
 from opencompass_fastvllm.plugin.messages import mark_unscored
@@ -57,7 +57,7 @@ class Takeover:
     def save(self, rows: Mapping[str, dict[str, Any]]) -> None:
         if self.origin:  # first, since a predictions file means that the dataset is done
             record(self.origin, self.run.placement, self.run.generated_any)
-        write_json(self.run.placement.predictions, rows)
+        write_json(self.run.placement.predictions, with_columns(rows, self.asked))
         if self.origin:  # a judge's rows are not scored
             save_asked_rows(self.asked, self.run.placement.predictions)
 

@@ -1,5 +1,6 @@
 """The dataset that reads a user's own file. Saved configs name this module."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from datasets import Dataset
 from opencompass.datasets.base import BaseDataset
 
+from opencompass_fastvllm.plugin.asked_rows import OTHER_COLUMNS
 from opencompass_fastvllm.tasks.question_prompts import samples_of
 from opencompass_fastvllm.tasks.questions import ROW, Columns, read_questions
 
@@ -19,9 +21,21 @@ class QuestionFile(BaseDataset):
         answer_column: str | None = None,
         choice_columns: Sequence[str] = (),
         columns_found: Sequence[str] = (),
+        *,
+        context_column: Sequence[str] = (),
+        image_column: Sequence[str] = (),
+        group_by: Sequence[str] = (),
+        rows_digest: str = "",
     ) -> Any:
-        """Read the file. `columns_found` is only a record, which `-r` compares with the run's."""
-        found = read_questions(Path(path), Columns(question_column, answer_column, choice_columns))
+        """Read the file. `columns_found` and `rows_digest` are records that `-r` compares."""
+        given = Columns(question_column, answer_column, choice_columns)
+        given = given._replace(context=context_column, images=image_column)
+        found = read_questions(Path(path), given)
+        found.require_groups(group_by)
         # Rows hold whole messages, since a template would fill in any {braces} in a question.
-        pairs = zip(samples_of(found.questions), found.questions, strict=True)
-        return Dataset.from_list([sample | {ROW: each.fields.to_json()} for sample, each in pairs])
+        samples = list(samples_of(found.questions))
+        for sample, each, other in zip(
+            samples, found.questions, found.other_columns(), strict=True
+        ):
+            sample |= {ROW: each.fields.to_json(), OTHER_COLUMNS: json.dumps(other)}
+        return Dataset.from_list(samples)

@@ -37,8 +37,22 @@ def as_json(models: Sequence[ModelResults]) -> str:
 def write_csv(models: Sequence[ModelResults], path: Path) -> None:
     with path.open("w", newline="", encoding=EXCEL_ENCODING, errors="replace") as file:
         table = csv.writer(file)
-        table.writerow(COLUMNS)
-        table.writerows(map(_cell, row.values()) for row in _rows(models))
+        own = _own_columns(models)
+        titles = (f"columns.{name}" if name in COLUMNS else name for name in own)
+        table.writerow(map(_cell, [*COLUMNS, *titles]))
+        for row in _rows(models):
+            others = row.pop("columns")
+            texts = (_as_text(others.get(name)) for name in own)
+            table.writerow(map(_cell, [*row.values(), *texts]))
+
+
+def _own_columns(models: Sequence[ModelResults]) -> list[str]:
+    samples = (sample for model in models for result in model.results for sample in result.samples)
+    return list(dict.fromkeys(name for sample in samples for name in sample.columns))
+
+
+def _as_text(value: object) -> object:
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else value
 
 
 def _cell(value: object) -> object:
@@ -60,7 +74,7 @@ def _rows(models: Sequence[ModelResults]) -> Iterator[dict[str, Any]]:
                         "loop_start": loop_start(sample),
                         "images": [_without_content(image) for image in sample.images],
                     }
-                    yield {column: fields[column] for column in COLUMNS}
+                    yield {column: fields[column] for column in (*COLUMNS, "columns")}
 
 
 def _without_content(image: str) -> str:

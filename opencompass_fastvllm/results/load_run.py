@@ -45,6 +45,8 @@ def load_run(
         for name in names
     )
     results = merge_repeats([LoadedDataset(each, load_dataset(each, scorer)) for each in stored])
+    latest = _latest_datasets(run) if datasets is None else datasets
+    results = [replace(result, group_by=_group_by(result, latest)) for result in results]
     earlier = _of_earlier_weights(report) if report and datasets is None else set()
     return [
         replace(result, name=f"{result.name} (earlier weights)")
@@ -52,6 +54,16 @@ def load_run(
         else result
         for result in results
     ]
+
+
+def _latest_datasets(run: RunFolder) -> dict[str, Config]:
+    """Return each dataset's newest config, since a resume that generates nothing may regroup."""
+    configs = (saved_config(run, invocation) for invocation in run.invocations())
+    return {each.get("abbr"): each for config in configs for each in config.get("datasets", ())}
+
+
+def _group_by(result: DatasetResult, configs: Mapping[str, Config]) -> tuple[str, ...]:
+    return tuple(configs.get(result.datasets[0], {}).get("group_by", ()))
 
 
 def is_a_datasets_folder(run: RunFolder, model: str) -> bool:

@@ -10,7 +10,7 @@ from opencompass_fastvllm.grading.grader import Answer
 from opencompass_fastvllm.results.questions import number_rows
 from opencompass_fastvllm.results.results_file import Grades
 from opencompass_fastvllm.results.samples import EvaluatorScore, ScoredSample
-from opencompass_fastvllm.storage.rows import Output, asked_in, outputs_of
+from opencompass_fastvllm.storage.rows import COLUMNS, Output, asked_in, outputs_of
 
 BETWEEN_OUTPUTS = "\n\n---\n\n"
 Row = Mapping[str, Any]
@@ -88,6 +88,7 @@ def scored_samples(
                 answer_start=answer and (len(text) - len(answer.text) if outputs else 0),
                 extracted=_as_text(extracted[index]),
                 gold=golds[index],
+                columns=columns if isinstance(columns := row.get(COLUMNS), dict) else {},
                 correct=correct[index],
                 finish_reason=max(reasons, key=lambda reason: reason != "stop", default=None),
                 output_tokens=sum(tokens) if tokens else None,

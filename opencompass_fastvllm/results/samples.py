@@ -1,11 +1,11 @@
 """The one model of a result. Every score, table and page is computed from a `DatasetResult`."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from opencompass_fastvllm.storage.origins import Origin
 
@@ -28,6 +28,8 @@ class ScoredSample:
     finish_reason: str | None
     output_tokens: int | None
     looped: bool = False
+    # The columns of the user's file that are neither prompt nor gold, such as an id.
+    columns: Mapping[str, Any] = field(default_factory=dict, hash=False)
     # A scorer's number. `correct` is then None, unless all of the dataset's are 0 or 1.
     reward: float | None = None
     verdict: str | None = None  # the judge's reply, without its thinking
@@ -76,6 +78,7 @@ class DatasetResult:
     unfinished: frozenset[str] = frozenset()
     # The total over the finished datasets, if the report gives it and each sample is one output.
     prompt_tokens: int | None = None
+    group_by: tuple[str, ...] = ()  # the columns whose values each get a score
 
     @cached_property
     def questions(self) -> dict[str, list[ScoredSample]]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from opencompass_fastvllm.results import intervals
+from opencompass_fastvllm.results.groups import groups_of
 from opencompass_fastvllm.results.results_file import REWARD
 from opencompass_fastvllm.results.samples import DatasetResult, EvaluatorScore
 from opencompass_fastvllm.results.subjects import SubjectBenchmark, whole_benchmarks
@@ -27,6 +28,7 @@ class Score(NamedTuple):
     unextracted: int | None
     unboxed: int = 0
     judges_cut: int = 0
+    group: tuple[str, str] | None = None  # a column and its value, if this is part of a dataset
     # The samples with no verdict, or on which the scorer failed: how many, which, and why.
     ungraded: int = 0
     ungraded_rows: Sequence[int] = ()
@@ -46,9 +48,12 @@ class Score(NamedTuple):
 
 
 def scores_of(results: Sequence[DatasetResult]) -> list[Score]:
-    """Score each result, and then each benchmark whose subjects all have a score."""
+    """Score each result and its groups, and then each benchmark whose subjects all have a score."""
     scores = list(map(score_of, results))
-    return [*scores, *_overall_scores(scores)]
+    rows = []
+    for result, whole in zip(results, scores, strict=True):
+        rows += [whole, *(score_of(part)._replace(group=key) for key, part in groups_of(result))]
+    return [*rows, *_overall_scores(scores)]
 
 
 def score_of(result: DatasetResult) -> Score:

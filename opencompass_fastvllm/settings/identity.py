@@ -156,7 +156,7 @@ def _deciding(engine: Config) -> Settings:
 
 
 def of_dataset(dataset: Config, file: Path | None) -> Settings:
-    given = {key: dataset[key] for key in dataset.keys() - {"abbr", "eval_cfg", "k"}}
+    given = {key: dataset[key] for key in dataset.keys() - {"abbr", "eval_cfg", "group_by", "k"}}
     infer = given["infer_cfg"] = dict(given.get("infer_cfg", {}))
     inferencer = infer.get("inferencer", {})
     infer["inferencer"] = {key: inferencer[key] for key in inferencer.keys() - INFERENCER_MECHANICS}

@@ -8,6 +8,7 @@ from msgspec import UNSET, UnsetType
 # In a dialogue's turn, and in a rollout.
 TEXT_KEYS = ("assistant", "prediction")
 THINKING = "thinking"
+COLUMNS = "columns"  # of the user's file, such as an id
 PROMPT_KEYS = ("prompt", "content", "text")
 IMAGE_KEYS = ("image", "image_url", "url", "path")
 

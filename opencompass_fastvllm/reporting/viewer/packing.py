@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from opencompass_fastvllm.reporting.loop_start import loop_start
 from opencompass_fastvllm.reporting.viewer.thumbnails import Picture, thumbnails
+from opencompass_fastvllm.results.groups import value_as_text
 from opencompass_fastvllm.results.samples import ScoredSample
 
 CHUNK_CHARACTERS = 500_000
@@ -129,7 +130,8 @@ def _records(
     for question in questions:
         first = question[0][0]
         images = [pictures[image]._asdict() for image in first.images]
-        yield {"text": first.prompt, "gold": first.gold, "images": images}
+        columns = [[name, value_as_text(value)] for name, value in first.columns.items()]
+        yield {"text": first.prompt, "gold": first.gold, "images": images, "columns": columns}
         for sample in _samples(question):
             yield {
                 "text": sample.output,

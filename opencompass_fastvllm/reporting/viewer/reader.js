@@ -43,6 +43,7 @@ class Reader {
       make("h2", [group.name, make("span.quiet", `question ${store.rows[question]}`)]),
       ...(group.note ? [make("p.note", group.note)] : []),
       ...(input.text || images.length ? [this.prompt(input.text, images)] : []),
+      ...(input.columns.length ? [make("div.pair.columns", input.columns.map(([name, text]) => this.value(name, text)))] : []),
       make("div.sides", sides),
     );
     if (question !== this.question) this.element.scrollTop = 0;

@@ -7,4 +7,14 @@ from opencompass_fastvllm.tasks.questions.reading import QuestionSet, read_quest
 from opencompass_fastvllm.tasks.questions.rows import Question
 from opencompass_fastvllm.tasks.questions.tables import SUFFIXES
 
-__all__ = ["ROW", "SUFFIXES", "Columns", "Fields", "Question", "QuestionSet", "is_dataset", "read_questions", "resolved"]
+__all__ = [
+    "ROW",
+    "SUFFIXES",
+    "Columns",
+    "Fields",
+    "Question",
+    "QuestionSet",
+    "is_dataset",
+    "read_questions",
+    "resolved",
+]

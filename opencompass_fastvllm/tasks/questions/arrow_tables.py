@@ -40,6 +40,11 @@ def resolved(path: Path) -> Path:
     return Path(f"{HUB_PREFIX}{local_folder(path) or name}:{config}:{split}".rstrip(":"))
 
 
+def dataset_name(path: Path) -> str:
+    name, config, split = _parts(path)
+    return "_".join(filter(None, [Path(name).name, config, split]))
+
+
 def _parts(path: Path) -> list[str]:
     return [*str(path).removeprefix(HUB_PREFIX).split(":", 2), "", ""][:3]
 

@@ -97,7 +97,9 @@ def _text_block(text: str) -> dict[str, str]:
 def in_blocks(messages: Sequence[Message]) -> list[Message]:
     """Write each content as a list of blocks."""
     return [
-        each | {"content": [_text_block(text)]} if isinstance(text := each["content"], str) else each
+        each | {"content": [_text_block(text)]}
+        if isinstance(text := each["content"], str)
+        else each
         for each in messages
     ]
 

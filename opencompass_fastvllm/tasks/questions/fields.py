@@ -23,7 +23,8 @@ class Fields(dict[str, Any]):
     def __missing__(self, name: str) -> Any:
         for column in self:
             if name.startswith(f"{column}."):
-                return nested_field(self[column], name.removeprefix(f"{column}."))
+                value = nested_field(self[column], name.removeprefix(f"{column}."))
+                return plain(value) if isinstance(self[column], str) else value
         raise KeyError(name)
 
     def get(self, name: str, default: Any = None) -> Any:

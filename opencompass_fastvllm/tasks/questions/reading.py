@@ -1,19 +1,18 @@
 """Read all the questions of a file, check them as a whole, and account for its columns."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
-from collections.abc import Sequence
 
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.tasks.questions import golds
-from opencompass_fastvllm.tasks.questions.cells import Row, spells_a_list, texts_of, unpacked
-from opencompass_fastvllm.tasks.questions.fields import Fields
 from opencompass_fastvllm.tasks.questions.arrow_tables import is_dataset, local_folder
+from opencompass_fastvllm.tasks.questions.cells import Row, spells_a_list, texts_of, unpacked
 from opencompass_fastvllm.tasks.questions.chats import has_blocks, in_blocks
 from opencompass_fastvllm.tasks.questions.columns import Columns, read_rows
+from opencompass_fastvllm.tasks.questions.fields import Fields
 from opencompass_fastvllm.tasks.questions.layout import lay_out
 from opencompass_fastvllm.tasks.questions.rows import Question, RowReader
-
 
 MAX_GROUPS = 500
 
@@ -27,7 +26,9 @@ class QuestionSet(NamedTuple):
     def other_columns(self) -> list[dict[str, Any]]:
         """Return each row's columns that are neither its prompt nor its gold, by dotted name."""
         used = {name for names in self.used.values() for name in names}
-        kept = (Fields({k: v for k, v in q.fields.items() if k not in used}) for q in self.questions)
+        kept = (
+            Fields({k: v for k, v in q.fields.items() if k not in used}) for q in self.questions
+        )
         return [{k: v for k, v in row.flat() if k not in used and v is not None} for row in kept]
 
     def require_groups(self, columns: Sequence[str]) -> None:
@@ -83,7 +84,11 @@ def read_questions(path: Path, given: Columns) -> QuestionSet:
     return QuestionSet(
         questions,
         {role: list(map(header.title, columns)) for role, columns in roles.items() if columns},
-        [header.title(column) for column in sorted({*spare, *header.row.cells} - used) if column >= 0],
+        [
+            header.title(column)
+            for column in sorted({*spare, *header.row.cells} - used)
+            if column >= 0
+        ],
         list(filter(None, [table.note, note, *sheets])),
     )
 

@@ -1,8 +1,6 @@
 """Make one question from one row of a table."""
 
 import json
-import os
-import re
 from collections.abc import Sequence
 from hashlib import sha256
 from pathlib import Path

@@ -9,7 +9,11 @@ from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
 from opencompass_fastvllm.errors import ConfigError
-from opencompass_fastvllm.tasks.questions.arrow_tables import dataset_records, is_dataset, parquet_records
+from opencompass_fastvllm.tasks.questions.arrow_tables import (
+    dataset_records,
+    is_dataset,
+    parquet_records,
+)
 from opencompass_fastvllm.tasks.questions.cells import (
     JSON,
     MAX_BYTES,

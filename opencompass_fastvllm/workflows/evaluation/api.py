@@ -47,6 +47,9 @@ def evaluate(
     question_column: str | None = None,
     answer_column: str | None = None,
     choice_columns: Sequence[str] = (),
+    context_column: str | Sequence[str] = (),
+    image_column: str | Sequence[str] = (),
+    group_by: str | Sequence[str] = (),
     # Grading
     judge: PathLike | None = None,
     judge_server: str | None = None,

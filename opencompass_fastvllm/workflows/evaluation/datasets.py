@@ -5,8 +5,10 @@ import re
 from string import ascii_uppercase as LETTERS
 from typing import Any
 
+from opencompass_fastvllm.digests import digest_json
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.tasks.benchmarks import Benchmark
+from opencompass_fastvllm.tasks.questions.arrow_tables import dataset_name, is_dataset
 from opencompass_fastvllm.tasks.questions.columns import bare
 from opencompass_fastvllm.workflows.config.benchmarks import benchmark_datasets
 from opencompass_fastvllm.workflows.config.files import read_plain
@@ -37,13 +39,22 @@ def _of_file(task: OwnFile, request: EvalRequest) -> dict[str, Any]:
     counts = [len(question.choices) for question in task.found.questions]
     if all(counts):
         evaluator["choices"] = LETTERS[: max(counts)]
-    names = ("question_column", "answer_column", "choice_columns")
+    names = (
+        "question_column",
+        "answer_column",
+        "choice_columns",
+        "context_column",
+        "image_column",
+        "group_by",
+    )
     return {
         "type": "opencompass_fastvllm.plugin.question_file.QuestionFile",
-        "abbr": safe_name(task.path.stem),
+        "abbr": safe_name(dataset_name(task.path) if is_dataset(task.path) else task.path.stem),
         "path": str(task.path),
         **{name: value for name in names if (value := getattr(request, name))},
         **({"columns_found": found} if (found := _unusual_columns(task, request)) else {}),
+        # `-r` sees a change in a file by itself, but a dataset has no one file to look at.
+        **({"rows_digest": _digest(task)} if is_dataset(task.path) else {}),
         "reader_cfg": {"input_columns": ["messages"], "output_column": "answer"},
         "infer_cfg": {
             "prompt_template": {
@@ -55,6 +66,10 @@ def _of_file(task: OwnFile, request: EvalRequest) -> dict[str, Any]:
         },
         "eval_cfg": {"evaluator": evaluator},
     }
+
+
+def _digest(task: OwnFile) -> str:
+    return digest_json([question.fields for question in task.found.questions])
 
 
 def _unusual_columns(task: OwnFile, request: EvalRequest) -> list[str]:

@@ -46,6 +46,9 @@ class EvalRequest:
     question_column: str | None = None
     answer_column: str | None = None
     choice_columns: list[str] = field(default_factory=list)
+    context_column: list[str] = field(default_factory=list)
+    image_column: list[str] = field(default_factory=list)
+    group_by: list[str] = field(default_factory=list)
     # Grading
     judge: Text | None = None
     judge_server: Text | None = None

@@ -1,6 +1,7 @@
 """Resolve each task's name. Nothing slow is imported, so a typo is reported at once."""
 
 import functools
+import re
 from difflib import get_close_matches
 from pathlib import Path
 from typing import NamedTuple
@@ -8,7 +9,14 @@ from typing import NamedTuple
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.tasks import benchmarks
 from opencompass_fastvllm.tasks.benchmarks import BENCHMARKS, Benchmark
-from opencompass_fastvllm.tasks.questions import SUFFIXES, Columns, QuestionSet, read_questions
+from opencompass_fastvllm.tasks.questions import (
+    SUFFIXES,
+    Columns,
+    QuestionSet,
+    is_dataset,
+    read_questions,
+    resolved,
+)
 from opencompass_fastvllm.workflows.config.files import opencompass_folder
 from opencompass_fastvllm.workflows.evaluation.request import EvalRequest
 
@@ -27,13 +35,16 @@ Task = Benchmark | OwnFile | ConfigFile
 
 def find_tasks(request: EvalRequest) -> list[Task]:
     columns = Columns(request.question_column, request.answer_column, request.choice_columns)
+    columns = columns._replace(context=request.context_column, images=request.image_column)
     tasks: list[Task] = []
     for name in request.tasks:
         if (task := _find(name, columns)) not in tasks:
             tasks.append(task)
-    if any(columns) and not any(isinstance(task, OwnFile) for task in tasks):
+    if (columns.names or request.group_by) and not any(isinstance(task, OwnFile) for task in tasks):
         raise ConfigError("Column names apply only to a question file, and no task is one.")
     for task in tasks:
+        if isinstance(task, OwnFile):
+            task.found.require_groups(request.group_by)
         if isinstance(task, Benchmark) and task.runs_code and not request.allow_code:
             raise runs_code(task.name)
     return tasks
@@ -48,7 +59,12 @@ def runs_code(name: str) -> ConfigError:
 
 def is_task(word: str) -> bool:
     is_file = Path(word).suffix.lower() in SUFFIXES and Path(word).is_file()
-    return bool(is_file or benchmarks.named(word) or word in _opencompass_configs())
+    return bool(
+        is_file
+        or is_dataset(Path(word))
+        or benchmarks.named(word)
+        or word in _opencompass_configs()
+    )
 
 
 def _find(name: str, columns: Columns) -> Task:
@@ -57,12 +73,14 @@ def _find(name: str, columns: Columns) -> Task:
         return benchmark
     if path.suffix == ".py" and path.is_file():
         return ConfigFile(path)
-    if path.is_file() or path.suffix.lower() in SUFFIXES:
-        return OwnFile(path.resolve(), read_questions(path, columns))
+    if path.is_file() or path.suffix.lower() in SUFFIXES or is_dataset(path):
+        return OwnFile(resolved(path), read_questions(path, columns))
     configs = _opencompass_configs()
     if file := configs.get(name.removesuffix(".py")):
         return ConfigFile(file)
     ours = [entry.name for entry in BENCHMARKS]
+    if path.is_dir() or re.fullmatch(r"[\w.-]+/[\w.-]+", name):
+        raise ConfigError(f"{name!r} is not a file. For a Hugging Face dataset, write hf:{name}.")
     near = get_close_matches(name.lower(), ours, n=3) or get_close_matches(name, configs, n=3)
     hint = f" Did you mean {' or '.join(sorted(near))}?" if near else ""
     raise ConfigError(
