@@ -49,5 +49,6 @@ def _part(whole: DatasetResult, name: str, samples: list[ScoredSample]) -> Datas
         unextracted=first.unextracted if first.unextracted is None else unextracted,
         unboxed=0,
         judges_cut=0,
+        ungraded=sum(bool(sample.grading_error) for sample in samples),
     )
     return replace(part, evaluator_scores=(score,))

@@ -52,8 +52,8 @@ def test_verls_layout_needs_no_flags(name):
     ("gold", "answers"),
     [
         (0, ["0"]),
-        (["a", "b"], ["a", "b"]),
-        (dict(target=["a", "b"]), ["a", "b"]),
+        (["Ann", "Bo"], ["Ann", "Bo"]),
+        (dict(target=["Ann", "Bo"]), ["Ann", "Bo"]),
         (dict(target=6, numbers=[2, 3]), ['{"target": 6, "numbers": [2, 3]}']),
         ("", [""]),
     ],
@@ -61,6 +61,12 @@ def test_verls_layout_needs_no_flags(name):
 def test_a_scorer_may_have_any_ground_truth(gold, answers):
     [question] = read([verl_row("Go.", gold)], answer_optional=True).questions
     assert (question.answers, question.fields["reward_model.ground_truth"]) == (answers, gold)
+
+
+def test_messages_survive_pandas_conversion_of_parquet_to_csv():
+    chat = [dict(role="system", content="Be\nbrief."), dict(role="user", content="1+1?")]
+    read([dict(prompt=chat, answer="2")])
+    assert read(pandas.read_parquet("q.parquet"), "q.csv").questions[0].messages == chat
 
 
 def test_parquet_gives_what_json_gives():

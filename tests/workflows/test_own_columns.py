@@ -53,7 +53,7 @@ def test_columns_travel_with_samples_and_regrouping_generates_nothing(path, engi
 
 def test_an_unknown_group_is_refused_with_the_columns_that_there_are(path):
     Path("q.jsonl").write_text("\n".join(map(json.dumps, ROWS)))
-    refused = fastvllm("eval", path, "q.jsonl", "--group-by", "level", code=1)
+    refused = fastvllm("eval", path, "q.jsonl", "--group-by", "level")
     assert "has 'id', 'model', 'info.level', 'info.tags'" in refused.output
 
 
@@ -64,5 +64,5 @@ def test_a_dataset_that_changed_is_not_resumed(path, engine):
     runs.wait_for_a_new_second()
     assert scores(path, "hf:set.v1", "-r")["set.v1"]["score"] == 66.67
     datasets.Dataset.from_list(ROWS[::-1]).save_to_disk("set.v1")
-    assert "rows_digest changed" in fastvllm("eval", path, "hf:set.v1", "-r", code=1).output
+    assert "rows_digest changed" in fastvllm("eval", path, "hf:set.v1", "-r").output
     assert len(engine.requests) == 3

@@ -118,8 +118,8 @@ class Store {
   // Flag the records that match, and yield the share that has been searched after each chunk.
   async *search(pattern, flags) {
     for (let chunk = 0; chunk < this.chunkSizes.length; chunk++) {
-      (await unpack(`chunk-${chunk}`)).forEach(({ text, gold, extracted }, index) => {
-        const found = text.search(pattern) >= 0 || (gold ?? extracted ?? "").search(pattern) >= 0;
+      (await unpack(`chunk-${chunk}`)).forEach(({ text, gold, extracted, columns = [] }, index) => {
+        const found = [text, gold ?? extracted ?? "", ...columns.map(([, value]) => value)].some((each) => each.search(pattern) >= 0);
         flags[this.chunkStarts[chunk] + index] = found;
       });
       yield (chunk + 1) / this.chunkSizes.length;

@@ -94,6 +94,6 @@ def unpacked(cell: Cell) -> Cell:
         # NumPy puts no commas between texts, so Python would join them into one.
         is_numpy = not QUOTED.sub("", cell[1:-1]).strip()
         spelled = re.sub(r"}\r?\n\s*{", "}, {", cell)  # nor between objects, each on its own line
-        parsed = list(map(literal_eval, QUOTED.findall(cell))) if is_numpy else literal_eval(spelled)
+        parsed = [*map(literal_eval, QUOTED.findall(cell))] if is_numpy else literal_eval(spelled)
         return cast(Cell, JSON.decode(json.dumps(parsed)))
     return cell
