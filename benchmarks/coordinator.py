@@ -1,7 +1,7 @@
 """python -m benchmarks.coordinator: the coordinator's own cost, with eight instant replicas.
 
-Journal, guard, stop strings and a real tokenizer are on. Tokens arrive pickled, in the small
-bundles that fast engines send.
+It runs with a journal, loop detector, stop strings and tokenizer. Tokens arrive pickled, in the
+small bundles that fast engines send.
 """
 
 import pickle
@@ -86,13 +86,13 @@ def measure(samples: int, length: int, thinks: bool, folder: str) -> str:
             for row, prompt in enumerate(prompts)
         ],
     )
-    lanes = [ReplicaSlot(str(number), lambda: InstantReplica(length)) for number in range(REPLICAS)]
+    slots = [ReplicaSlot(str(number), lambda: InstantReplica(length)) for number in range(REPLICAS)]
     events, rounds, peak = deque(), 0, 0
-    coordinator = Coordinator(lanes, events.append, lambda: rounds * BUNDLE_SECONDS)
+    coordinator = Coordinator(slots, events.append, lambda: rounds * BUNDLE_SECONDS)
     coordinator.add(job)
     while not coordinator.idle:
-        for lane in lanes:
-            lane.replica.step()
+        for slot in slots:
+            slot.replica.step()
         while events:
             events.popleft()()
             coordinator.dispatch()

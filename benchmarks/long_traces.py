@@ -97,15 +97,15 @@ def run(arm: str, samples: Path) -> None:
 
 
 def _replay(engine: Any, samples: list[list[list[int]]]) -> None:
-    said: list[list[int]] = [[] for _ in samples]
+    generated: list[list[int]] = [[] for _ in samples]
     for number, (prefix, rest) in enumerate(samples):
         sampling = dict(SAMPLED, seed=number, max_tokens=len(rest), trace_decode_token_ids=rest)
         request = Request(number, prefix, sampling)
         engine.add(request, engine.prepare(request))
     while engine.busy:
         for number, tokens, _ in engine.step()[0]:
-            said[number] += tokens
-    if said != [rest for _, rest in samples]:
+            generated[number] += tokens
+    if generated != [rest for _, rest in samples]:
         raise SystemExit("The engine left its traces.")
 
 

@@ -13,7 +13,7 @@ STEP = np.dtype(
     [("time", "f8"), ("idle", "f4"), ("sequences", "i4"), ("tokens", "i4"), ("preempted", "i4")]
 )
 # As each step ends: whether it read any prompt, and the tokens that it gave.
-RESULT = np.dtype([("time", "f8"), ("prompt", "i4"), ("sequences", "i4"), ("said", "i4")])
+RESULT = np.dtype([("time", "f8"), ("prompt", "i4"), ("sequences", "i4"), ("generated", "i4")])
 MOST_STEPS = 1_000_000
 STALL_SECONDS = 1.0
 
@@ -67,11 +67,11 @@ def decoding_summary(folder: Path, since: float) -> dict[str, float]:
     seconds, decodes = np.diff(results["time"], prepend=since), results["prompt"] == 0
     # A step's end is seen only once the next is launched, which for a prompt can take 0.3 s.
     decodes[:-1] &= decodes[1:].copy()
-    said, sequences = (int(results[key][decodes].sum()) for key in ("said", "sequences"))
+    generated, sequences = (int(results[key][decodes].sum()) for key in ("generated", "sequences"))
     return dict(
-        tokens_per_second=round(float(said / seconds[decodes].sum()), 1),
+        tokens_per_second=round(float(generated / seconds[decodes].sum()), 1),
         prefill_seconds=round(float(seconds[~decodes].sum()), 2),
-        tokens_per_step=round(said / sequences, 3),
+        tokens_per_step=round(generated / sequences, 3),
         steps=int(decodes.sum()),
         mean_sequences=round(sequences / int(decodes.sum()), 1),
         median_step_ms=round(1000 * float(np.median(seconds[decodes])), 2),
@@ -93,8 +93,8 @@ class StepLog:
         if sequences := len(output.num_scheduled_tokens):
             drafts = sum(map(len, output.scheduled_spec_decode_tokens.values()))
             prompt = output.total_num_scheduled_tokens - drafts - sequences
-            said = sum(map(len, result.sampled_token_ids))
-            self.results[self.ended] = time.time(), prompt, sequences, said
+            generated = sum(map(len, result.sampled_token_ids))
+            self.results[self.ended] = time.time(), prompt, sequences, generated
             self.ended += 1
 
     def note_step(self, output) -> None:

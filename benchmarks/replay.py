@@ -39,15 +39,15 @@ def register() -> None:
     LLMEngine.add_request = scripted
 
 
-def _rest_of_script(model: Path, said: list[int]) -> list[int] | None:
+def _rest_of_script(model: Path, so_far: list[int]) -> list[int] | None:
     if (model / "replay.json").exists():
         for prompt, output in _real_scripts(model):
-            if said[: len(prompt)] == prompt:
-                return output[len(said) - len(prompt) :]
+            if so_far[: len(prompt)] == prompt:
+                return output[len(so_far) - len(prompt) :]
         raise RuntimeError("A request begins with none of the workload's prompts.")
     if (model / "replay.pt").exists():
         offsets, tokens = _made_up_scripts(model)
-        start = offsets[said[-1]] + len(said) - 1
+        start = offsets[so_far[-1]] + len(so_far) - 1
         return tokens[start : tokens.index(0, start) + 1]
     return None
 

@@ -62,8 +62,8 @@ def wordless_rules() -> TraceRules:
 def pooled_seconds(datasets: Datasets, replicas: int, capacity: Ready) -> float:
     clock = Clock()
     build = partial(SimulatedReplica, clock, STEP_MODEL, capacity)
-    lanes = [ReplicaSlot(str(number), build) for number in range(replicas)]
-    coordinator = Coordinator(lanes, lambda action: action(), lambda: clock.now)
+    slots = [ReplicaSlot(str(number), build) for number in range(replicas)]
+    coordinator = Coordinator(slots, lambda action: action(), lambda: clock.now)
     recipe = GenerationSpec({"temperature": 0}, wordless_rules(), CAP)
     for name, lengths in datasets.items():
         question = name.partition("-")[0]

@@ -40,14 +40,14 @@ def suffix_steps(samples: list[list[list[int]]]) -> int:
     drafter, steps = SuffixSpeculator(config, text.device, requests), 0
     batch = Bag(num_reqs=1, idx_mapping=slot)
     for prefix, rest in samples:
-        whole, said = prefix + rest, len(prefix) + 1
+        whole, position = prefix + rest, len(prefix) + 1
         text[0, : len(whole)], steps = torch.tensor(whole), steps + 1
-        while said < len(whole):
-            length.fill_(said)
-            last = text[0, said - 1 : said].long()
+        while position < len(whole):
+            length.fill_(position)
+            last = text[0, position - 1 : position].long()
             drafts = drafter.propose(batch, *[None] * 4, one, slot, last, *[None] * 3)[0].tolist()
-            right = [a == b for a, b in zip(drafts, whole[said:], strict=False)]
-            said, steps = said + [*right, False].index(False) + 1, steps + 1
+            right = [a == b for a, b in zip(drafts, whole[position:], strict=False)]
+            position, steps = position + [*right, False].index(False) + 1, steps + 1
         length.fill_(len(whole))
         drafter.on_requests_finished(["only"])
     return steps

@@ -5,20 +5,28 @@ import logging
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from datasets import concatenate_datasets
-from msgspec import Meta
+from msgspec import UNSET, Meta
 from opencompass.openicl.icl_evaluator import BaseEvaluator
 from opencompass.registry import ICL_EVALUATORS
 
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.grading.grader import Answer
 from opencompass_fastvllm.grading.rows import grade_rows
+from opencompass_fastvllm.plugin.config import files_of
+from opencompass_fastvllm.plugin.placement import calling_task
 from opencompass_fastvllm.results.outputs import answers_in, past_unseen_thinking
 from opencompass_fastvllm.settings.datasets import parts_named
 from opencompass_fastvllm.settings.values import require
-from opencompass_fastvllm.storage.rows import Output, asked_in, outputs_of, with_whole_outputs
+from opencompass_fastvllm.storage.rows import (
+    THINKING,
+    Output,
+    asked_in,
+    outputs_of,
+    with_whole_outputs,
+)
 from opencompass_fastvllm.storage.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -136,25 +144,33 @@ class FinalAnswerEvaluator(BaseEvaluator):
     def _output(self, row: int, text: str) -> Output:
         if isinstance(text, AnswerText):
             return text.output
-        return self._recorded.get(text) or Output(str(row), text)
+        saved = self._saved
+        # Where the thinking is saved under its own key, a postprocessor was given only the answer.
+        unknown = Output(str(row), text, 0 if saved.are_answers else UNSET)
+        return saved.by_text.get(text.strip(), unknown)
 
     @cached_property
-    def _recorded(self) -> dict[str, Output]:
+    def _saved(self) -> "SavedOutputs":
         """Read the outputs from disk, since OpenCompass's own task passes only their texts."""
-        results = Path(f"{getattr(self, '_out_dir', '')}.json")
-        for run in RunFolder.around_results(results):
-            file = run.predictions / results.relative_to(run.results)
-            if file.exists():
-                return {
-                    saved.text: whole
-                    for name, row in json.loads(file.read_bytes()).items()
-                    for saved, whole in zip(
-                        outputs_of(name, row),
-                        outputs_of(name, with_whole_outputs(row)),
-                        strict=True,
-                    )
-                }
-        return {}
+        task = calling_task()
+        if not hasattr(task, "dataset_cfg"):
+            return SavedOutputs({}, False)
+        files = files_of(RunFolder(Path(task.work_dir)), task.model_cfg, task.dataset_cfg)
+        parts = (json.loads(file.read_bytes()) for file in files.prediction_parts())
+        rows = [named for part in parts for named in part.items()]
+        by_text = {}
+        for name, row in rows:
+            wholes = outputs_of(name, with_whole_outputs(row))
+            for saved, whole in zip(outputs_of(name, row), wholes, strict=True):
+                by_text[saved.text.strip()] = by_text[whole.text.strip()] = whole
+                if whole.answer_start:  # as a postprocessor that strips the thinking leaves it
+                    by_text.setdefault(whole.text[whole.answer_start :].strip(), whole)
+        return SavedOutputs(by_text, any(THINKING in row for _, row in rows))
+
+
+class SavedOutputs(NamedTuple):
+    by_text: dict[str, Output]
+    are_answers: bool
 
 
 def our_evaluators(eval_cfg: Mapping[str, Any]) -> list[Any]:

@@ -62,7 +62,6 @@ class Coordinator:
             job.done.set()
             return
         self._jobs[job] = None
-        job.source.submitted += job.remaining
         self._scheduler.backlog.add(job)
         self.fleet.start()
 

@@ -20,7 +20,6 @@ class Source:
     # Called on the pool's thread for each generated outcome, so it must be quick.
     on_outcome: Callable[[Sample, Outcome], None] | None = None
     # Only the pool's thread writes these. They exclude samples that earlier runs finished.
-    submitted: int = 0
     finished: int = 0
     tokens: int = 0
     finished_tokens: int = 0

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import count, takewhile
@@ -11,22 +11,18 @@ from typing import NamedTuple
 
 from opencompass_fastvllm.errors import StorageError
 from opencompass_fastvllm.files import write_failure
+from opencompass_fastvllm.storage.saved_config import saved_abbrs
 
 OURS = "fastvllm"
 REPORT = "report.json"
 ASKED_ROWS = ".arrow"  # the suffix of the copy of a dataset beside its predictions
 VERDICTS = ".verdicts"  # the suffix of our judge's verdicts, beside the results
 STAMP = re.compile(r"20\d\d[01]\d[0-3]\d_[0-2]\d[0-5]\d[0-5]\d")
-ABBR = re.compile(r"""\babbr=\s*['"](.*?)['"]""")
 
 
 class DatasetFiles(NamedTuple):
     predictions: Path
     results: Path
-
-    @property
-    def first_shard(self) -> Path:
-        return self.predictions.with_stem(f"{self.predictions.stem}_0")
 
     def results_and_verdicts(self) -> list[Path]:
         """Return the results file and the judge's verdict files, which it would take as done."""
@@ -65,11 +61,6 @@ class RunFolder:
         """Return the report's run, or None for a judge's report or one that was copied out."""
         runs = map(cls, report.absolute().parents)
         return next((run for run in runs if run.report(model) == report.absolute()), None)
-
-    @classmethod
-    def around_results(cls, file: Path) -> "Iterator[RunFolder]":
-        """Yield the folders that may be this results file's run, nearest first."""
-        return (run for run in map(cls, file.parents) if file.is_relative_to(run.results))
 
     @property
     def predictions(self) -> Path:
@@ -154,8 +145,7 @@ class RunFolder:
 
     def configured_abbrs(self) -> list[str]:
         """Return every abbr in the saved configs. A task is given only its own datasets."""
-        texts = (config.read_text(errors="replace") for config in self.configs())
-        return [abbr for text in texts for abbr in ABBR.findall(text)]
+        return [abbr for config in self.configs() for abbr in saved_abbrs(config)]
 
     def set_aside(self, files: Iterable[Path]) -> Path:
         """Move those files that exist out of OpenCompass's sight, and return their new folder."""

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -36,6 +37,27 @@ def read_saved_config(file: Path) -> dict[str, Any]:
                 with contextlib.suppress(ValueError):
                     config[name.id] = ast.literal_eval(_CallsToLiterals().visit(line.value))
     return config
+
+
+def saved_abbrs(file: Path) -> list[str]:
+    """Return every abbr in a saved config, even in a variable that is not plain data."""
+    return _abbrs_in(file.read_bytes())
+
+
+@lru_cache(maxsize=64)  # each dataset asks, and a config can have megabytes
+def _abbrs_in(source: bytes) -> list[str]:
+    try:
+        tree = _CallsToLiterals().visit(ast.parse(source))
+    except (SyntaxError, ValueError):
+        return []
+    return [
+        value.value
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Dict)
+        for key, value in zip(node.keys, node.values, strict=True)
+        if isinstance(key, ast.Constant) and key.value == "abbr"
+        if isinstance(value, ast.Constant) and isinstance(value.value, str)
+    ]
 
 
 def saved_config(run: "RunFolder", invocation: str) -> dict[str, Any]:

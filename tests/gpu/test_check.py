@@ -71,7 +71,7 @@ def test_speculation_keeps_the_distribution_under_penalties(models):
 
 
 @pytest.mark.parametrize(
-    ("fault", "said", "self_test_sees_it"),
+    ("fault", "message", "self_test_sees_it"),
     [
         ("TooHot", "do not follow the sampling settings", False),
         ("TooCold", "do not follow the sampling settings", False),
@@ -79,9 +79,9 @@ def test_speculation_keeps_the_distribution_under_penalties(models):
         ("SeesOneTokenAhead", "probabilities are not plain vLLM's", True),
     ],
 )
-def test_it_catches_a_planted_fault(models, fault, said, self_test_sees_it):
+def test_it_catches_a_planted_fault(models, fault, message, self_test_sees_it):
     result = check(models / "small", worker_cls=f"tests.gpu.faults.{fault}")
-    assert not result["ok"] and said in result["verdict"]
+    assert not result["ok"] and message in result["verdict"]
     assert "Plain vLLM fails this too" not in result["verdict"]
     assert bool(result["self_test"]["problem"]) == self_test_sees_it
 

@@ -154,3 +154,29 @@ def test_any_shape_of_row_comes_back_whole(seed):
     for whole, saved in zip(outputs_of("", row), outputs_of("", apart), strict=True):
         answer = "" if whole.answer_start is None else whole.text[whole.answer_start :]
         assert saved.text == before + answer
+
+
+OPENED = dict(type="opencompass_fastvllm.FinalAnswerEvaluator", thinking=True)
+SHARDS = dict(
+    partitioner=dict(type="NumWorkerPartitioner", num_worker=2, min_task_size=1),
+    runner=dict(type="opencompass.runners.LocalRunner", task=dict(type="OpenICLInferTask")),
+)
+
+
+@pytest.mark.parametrize(("output", "score"), [("3</think>\n\n4\n", 100), ("4 " * 99, 0)])
+@pytest.mark.parametrize("whole", [False, True])
+def test_our_evaluator_knows_an_answer_however_it_arrives(path, engine, output, score, whole):
+    generates(engine, output, judge="</think>B")
+    thinker = model(path, chat_template_kwargs=QWQ, thinking_in_prediction=whole)
+    judge = judged(thinker)["eval_cfg"]["evaluator"]
+    cascade = dict(type="CascadeEvaluator", llm_evaluator=judge, rule_evaluator=OPENED)
+    evaluators = dict(
+        sharded=dict(evaluator=OPENED),
+        stripped=dict(evaluator=OPENED, pred_postprocessor=STRIPPING),
+        cascade=dict(evaluator=cascade | dict(parallel=False)),
+    )
+    if not whole:
+        evaluators["extracted"] = GSM8K | dict(evaluator=OPENED)
+    datasets = [quiz(eval_cfg, abbr) for abbr, eval_cfg in evaluators.items()]
+    runs.opencompass([thinker], datasets, mode="all", infer=SHARDS)
+    assert {abbr: accuracy(abbr) for abbr in evaluators} == dict.fromkeys(evaluators, score)

@@ -192,3 +192,10 @@ def test_run_and_report_give_a_benchmarks_overall_score(path, boxing):
     for output in outputs:
         assert row(output, "mmlu-pro") == "38.1 20.8 to 59.1 21 1 0 0 0"
         assert "mmlu-pro is the mean over the questions of its 14 subjects." in output
+
+
+def test_an_abbr_may_hold_any_character(path, boxing):
+    name = "it's 数学_0"
+    run([model(path, abbr="o'b/m")], [quiz("data") | dict(abbr=name)], "--debug")
+    (RUN_DIR / "fastvllm/o'b/m/report.json").unlink()
+    assert [(row["name"], row["score"]) for row in scores_in("report", RUN_DIR)] == [(name, 50)]
