@@ -22,6 +22,7 @@ from opencompass_fastvllm.cli.run import (
 from opencompass_fastvllm.cli.score import json_option, scores_as_json
 from opencompass_fastvllm.cli.streams import all_output_to_stderr
 from opencompass_fastvllm.errors.wording import FLAGS, rewording
+from opencompass_fastvllm.progress.command_log import holding_output
 from opencompass_fastvllm.replicas.imports import without_collecting
 from opencompass_fastvllm.reporting.published import describe
 from opencompass_fastvllm.reporting.score_table import format_scores, require_grades
@@ -118,13 +119,13 @@ def evaluate(
         hubs.locate(request.model, engine.get("revision"))  # before the slow imports
     flags = [flag for flag, wanted in (("--dry-run", dry_run), ("--debug", debug)) if wanted]
     with all_output_to_stderr() if json_wanted else contextlib.nullcontext():
-        with without_collecting():
+        with holding_output(debug), without_collecting():
             from opencompass_fastvllm.workflows.evaluation.running import run_evaluation
             from opencompass_fastvllm.workflows.run import tasks_failed
 
         result, failed = run_evaluation(request, tasks, flags, notify, not skip_preflight)
         if not dry_run:
-            lines = [format_scores(result.scores), *map(describe, result.published)]
+            lines = [format_scores(result.scores, result.results), *map(describe, result.published)]
             click.echo("\n" + "\n".join(lines))
             notify(f"to read the samples: fastvllm report {result.run_dir}")
     if json_wanted:

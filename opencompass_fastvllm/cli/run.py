@@ -6,6 +6,7 @@ import click
 
 from opencompass_fastvllm import sandbox
 from opencompass_fastvllm.errors import ConfigError
+from opencompass_fastvllm.progress.command_log import holding_output
 from opencompass_fastvllm.replicas.imports import without_collecting
 from opencompass_fastvllm.reporting.published import describe, gaps_of
 from opencompass_fastvllm.reporting.score_table import format_scores, require_grades
@@ -69,7 +70,7 @@ def run(
         raise click.UsageError("Give a config file, or --models and --datasets.")
     require_opencompass()
     refuse_typos(arguments, [flag for option in run.params for flag in option.opts], path)
-    with without_collecting():
+    with holding_output("--debug" in arguments), without_collecting():
         from opencompass_fastvllm.workflows.run import Command, tasks_failed
 
     command = Command(
@@ -78,9 +79,11 @@ def run(
     by_model = command.run()
     for model, scores in by_model.items():
         if any(score.repeats for score in scores):
-            click.echo(f"\n{model}\n{format_scores(scores)}")
+            click.echo(f"\n{model}\n{format_scores(scores, command.results[model])}")
             for gap in gaps_of(command.results[model]):
                 click.echo(describe(gap))
+    if any(command.results.values()):
+        notify(f"to read the samples: fastvllm report {command.folder.path}")
     if command.failed:
         raise tasks_failed(command.failed)
     require_grades([score for scores in by_model.values() for score in scores])

@@ -139,6 +139,8 @@ USED = {
     "vllm.model_executor.model_loader.reload.layerwise": ["get_layerwise_info(layer)"],
     "vllm.model_executor.model_loader.reload.types": ["LayerReloadingInfo.load_numel"],
     "vllm.model_executor.utils": ["replace_parameter(layer, param_name, new_tensor)"],
+    # `replicas.installed` reads this in the command's process, and does without it if it is gone.
+    "vllm.transformers_utils.config": ["_CONFIG_REGISTRY"],
 }  # fmt: skip
 # Only in the CPU builds, which are older. The tests check these against the installed one.
 USED_ON_CPUS = {

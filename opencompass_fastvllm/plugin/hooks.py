@@ -33,6 +33,7 @@ from opencompass.registry import DICT_POSTPROCESSORS, MODELS, TEXT_POSTPROCESSOR
 from opencompass.runners import LocalRunner
 from opencompass.runners import local as local_runner
 from opencompass.runners.base import BaseRunner
+from opencompass.summarizers import DefaultSummarizer
 from opencompass.tasks import OpenICLEvalTask
 from opencompass.utils import get_logger
 from opencompass.utils import run as run_utils
@@ -225,9 +226,17 @@ class _TaskBar(tqdm):
     def __init__(self, total: int) -> None:
         super().__init__(total=total, disable=total < 2 or not sys.stderr.isatty())
 
+    @classmethod
+    def write(cls, launched: str) -> None:
+        get_logger().info(launched)
+
 
 def _is_news(record: logging.LogRecord) -> bool:
     return not str(record.msg).startswith(LOGGED_IN_EVERY_RUN)
+
+
+def summarizing(ours: Ours) -> AbstractContextManager[object]:
+    return _around(DefaultSummarizer, "summarize", ours)
 
 
 def default_flags() -> Any:

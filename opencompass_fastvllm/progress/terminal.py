@@ -68,7 +68,8 @@ class _Forwarder(logging.Handler):
         with _drawing, contextlib.suppress(OSError):
             for bars in list(_showing) if mirrored or sys.stderr.isatty() else ():
                 hide(bars)  # the next refresh redraws them below the message
-            self._target.log(record.levelno, message)
+            is_drawn = terminal and getattr(record, "log_only", False)
+            self._target.log(record.levelno, message, extra={"for_the_user": not is_drawn})
             if mirrored:
                 print(f"\r{relay.with_level(record)}", file=terminal)
 

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 from opencompass_fastvllm.errors import FastVLLMError, some_of
 from opencompass_fastvllm.reporting.table import as_text, decimals_for
+from opencompass_fastvllm.results.repeats import repeat_scores
 from opencompass_fastvllm.results.results_file import REWARD
+from opencompass_fastvllm.results.samples import DatasetResult
 from opencompass_fastvllm.results.scores import Score
 from opencompass_fastvllm.results.subjects import whole_benchmarks
 
@@ -83,6 +85,14 @@ def require_grades(scores: Sequence[Score]) -> None:
         )
 
 
-def format_scores(scores: Sequence[Score]) -> str:
-    table = as_text(HEADINGS, map(cells, scores), left=("dataset", "metric"))
-    return "\n".join([table, *score_notes(scores)])
+def format_scores(scores: Sequence[Score], results: Sequence[DatasetResult] = ()) -> str:
+    """Return the table with its notes. `results` add pass@k and cons@k, where k is the repeats."""
+    repeated = {row.name: row for row in filter(None, map(repeat_scores, results))}
+    headings, rows = list(HEADINGS), list(map(cells, scores))
+    if repeated:
+        headings += ["pass@k", "cons@k"]
+        for row, score in zip(rows, scores, strict=True):
+            own = repeated.get(score.name)
+            figures = (own.pass_at[own.repeats], own.majority) if own else (None, None)
+            row += ["" if figure is None else f"{figure:.1f}" for figure in figures]
+    return "\n".join([as_text(headings, rows, left=("dataset", "metric")), *score_notes(scores)])

@@ -75,6 +75,10 @@ class RunFolder:
         return self.path / "logs"
 
     @property
+    def command_log(self) -> Path:
+        return self.logs / "fastvllm.log"
+
+    @property
     def records(self) -> Path:
         return self.path / OURS
 

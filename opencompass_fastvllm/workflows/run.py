@@ -9,6 +9,7 @@ import json
 from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -33,6 +34,7 @@ from opencompass_fastvllm.plugin.preflight import check_before_running
 from opencompass_fastvllm.plugin.resuming import Split, read_facts, refuse_outdated_results
 from opencompass_fastvllm.plugin.score_runner import ScoreHereRunner
 from opencompass_fastvllm.progress import relay, terminal
+from opencompass_fastvllm.progress.command_log import CommandLog
 from opencompass_fastvllm.results.load_run import load_run
 from opencompass_fastvllm.results.samples import DatasetResult
 from opencompass_fastvllm.results.scores import Score, scores_of
@@ -123,7 +125,15 @@ class Command:
 
     def run(self) -> dict[str, list[Score]]:
         """Run every stage, and return the scores of each VLLMFastChat model."""
-        with leaving_no_trace(), writing_configs_without_secrets(), relay.listening(self.notify):
+        self._log = CommandLog(self.notify)
+        self.notify = self._log.notify
+        with ExitStack() as stack:
+            stack.enter_context(leaving_no_trace())
+            stack.enter_context(writing_configs_without_secrets())
+            stack.enter_context(relay.listening(self.notify))
+            if "--debug" not in self.arguments:
+                stack.enter_context(hooks.logging_only_to(self._log))
+                stack.enter_context(hooks.summarizing(self._summarize))
             hooks.run_command(self.arguments, self._load, self._after_stage)
         if self._args.dry_run:  # whatever lies in the folder is not this config's
             return {}
@@ -132,6 +142,13 @@ class Command:
         scores = {model: scores_of(results) for model, results in self.results.items()}
         self.failed = self.failed or list(self._missing_scores(scores))
         return scores
+
+    def _summarize(self, summarize: Original, *args: Any, **kwargs: Any) -> Any:
+        """Let OpenCompass print its summary only if that has rows which our table lacks."""
+        has_groups = self._config.get("summarizer", {}).keys() - {"type", "config"}
+        has_more = has_groups or len(our_work(self._config)) < len(all_work(self._config))
+        with nullcontext() if has_more else self._log.keeping_stdout():
+            return summarize(*args, **kwargs)
 
     def _after_stage(
         self, summarize: Original, runner: Any, statuses: list[tuple[str, int]]
@@ -169,8 +186,11 @@ class Command:
         self._prepare(config, args)
         if not args.reuse:  # OpenCompass would give two commands in one second the same folder
             args.reuse = RunFolder.create(_work_dir(config, args)).path.name
-        if self.on_start and not args.dry_run:
-            self.on_start(RunFolder(_work_dir(config, args) / args.reuse))
+        if not args.dry_run:
+            run = RunFolder(_work_dir(config, args) / args.reuse)
+            self._log.open(run.command_log)
+            if self.on_start:
+                self.on_start(run)
         self._config = Config(config, format_python_code=False)
         return self._config
 

@@ -20,6 +20,7 @@ SOURCES = [
     if "configs" not in file.parts
 ]
 DOCUMENTED = {"vllm", "vllm.lora.request", "vllm.sampling_params", "vllm.tokenizers"}
+OPTIONAL = {"vllm.transformers_utils"}  # for one name, which is on the list too
 
 
 @pytest.mark.parametrize("version", [EXTENSIBLE_VLLM, NEWEST_TESTED_VLLM])
@@ -50,7 +51,7 @@ def test_the_source_takes_vllms_internals_only_from_that_list():
     imported |= {
         alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names
     }
-    assert {name for name in imported if name.split(".")[0] == "vllm"} <= DOCUMENTED
+    assert {name for name in imported if name.split(".")[0] == "vllm"} <= DOCUMENTED | OPTIONAL
     attributes = (node for node in nodes if isinstance(node, ast.Attribute))
     used = {node.attr for node in attributes if getattr(node.value, "id", "") == "internals"}
     assert used - {"find", "replace"} <= internals.MODULE_OF.keys()

@@ -1,11 +1,13 @@
 """The scripted model answers `say N` with N in a box, once it has thought."""
 
 import json
+import os
 import re
 from pathlib import Path
 
 import pytest
 
+from opencompass_fastvllm.progress.command_log import CommandLog, holding_output
 from opencompass_fastvllm.results.intervals import over_questions
 from opencompass_fastvllm.workflows.report import load_models
 from tests.cli.test_compare import compared
@@ -41,13 +43,39 @@ def row(output, name):
     return " ".join(found[-1].split()[2:])
 
 
+def test_a_command_prints_one_table_and_logs_the_rest(path, boxing):
+    arguments = [model(path)], [quiz("data", n=3)]
+    run(*arguments, "--debug", "-m", "infer")
+    printed = run(*arguments).stdout
+    assert printed.count("accuracy") == 1 and "OpenCompass - " not in printed
+    assert "pass@k" in printed and row(printed, "data").endswith(" 50.0 50.0")
+    assert printed.endswith(f"fastvllm report {RUN_DIR}\n")
+    log = (RUN_DIR / "logs/fastvllm.log").read_text()
+    assert "write summary to" in log and "markdown format" in log and "the task is now" in log
+    grouped = dict(summary_groups=[dict(name="my-group", subsets=["data"])])
+    assert "my-group" in run(*arguments, summarizer=grouped).stdout
+
+
+def test_what_imports_print_is_held_for_the_log_unless_they_fail(capfd, tmp_path):
+    with holding_output(debug=False):
+        os.write(2, b"Triton is not installed\n")
+    CommandLog(print).open(tmp_path / "log")
+    assert "Triton" in (tmp_path / "log").read_text() and capfd.readouterr() == ("", "")
+    with pytest.raises(ImportError), holding_output(debug=False):
+        os.write(1, b"the cause\n")
+        raise ImportError
+    assert "the cause" in capfd.readouterr().err
+
+
 def test_repeats_are_averaged_however_they_came(path, boxing):
     other = quiz("capped", inferencer=dict(max_out_len=2))
     datasets = [quiz("once", n=3, inferencer=dict(max_out_len=50)), other]
     result = run([model(path)], [*datasets, *(quiz(f"run{n}") for n in range(3))], "--debug")
     report = fastvllm("report", RUN_DIR)
-    for output in (result.stdout, report.stdout):
-        assert row(output, "once") == row(output, "run*") == "50.0 15.0 to 85.0 4 3 3 3 3"
+    for output, repeated in ((result.stdout, " 50.0 50.0"), (report.stdout, "")):
+        assert (
+            row(output, "once") == row(output, "run*") == f"50.0 15.0 to 85.0 4 3 3 3 3{repeated}"
+        )
         assert row(output, "capped") == "0.0 0.0 to 49.0 4 1 4 0 4"
     assert "15.0 to 85.0" in (RUN_DIR / "fastvllm/report.html").read_text()
 

@@ -101,13 +101,13 @@ def score_answers(config: Config, answers_only: bool) -> Iterator[str]:
     if not answers_only:
         config[KEEP_THINKING_KEY] = True
         yield "evaluators and judges read whole outputs, thinking included"
-    elif scores_answers_only(config):
+    elif new:
         yield (
             "evaluators and judges read only the answer, and unfinished thinking reads as empty; "
             "--keep-thinking turns that off"
         )
-    else:
-        yield f"{task['type']} is left as it is, so it reads thinking too, which can spoil a score"
+    elif not scores_answers_only(config):
+        yield f"{task['type']} is left as it is, so new rows keep their thinking apart for it"
 
 
 def _as_many_as_fit(workers: int, models: list[Any], partitioner: Config) -> int | str:

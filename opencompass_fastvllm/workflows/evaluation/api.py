@@ -13,6 +13,7 @@ from typing import Any
 from opencompass_fastvllm import credentials
 from opencompass_fastvllm.errors import EngineError, FastVLLMError
 from opencompass_fastvllm.errors.wording import KEYWORDS, rewording, rewording_errors
+from opencompass_fastvllm.progress.command_log import holding_output
 from opencompass_fastvllm.replicas.imports import search_working_folder_last, without_collecting
 from opencompass_fastvllm.replicas.launch import worker_environment
 from opencompass_fastvllm.replicas.process import GuardedProcess
@@ -121,7 +122,7 @@ def _as_text(value: Any) -> Any:
 @rewording(KEYWORDS)
 def serve(mailbox: Path) -> None:
     """Run the request that is pickled in this file, and replace it with the result or the error."""
-    with without_collecting():
+    with holding_output(debug=False), without_collecting():
         from opencompass_fastvllm.workflows.evaluation.running import run_evaluation
         from opencompass_fastvllm.workflows.run import tasks_failed
 

@@ -24,6 +24,8 @@ SMALL_MODEL_BYTES = 2 << 30
 CPU_KV_BYTES = 2 << 30
 # With these, an engine on a CPU starts in half a minute and not in three.
 CPU_ENVIRONMENT = {"TORCHDYNAMO_DISABLE": "1", "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
+# On two busy cores, two threads that wait for each other are far slower than one.
+ONE_THREAD = {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": "1"}
 
 
 def lay_out(
@@ -94,6 +96,7 @@ def _on_cpu(model: dict[str, Any], notify: Notify) -> None:
         context_bytes = shape.kv_bytes() * (chosen | given)["max_model_len"]
         chosen["kv_cache_memory_bytes"] = max(CPU_KV_BYTES, int(1.1 * context_bytes))
     model["model_kwargs"], model["run_cfg"] = chosen | given, {"num_gpus": 0}
-    for name, value in CPU_ENVIRONMENT.items():
+    few_cores = len(os.sched_getaffinity(0)) <= 2
+    for name, value in (CPU_ENVIRONMENT | (ONE_THREAD if few_cores else {})).items():
         os.environ.setdefault(name, value)
-    notify(f"layout: one engine on the CPU, since no GPU is visible, with {model['model_kwargs']}")
+    notify("layout: one engine on the CPU, since no GPU is visible")

@@ -10,7 +10,7 @@ from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.errors.wording import spell_argument
 from opencompass_fastvllm.replicas.server_api import base_url
 from opencompass_fastvllm.reporting.published import Gap
-from opencompass_fastvllm.results.samples import ScoredSample
+from opencompass_fastvllm.results.samples import DatasetResult, ScoredSample
 from opencompass_fastvllm.results.scores import Score
 from opencompass_fastvllm.settings.scorers import split_scorer
 from opencompass_fastvllm.settings.values import Positive, require
@@ -78,4 +78,8 @@ class Evaluation:
     run_dir: Path
     scores: list[Score]
     published: list[Gap]
-    samples: list[ScoredSample] = field(repr=False)
+    results: list[DatasetResult] = field(repr=False)
+
+    @property
+    def samples(self) -> list[ScoredSample]:
+        return [sample for result in self.results for sample in result.samples]

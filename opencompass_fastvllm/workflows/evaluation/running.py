@@ -64,8 +64,7 @@ def run_evaluation(
         abbr = config["models"][0]["abbr"]
         scores = command.run().get(abbr, [])
     results = command.results.get(abbr, [])
-    samples = [sample for result in results for sample in result.samples]
-    return Evaluation(command.folder.path, scores, list(gaps_of(results)), samples), command.failed
+    return Evaluation(command.folder.path, scores, list(gaps_of(results)), results), command.failed
 
 
 def _notify_reworded(notify: Notify, message: str) -> None:
