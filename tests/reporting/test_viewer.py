@@ -372,3 +372,23 @@ def test_the_report_of_a_first_release_run_works_away_from_its_run(tab, released
     wait_until(tab, "document.querySelector('.row')?.offsetHeight")
     assert "m · stopped (unfinished)" in texts(tab, "#group option")
     assert texts(tab, ".answer .text") == [r"\boxed{1}"]
+
+
+def test_a_verdict_and_the_lack_of_one_are_shown(tab):
+    judged = sample("one", 0, True, verdict="A")
+    unread = sample("two", 0, None, verdict=MARKUP, grading_error="the reply is neither A nor B")
+    show(tab, page_of(Group("data", [([judged],), ([unread],)])))
+    assert texts(tab, ".verdict .value") == ["A"] and not count(tab, ".no-grade")
+    press(tab, "ArrowDown")
+    assert texts(tab, ".verdict .value") == [MARKUP] and texts(tab, ".badge") == ["Not graded"]
+    assert "neither A nor B" in texts(tab, ".no-grade")[0]
+
+
+def test_rewards_are_shown_and_decide_which_side_gained(tab):
+    def side(*rewards):
+        samples = [sample("one", n, None, reward=reward) for n, reward in enumerate(rewards)]
+        return DatasetResult("data", samples, None)
+
+    show(tab, comparison_page("a", "b", [(side(0.25, -2), side(0, 0.5))], ""))
+    assert texts(tab, ".badge") == ["Reward -2", "Reward 0.5"] and count(tab, ".flip.gained")
+    assert texts(tab, ".repeats > .quiet") == ["mean reward -0.875", "mean reward 0.25"]

@@ -3,6 +3,7 @@
 const byId = (id) => document.getElementById(id);
 const grouped = (number) => number.toLocaleString("en-US");
 const counted = (number, noun) => `${grouped(number)} ${noun}${number === 1 ? "" : "s"}`;
+const significant = (number) => String(Number(number.toPrecision(4)));
 const range = (start, end) => Array.from({ length: end - start }, (_, step) => start + step);
 
 // Create an element. `kind` is a tag and its classes, as in "span.cell.right". Falsy children are left out.

@@ -10,7 +10,8 @@ const kindOf = (store, sample) => `${store.grades[sample]}.${store.endings[sampl
 
 function describe(store, sample) {
   const answer = store.shortAnswers[sample];
-  const facts = [store.grades[sample], store.endings[sample], store.lengthOf(sample)];
+  const reward = store.rewardOf(sample);
+  const facts = [reward ? `reward ${reward}` : store.grades[sample], store.endings[sample], store.lengthOf(sample)];
   return facts.join(", ") + (answer ? `: ${answer}` : "");
 }
 
@@ -123,6 +124,7 @@ class Grid {
       sample, id: `sample-${sample}`, title: label, ariaLabel: label, role: "gridcell",
       ariaSelected: Boolean(this.chosen?.samples.includes(sample)),
     });
+    if (this.store.grades[sample] === "rewarded") cell.style.setProperty("--rank", this.store.rankOf(sample));
     cell.classList.toggle("filtered", !this.view.passing[sample]);
     return cell;
   }

@@ -74,6 +74,9 @@ def pack(groups: Sequence[Group], sides: Sequence[str] = ("",)) -> PackedSamples
             _shortened(sample.extracted or "", SHORT_ANSWER_CHARACTERS) for sample in samples
         ],
     }
+    if any(sample.reward is not None for sample in samples):
+        contents["rewards"] = [sample.reward for sample in samples]
+        contents["grades"] = list(map(_grade_with_rewards, samples))
     with ThreadPoolExecutor(4) as threads:
         blocks = list(threads.map(_compressed, [contents, *chunks]))
     return PackedSamples(len(samples), blocks[0], blocks[1:], images)
@@ -81,6 +84,11 @@ def pack(groups: Sequence[Group], sides: Sequence[str] = ("",)) -> PackedSamples
 
 def _samples(question: Question) -> list[ScoredSample]:
     return [sample for side in question for sample in side]
+
+
+def _grade_with_rewards(sample: ScoredSample) -> str:
+    is_number = sample.correct is None and sample.reward is not None and not sample.grading_error
+    return "rewarded" if is_number else GRADES[sample.correct]
 
 
 def _heading(group: Group) -> Record:
@@ -133,7 +141,7 @@ def _records(
         columns = [[name, value_as_text(value)] for name, value in first.columns.items()]
         yield {"text": first.prompt, "gold": first.gold, "images": images, "columns": columns}
         for sample in _samples(question):
-            yield {
+            record = {
                 "text": sample.output,
                 "extracted": sample.extracted,
                 "answerStart": _in_utf_16(sample.output, sample.answer_start),
@@ -141,6 +149,9 @@ def _records(
                 "row": sample.row,
                 "reason": sample.finish_reason,
             }
+            if sample.verdict or sample.grading_error:
+                record |= {"verdict": sample.verdict, "gradingError": sample.grading_error}
+            yield record
 
 
 def _in_utf_16(text: str, index: int | None) -> int | None:

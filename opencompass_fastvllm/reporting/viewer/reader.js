@@ -74,17 +74,20 @@ class Reader {
     const { store } = this;
     const [grade, ending] = [store.grades[sample], store.endings[sample]];
     const siblings = store.samplesOn(question, side);
-    const rightCount = grade !== "ungraded" && `${store.rightOn(question, side)} of ${siblings.length} right`;
+    const reward = store.rewardOf(sample);
+    const tally = reward
+      ? `mean reward ${significant(store.meanOn(question, side))}`
+      : grade !== "ungraded" && `${store.rightOn(question, side)} of ${siblings.length} right`;
     const thinkingEnd = output.answerStart ?? output.text.length;
     const detail = { refused: `: ${output.reason}`, looping: output.reason === "length" ? " until it was cut" : "" }[ending];
     return make("article", [
       store.isComparison && make("h3.label", [make("b.side", "AB"[side]), store.sides[side]]),
       siblings.length > 1 && make("div.repeats", [
         ...siblings.map((sibling, repeat) => this.repeatButton(sibling, repeat, sibling === sample)),
-        rightCount && make("span.quiet", rightCount),
+        tally && make("span.quiet", tally),
       ]),
       make("div.facts", [
-        make(`span.badge.${grade}`, GRADE_WORDS[grade]),
+        make(`span.badge.${grade}`, reward ? `Reward ${reward}` : GRADE_WORDS[grade]),
         ENDING_WORDS[ending] && make(`span.badge.${ending}`, ENDING_WORDS[ending] + (detail ?? "")),
         make("span.quiet", `${store.lengthOf(sample)} · ${store.datasets[sample]}, row ${output.row}`),
         make("span.spacer"),
@@ -94,6 +97,8 @@ class Reader {
         this.value("Extracted", output.extracted),
         this.value("Gold", gold),
       ]),
+      output.gradingError && make("p.note.no-grade", `This sample has no grade, since ${output.gradingError}. A resume tries it again.`),
+      output.verdict && make("section.verdict", this.value("The judge's reply", output.verdict)),
       output.loopStart !== null && this.loopBar(output),
       thinkingEnd > 0 && this.thinking(output, thinkingEnd),
       this.answer(output),

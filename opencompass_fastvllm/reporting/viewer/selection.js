@@ -2,7 +2,7 @@
 
 const FACETS = {
   flip: ["gained", "lost"],
-  grade: ["right", "wrong", "ungraded"],
+  grade: ["right", "wrong", "rewarded", "ungraded"],
   ending: ["finished", "cut", "looping", "forced", "refused", "unknown"],
 };
 
@@ -48,7 +48,7 @@ function sorted(store, rows, order) {
   const key = {
     longest: (row) => -store.lengths[row.longest],
     shortest: (row) => store.lengths[row.shortest],
-    hardest: (row) => store.shareOn(row.question, store.sides.length - 1),
+    hardest: (row) => store.meanOn(row.question, store.sides.length - 1),
   }[order];
   if (!key) return rows;
   for (const row of rows) row.key = key(row);

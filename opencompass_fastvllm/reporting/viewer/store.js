@@ -81,12 +81,32 @@ class Store {
     return this.samplesOn(question, side).filter((sample) => this.grades[sample] === "right").length;
   }
 
-  shareOn(question, side) {
-    return this.rightOn(question, side) / this.sideSizes[question * this.sides.length + side];
+  // Return what a sample counts as: its reward, or else 1 if it is right.
+  countsAs(sample) {
+    return this.rewards?.[sample] ?? Number(this.grades[sample] === "right");
+  }
+
+  rewardOf(sample) {
+    const isKnown = this.rewards?.[sample] != null && this.grades[sample] !== "ungraded";
+    return isKnown ? significant(this.rewards[sample]) : "";
+  }
+
+  // Return where a reward lies between the lowest and the highest on the page, from 0 to 1.
+  rankOf(sample) {
+    this.rewardRange ??= this.rewards.reduce(
+      ([low, high], reward) => [Math.min(low, reward ?? low), Math.max(high, reward ?? high)], [Infinity, -Infinity],
+    );
+    const [low, high] = this.rewardRange;
+    return high > low ? (this.rewards[sample] - low) / (high - low) : 0.5;
+  }
+
+  meanOn(question, side) {
+    const samples = this.samplesOn(question, side);
+    return samples.reduce((sum, sample) => sum + this.countsAs(sample), 0) / samples.length;
   }
 
   flipOf(question) {
-    return this.shareOn(question, 1) > this.shareOn(question, 0) ? "gained" : "lost";
+    return this.meanOn(question, 1) > this.meanOn(question, 0) ? "gained" : "lost";
   }
 
   lengthOf(sample) {

@@ -170,8 +170,9 @@ class Viewer {
     const passing = all.filter((sample) => this.view.passing[sample]);
     const offered = passing.length ? passing : all;
     if (!store.isComparison) return offered[0];
-    const wanted = (store.flipOf(question) === "gained") === (side === 1) ? "right" : "wrong";
-    return offered.find((sample) => store.grades[sample] === wanted) ?? offered[0];
+    // The better side shows its best sample, and the other its worst.
+    const sign = (store.flipOf(question) === "gained") === (side === 1) ? 1 : -1;
+    return offered.reduce((kept, sample) => (sign * store.countsAs(sample) > sign * store.countsAs(kept) ? sample : kept));
   }
 
   passingIn(index) {
