@@ -17,6 +17,7 @@ from opencompass_fastvllm.results.load_run import SavedWork
 from opencompass_fastvllm.results.rows import Row
 from opencompass_fastvllm.storage.run_folder import RunFolder
 from opencompass_fastvllm.storage.saved_config import KEEP_THINKING_KEY
+from opencompass_fastvllm.workflows.config.own_modules import use_own_modules
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 def score_rows(work: SavedWork, name: str, rows: Sequence[Row], repeats: int) -> Mapping[str, Any]:
     """Return the results that so many whole repeats get, or none if the evaluator fails."""
     get_logger().setLevel(logging.WARNING)
+    use_own_modules(dict(work.whole_config))
     dataset = copy.deepcopy(dict(work.datasets[name]))
     dataset.update({key: value for key, value in (("n", repeats), ("k", 1)) if key in dataset})
     task = WholeOutputEvalTask if KEEP_THINKING_KEY in work.whole_config else AnswerEvalTask

@@ -5,6 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from opencompass_fastvllm.errors import ConfigError
+from opencompass_fastvllm.storage.saved_config import read_saved_config
+from opencompass_fastvllm.workflows.config.own_modules import (
+    FOLDERS_KEY,
+    search_last,
+    use_own_modules,
+)
 
 RECIPES = Path(__file__).parents[2] / "configs"
 
@@ -41,14 +47,28 @@ def read_plain(name: str) -> dict[str, Any]:
         raise load_failure(name, error) from error
     # mmengine clears this flag after each file, even while it is reading another one, as it is
     # when configs/benchmarks.py calls this. That config would then import all of its classes.
-    was_lazy = ConfigDict.lazy
+    was_lazy, folders = ConfigDict.lazy, search_beside(name)
     try:
         config: dict[str, Any] = Config.fromfile(name, format_python_code=False).to_dict()
     except Exception as error:
         raise load_failure(name, error) from error
     finally:
         ConfigDict.lazy = was_lazy
+    use_own_modules(config, folders)
     return config
+
+
+def search_beside(file: str) -> list[Path]:
+    """Make the modules beside a user's config importable here, and return their folder."""
+    folder = Path(file).resolve().parent
+    installed = (home.resolve() for home in (RECIPES, opencompass_folder()) if home)
+    if any(map(folder.is_relative_to, installed)):
+        return []
+    search_last(folder)
+    # mmengine imports a config's `custom_imports` as it reads the file.
+    for saved in read_saved_config(Path(file)).get(FOLDERS_KEY, ()):
+        search_last(Path(saved))
+    return [folder]
 
 
 def load_failure(name: str, error: Exception) -> ConfigError:

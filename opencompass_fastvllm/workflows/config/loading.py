@@ -8,12 +8,19 @@ from typing import Any
 from opencompass.utils.run import get_config_from_arg
 
 from opencompass_fastvllm.errors import ConfigError
-from opencompass_fastvllm.workflows.config.files import find_config, load_failure, read_plain
+from opencompass_fastvllm.workflows.config.files import (
+    find_config,
+    load_failure,
+    read_plain,
+    search_beside,
+)
+from opencompass_fastvllm.workflows.config.own_modules import use_own_modules
 
 
 def load_config(args: Namespace) -> dict[str, Any]:
     if args.config:
         args.config = find_config(args.config)
+    folders = search_beside(args.config) if args.config else []
     try:
         config = get_config_from_arg(args)
         # Through a file, as OpenCompass does: classes become names, and shared dicts are copied.
@@ -28,6 +35,7 @@ def load_config(args: Namespace) -> dict[str, Any]:
     for key in ("models", "datasets"):
         if not plain.get(key):
             raise _lacks(key)
+    use_own_modules(plain, folders)
     return plain
 
 

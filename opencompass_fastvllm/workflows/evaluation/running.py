@@ -22,6 +22,7 @@ from opencompass_fastvllm.tasks.benchmarks import Benchmark
 from opencompass_fastvllm.tasks.question_prompts import describe
 from opencompass_fastvllm.workflows.config import limits
 from opencompass_fastvllm.workflows.config.files import RECIPES, read_plain
+from opencompass_fastvllm.workflows.config.own_modules import use_own_modules
 from opencompass_fastvllm.workflows.evaluation.datasets import datasets_of
 from opencompass_fastvllm.workflows.evaluation.grading import set_grading
 from opencompass_fastvllm.workflows.evaluation.layout import lay_out
@@ -107,6 +108,7 @@ def _config_for(request: EvalRequest, tasks: Sequence[Task], notify: Notify) -> 
         "eval": stages["eval"],
         "work_dir": request.work_dir,
     }
+    use_own_modules(config, [t.path.resolve().parent for t in tasks if isinstance(t, ConfigFile)])
     if request.limit:
         config[LIMIT_KEY] = request.limit
         notify(
