@@ -106,10 +106,13 @@ class ServedJudge:
                     sent, timeout=pause or None, return_when=asyncio.FIRST_COMPLETED
                 )
                 for task in done:
+                    key = sent.pop(task)
                     if verdict := task.result():
-                        keep(sent.pop(task), verdict)
+                        keep(key, verdict)
+                    elif self._tries[key]:  # first, so that a server that is down soon shows
+                        waiting.appendleft(key)
                     else:
-                        waiting.append(sent.pop(task))
+                        waiting.append(key)
         for key in waiting:
             keep(key, Verdict(None, error=self._given_up))
 
