@@ -14,6 +14,7 @@ from opencompass_fastvllm.cli.run import (
     thinking_option,
 )
 from opencompass_fastvllm.replicas.imports import without_collecting
+from opencompass_fastvllm.reporting.score_table import require_grades
 from opencompass_fastvllm.workflows.isolation import leaving_no_trace
 from opencompass_fastvllm.workflows.sweep.finding import (
     as_they_appear,
@@ -83,3 +84,4 @@ def sweep(
         raise click.ClickException(f"These failed: {', '.join(failed)}. Run again to retry them.")
     if not any(checkpoint.scores for checkpoint in checkpoints):
         raise click.ClickException("No checkpoint has a score. Run again once one is complete.")
+    require_grades([score for checkpoint in checkpoints for score in checkpoint.scores])

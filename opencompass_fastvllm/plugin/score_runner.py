@@ -5,6 +5,8 @@ Saved configs name this module.
 
 import sys
 import traceback
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import Any
 
 from opencompass.registry import TASKS
@@ -13,6 +15,7 @@ from opencompass.runners import LocalRunner
 from opencompass_fastvllm.errors import FastVLLMError
 from opencompass_fastvllm.errors.wording import reword
 from opencompass_fastvllm.inference.pools import close_all
+from opencompass_fastvllm.replicas.process import logging_to
 from opencompass_fastvllm.settings.datasets import judges_of, own_evaluator_of
 
 
@@ -30,7 +33,8 @@ class ScoreHereRunner(LocalRunner):
                 elsewhere.append(config)
                 continue
             try:
-                task.run()
+                with self._engine_log(task) if is_ours and judged else nullcontext():
+                    task.run()
                 statuses.append((task.name, 0))
             except Exception as error:
                 detail = error if isinstance(error, FastVLLMError) else traceback.format_exc()
@@ -38,3 +42,11 @@ class ScoreHereRunner(LocalRunner):
                 statuses.append((task.name, 1))
         close_all()
         return statuses + (list(super().launch(elsewhere)) if elsewhere else [])
+
+    def _engine_log(self, task: Any) -> AbstractContextManager[None]:
+        """Keep the log of a judge's engine off the terminal, as that of the model's is."""
+        if self.debug:
+            return nullcontext()
+        file = Path(task.get_log_path())
+        file.parent.mkdir(parents=True, exist_ok=True)
+        return logging_to(file.with_suffix(".out"))

@@ -7,10 +7,12 @@ import subprocess
 import sys
 import threading
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 import psutil
 
+from opencompass_fastvllm import credentials
 from opencompass_fastvllm.files import close_in_forks
 from opencompass_fastvllm.replicas import reaper
 from opencompass_fastvllm.replicas.faults import RANK_FAILED, Fault, classify
@@ -21,6 +23,18 @@ TRACEBACK_SECONDS = 2
 # stay off sys.path.
 REAPER = f"import runpy; runpy.run_path({reaper.__file__!r}, run_name='__main__')"
 EXCEPTION_LINE = re.compile(r"(?:^|[\s\])])((?:\w+\.)*\w*(?:Error|Exception)(?::\s.*|$))")
+
+_log_files: list[Path] = []
+
+
+@contextlib.contextmanager
+def logging_to(file: Path) -> Iterator[None]:
+    """Send the output of the processes that start within the block to a file, not to stderr."""
+    _log_files.append(file)
+    try:
+        yield
+    finally:
+        _log_files.remove(file)
 
 
 class GuardedProcess:
@@ -49,6 +63,7 @@ class GuardedProcess:
         self._killed_for = ""
         self._files: set[str] = set()
         self._stopping = threading.Lock()
+        self._log_file = _log_files[-1] if _log_files else None
         self._relay = threading.Thread(target=self._relay_output, daemon=True)
         self._relay.start()
 
@@ -68,7 +83,14 @@ class GuardedProcess:
                     self._killed_for = "one of its ranks failed"
                     threading.Timer(TRACEBACK_SECONDS, self.stop, [0]).start()
                 with contextlib.suppress(OSError, ValueError):  # a full or closed log
-                    print(line, end="", file=sys.stderr, flush=True)
+                    self._show(line)
+
+    def _show(self, line: str) -> None:
+        if self._log_file:
+            with self._log_file.open("a", encoding="utf-8") as file:
+                file.write(credentials.scrubbed(line))
+        else:
+            print(line, end="", file=sys.stderr, flush=True)
 
     def wait(self) -> None:
         self._process.wait()

@@ -17,15 +17,17 @@ HEADINGS = (
 ROWS_NAMED = 20
 
 
+def form_of(score: Score) -> str:
+    """Return the format in which a score and its interval are shown."""
+    is_reward = score.metric == REWARD
+    return f".{decimals_for([score.score, score.low, score.high]) if is_reward else 1}f"
+
+
 def cells(score: Score) -> list[str]:
     if score.score is None:
         return [score.name, "", "none yet", *[""] * (len(HEADINGS) - 3)]
     counts = (score.cut, score.looping, score.unextracted)
-    form = (
-        f".{decimals_for([score.score, score.low, score.high])}f"
-        if score.metric == REWARD
-        else ".1f"
-    )
+    form = form_of(score)
     return [
         score.name,
         score.metric,

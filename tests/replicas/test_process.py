@@ -9,7 +9,7 @@ import pytest
 
 from opencompass_fastvllm.replicas import reaper, start_watch
 from opencompass_fastvllm.replicas.faults import RANK_FAILED, Fault, classify
-from opencompass_fastvllm.replicas.process import GuardedProcess
+from opencompass_fastvllm.replicas.process import GuardedProcess, logging_to
 from opencompass_fastvllm.settings.engine import EngineSpec
 from tests.support.runs import eventually
 
@@ -94,3 +94,10 @@ def test_only_a_start_without_progress_is_ended(code, is_hung, monkeypatch):
     over.set()
     process.stop(0)
     assert (classify(process.explain(None)) is Fault.HUNG_START) == is_hung
+
+
+def test_a_process_can_log_to_a_file_and_not_to_the_terminal(capfd):
+    with logging_to(Path("engine.out")):
+        process = GuardedProcess([sys.executable, "-c", "print('loading')"], {}, 0)
+    process.stop(grace_seconds=30)
+    assert Path("engine.out").read_text() == "loading\n" and not capfd.readouterr().err

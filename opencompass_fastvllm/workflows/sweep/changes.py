@@ -13,8 +13,8 @@ class Change(NamedTuple):
     differs: str  # "better", "worse" or nothing
     compared_with: str
 
-    def rounded(self) -> "Change":
-        return self._replace(difference=round(self.difference, 2), p=float(f"{self.p:.3g}"))
+    def rounded(self, digits: int = 2) -> "Change":
+        return self._replace(difference=round(self.difference, digits), p=float(f"{self.p:.3g}"))
 
 
 Changes = dict[tuple[str, str], Change]  # by checkpoint and score

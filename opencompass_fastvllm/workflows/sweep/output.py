@@ -7,8 +7,9 @@ from pathlib import Path
 
 from opencompass_fastvllm.files import write_failure
 from opencompass_fastvllm.reporting.csv_cells import never_a_formula
-from opencompass_fastvllm.reporting.score_table import HEADINGS, cells
+from opencompass_fastvllm.reporting.score_table import HEADINGS, cells, form_of, ungraded_note
 from opencompass_fastvllm.reporting.table import as_text
+from opencompass_fastvllm.results.results_file import REWARD
 from opencompass_fastvllm.results.scores import Score
 from opencompass_fastvllm.text_files import EXCEL_ENCODING
 from opencompass_fastvllm.workflows.sweep.changes import Change, Changes, changes_from_first
@@ -33,8 +34,10 @@ def write_sweep(checkpoints: Sequence[Checkpoint], folder: Path) -> None:
 
 def format_sweep(checkpoints: Sequence[Checkpoint]) -> str:
     changes = changes_from_first(checkpoints)
+    forms = {score.name: form_of(score) for each in checkpoints for score in each.scores}
     words = {
-        key: f"{change.difference:+.1f} {change.differs}".strip() for key, change in changes.items()
+        key: f"{change.difference:+{forms[key[1]]}} {change.differs}".strip()
+        for key, change in changes.items()
     }
     words |= {(change.compared_with, name): "the first" for (_, name), change in changes.items()}
     rows = [
@@ -46,6 +49,12 @@ def format_sweep(checkpoints: Sequence[Checkpoint]) -> str:
         f"{checkpoint.name}: {checkpoint.status}; {checkpoint.note}"
         for checkpoint in checkpoints
         if checkpoint.note
+    ]
+    notes += [
+        f"{checkpoint.name}, {ungraded_note(score)}"
+        for checkpoint in checkpoints
+        for score in checkpoint.scores
+        if score.ungraded_rows
     ]
     table = as_text(
         ("checkpoint", *HEADINGS, "from first"),
@@ -73,7 +82,7 @@ def _write_csv(checkpoints: Sequence[Checkpoint], changes: Changes, path: Path) 
             ]
             for row in rows:
                 if change := changes.get((checkpoint.name, row["dataset"])):
-                    row |= change.rounded()._asdict()
+                    row |= change.rounded(6 if row["metric"] == REWARD else 2)._asdict()
             for row in rows or [{}]:
                 table.writerow({key: never_a_formula(cell) for key, cell in (common | row).items()})
 
