@@ -15,6 +15,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.files import write_json
 from opencompass_fastvllm.inference.chat_model import ChatModel
 from opencompass_fastvllm.inference.dataset_run import DatasetRun
@@ -26,7 +27,11 @@ from opencompass_fastvllm.plugin.messages import mark_unscored
 from opencompass_fastvllm.plugin.placement import Situation, situation_of
 from opencompass_fastvllm.plugin.predictions import with_endings
 from opencompass_fastvllm.plugin.resuming import origin_for
-from opencompass_fastvllm.plugin.thinking_apart import is_thinking_at_risk, keep_thinking_apart
+from opencompass_fastvllm.plugin.thinking_apart import (
+    is_scored_by_opencompass,
+    is_thinking_at_risk,
+    keep_thinking_apart,
+)
 from opencompass_fastvllm.progress import terminal
 from opencompass_fastvllm.progress.monitor import Monitor
 from opencompass_fastvllm.resume.recording import record
@@ -68,6 +73,7 @@ def run_generation(original: Original, inferencer: Any, *args: Any, **kwargs: An
     started = time.monotonic()
     with _take_over(original, inferencer, args, kwargs) as ours:
         batched, path = ours.inferencer, ours.run.placement.predictions
+        _refuse_lists_that_cannot_be_scored(ours.situation)
         hooks.divert_rounds(batched, partial(converse, batched, ours.run))
         hooks.pass_chatml_blocks(batched)
         predictions = original(batched, *args, **kwargs)
@@ -128,6 +134,27 @@ def _take_over(
         batched.is_main_process = False  # stops its own writes, which are not atomic
         with watchdog.unwinding_on_sigterm(), hooks.collecting_handlers() as handlers:
             yield Takeover(run, batched, handlers, origin, given["retriever"].test_ds, situation)
+
+
+def _refuse_lists_that_cannot_be_scored(situation: Situation) -> None:
+    """OpenCompass's own scoring task would give a whole list to an evaluator of one text."""
+    model, dataset = situation.configs or ({}, {})
+    size = (model.get("generation_kwargs") or {}).get("num_return_sequences", 1)
+    if size == 1:
+        return
+    # It brings in the preflight, whose judges import this module.
+    from opencompass_fastvllm.plugin.output_lists import is_known_to_take_one_text
+
+    if (
+        is_known_to_take_one_text((dataset.get("eval_cfg") or {}).get("evaluator") or {})
+        and is_scored_by_opencompass(situation)
+        and watchdog.launched_to_score(watchdog.own_invocation(situation.placement.run))
+    ):
+        raise ConfigError(
+            f"The evaluator of {situation.placement.dataset} takes one text, and "
+            f"num_return_sequences={size} gives it a list. Use `fastvllm run` in place of "
+            f"`opencompass`, or remove that argument and put n={size} on the dataset."
+        )
 
 
 def _append_timer(predictions: Path, seconds: float, samples: int) -> None:

@@ -49,6 +49,24 @@ def split_row(row: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
         yield {**row, **{key: values[number] for key, values in lists.items()}}
 
 
+def is_known_to_take_one_text(config: Mapping[str, Any]) -> bool:
+    """Return whether this is one of OpenCompass's own evaluators, and cannot score a list."""
+    named = config.get("type")
+    kind = ICL_EVALUATORS.get(named) if isinstance(named, str) else named
+    if hasattr(kind, "takes_lists") or not hasattr(kind, "score"):
+        return False
+    return _is_from(kind, "opencompass") and not _is_listed(kind, config)
+
+
+def _is_from(kind: Any, *packages: str) -> bool:
+    return kind.score.__module__.partition(".")[0] in packages
+
+
+def _is_listed(kind: Any, options: Mapping[str, Any]) -> bool:
+    owner = kind.score.__qualname__.partition(".")[0]
+    return owner in LIST_EVALUATORS or options.get("metric") == "MBPPPlus"
+
+
 def takes_lists(config: Mapping[str, Any], texts: list[str], row: Any, column: str | None) -> bool:
     """Return whether an evaluator takes a list of texts for each row, and not one text.
 
@@ -60,9 +78,8 @@ def takes_lists(config: Mapping[str, Any], texts: list[str], row: Any, column: s
     kind = ICL_EVALUATORS.get(named) if isinstance(named, str) else named
     if hasattr(kind, "takes_lists"):
         return bool(kind.takes_lists)
-    if kind.score.__module__.partition(".")[0] in ("opencompass", "opencompass_fastvllm"):
-        owner = kind.score.__qualname__.partition(".")[0]
-        return owner in LIST_EVALUATORS or options.get("metric") == "MBPPPlus"
+    if _is_from(kind, "opencompass", "opencompass_fastvllm"):
+        return _is_listed(kind, options)
     verdict = None
     with contextlib.suppress(NoReply), tempfile.TemporaryDirectory() as scratch:
         trial = partial(_try_a_list, kind, options, texts, row, column, scratch)

@@ -25,6 +25,10 @@ def is_thinking_at_risk(rows: Rows, situation: Situation) -> bool:
         return False
     if isinstance(calling_task(), ScoresAnswers):  # this is its judge
         return False
+    return is_scored_by_opencompass(situation)
+
+
+def is_scored_by_opencompass(situation: Situation) -> bool:
     run = situation.placement.run
     config = saved_config(run, watchdog.own_invocation(run)) if run else {}
     return not (config.get(KEEP_THINKING_KEY) or scores_answers_only(config))

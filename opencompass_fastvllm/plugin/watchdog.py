@@ -4,6 +4,7 @@ import contextlib
 import functools
 import logging
 import os
+import re
 import signal
 import sys
 import threading
@@ -17,6 +18,7 @@ from opencompass_fastvllm.inference.pools import close_all
 from opencompass_fastvllm.storage.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
+INFER_ONLY = re.compile(r" (-m|--mode)[ =]?infer\b")
 
 
 def _pid(invocation: str) -> int | None:
@@ -30,6 +32,13 @@ def own_invocation(run: RunFolder | None) -> str:
     family = {os.getpid(), *(process.pid for process in psutil.Process().parents())}
     ours = [name for name in known if _pid(name) in family] or known
     return ours[-1] if ours else f"process_{os.getpid()}"
+
+
+def launched_to_score(invocation: str) -> bool:
+    """Return whether the command that launched this task is on this machine, and will score."""
+    commands = {parent.pid: parent.cmdline for parent in psutil.Process().parents()}
+    command = (commands | {os.getpid(): lambda: sys.argv}).get(_pid(invocation) or 0)
+    return command is not None and not INFER_ONLY.search(" ".join(command()))
 
 
 def logs_to_run_folder(run: RunFolder) -> bool:

@@ -20,15 +20,15 @@ def steps_in_engine(drafter, author, text):
     texts = torch.full((3, LENGTH), 11, dtype=torch.int32, device=DEVICE)
     lengths = torch.zeros(3, dtype=torch.int32, device=DEVICE)
     drafter.begin(2, author)
-    said, steps = PROMPT + 1, 1
+    position, steps = PROMPT + 1, 1
     while True:
-        texts[2, :said], lengths[2] = torch.tensor(text[:said]), min(said, LENGTH)
+        texts[2, :position], lengths[2] = torch.tensor(text[:position]), min(position, LENGTH)
         drafter.draft(texts, lengths, torch.tensor([2], device=DEVICE))
         assert 0 <= drafter.chances[0].min() <= drafter.chances[0].max() < 1
-        if said >= LENGTH:
+        if position >= LENGTH:
             return steps
-        right = [a == b for a, b in zip(drafter.drafts[0].tolist(), text[said:], strict=False)]
-        said, steps = said + [*right, False].index(False) + 1, steps + 1
+        right = [a == b for a, b in zip(drafter.drafts[0].tolist(), text[position:], strict=False)]
+        position, steps = position + [*right, False].index(False) + 1, steps + 1
 
 
 def test_the_engine_takes_the_steps_that_audit_counts():

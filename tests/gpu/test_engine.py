@@ -26,9 +26,9 @@ def random_checkpoint(folder):
 
 
 @torch.no_grad()
-def chances(model, prompt, said):
-    logits = model(torch.tensor([prompt + said], device="cuda")).logits[0, len(prompt) - 1 : -1]
-    return logits.float().log_softmax(-1)[range(NEW), said].cpu()
+def chances(model, prompt, output):
+    logits = model(torch.tensor([prompt + output], device="cuda")).logits[0, len(prompt) - 1 : -1]
+    return logits.float().log_softmax(-1)[range(NEW), output].cpu()
 
 
 def test_its_log_probabilities_are_as_near_to_float32_as_cublas_brings_them(tmp_path, monkeypatch):

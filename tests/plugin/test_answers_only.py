@@ -224,7 +224,7 @@ def test_outputs_whose_markers_were_dropped_are_generated_again(path, engine, lo
 
 
 def test_every_cut_row_is_at_stake(path, engine):
-    generates(engine, "4 " * 99)
+    generates(engine, " ".join(str(n * n) for n in range(99)))
     forced = dict(per_dataset=dict(forced=dict(budget=2, answer_tokens=3, closing_phrase="")))
     models = [model(path), model(path, abbr="t", chat_template_kwargs=QWQ, reasoning=forced)]
     output = run(models, [quiz(EXACT, "forced")], "--debug").stdout

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from opencompass.openicl.icl_evaluator import BaseEvaluator
 
+from opencompass_fastvllm.errors import ConfigError
 from tests.plugin.test_answers_only import EXACT, OURS, judged
 from tests.support import runs
 from tests.support.commands import fastvllm, run
@@ -151,3 +152,13 @@ def test_an_evaluator_of_lists_gets_lists_and_an_unclear_one_is_refused(path, en
     assert (results("any")["hits"], results("declared")["hits"]) == (3, 2)
     assert result.exit_code == 1 and "takes_lists" in result.output
     assert not (runs.RUN_DIR / "results/m/unclear.json").exists()
+
+
+def test_plain_opencompass_generates_no_lists_that_it_would_score_as_zero(path, engine):
+    models = [model(path, generation_kwargs=dict(num_return_sequences=3, temperature=1))]
+    with pytest.raises(ConfigError, match="put n=3 on the dataset"):
+        runs.opencompass(models, [two_questions("exact", EXACT)], mode="all")
+    assert not engine.requests
+    runs.opencompass(models, [two_questions("ours", OURS)], mode="all")
+    assert run(models, [two_questions("exact", EXACT)], "--debug").exit_code == 0
+    assert len(engine.requests) == 12
