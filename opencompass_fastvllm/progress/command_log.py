@@ -59,7 +59,7 @@ class CommandLog(logging.Handler):
     """Logs everything, and shows only this package's messages and the libraries' warnings."""
 
     def __init__(self, show: Callable[[str], None]) -> None:
-        super().__init__()
+        super().__init__(logging.INFO)
         self._show = show
         self._file: Path | None = None
         self._waiting = list(_from_imports)
