@@ -14,7 +14,7 @@ import click
 
 from opencompass_fastvllm import credentials
 from opencompass_fastvllm.checkpoints import hubs
-from opencompass_fastvllm.cli.model_flags import model_options, split_engine_flags
+from opencompass_fastvllm.cli.model_flags import model_options, own_flags, split_engine_flags
 from opencompass_fastvllm.fidelity.verdict import MOST_OUTSIDE, MOST_Z, kl_limit
 from opencompass_fastvllm.reporting.table import as_text
 from opencompass_fastvllm.workflows import typos
@@ -55,7 +55,7 @@ def check(
       fastvllm check Qwen/QwQ-32B --kv-cache-dtype fp8
     """
     names, engine = split_engine_flags(words)
-    typos.refuse_engine_typos(engine, [*options, "tokens", "context", "debug", "json"])
+    typos.refuse_engine_typos(engine, own_flags())
     if len(names) != 1:
         raise click.UsageError("Give one model and no task, as in `fastvllm check Qwen/QwQ-32B`.")
     from opencompass_fastvllm.workflows.check.engines import TASK

@@ -11,6 +11,7 @@ from opencompass_fastvllm.cli.model_flags import (
     COUNT,
     model_options,
     option_group,
+    own_flags,
     split_engine_flags,
 )
 from opencompass_fastvllm.cli.run import (
@@ -95,7 +96,7 @@ def evaluate(
     """Score MODEL on tasks: names from `fastvllm tasks`, OpenCompass's configs, or your own files.
 
     It chooses the GPU layout, the output limit and the sampling, and prints each choice. Any other
-    flag goes to vLLM's engine.
+    flag goes to vLLM: a field of its SamplingParams, such as --presence-penalty, or of its engine.
 
     \b
       fastvllm eval Qwen/QwQ-32B aime2024 math500 gpqa --repeats 8
@@ -106,7 +107,7 @@ def evaluate(
     if options["resume"] and is_task(options["resume"]):  # a bare -r before a task
         names.append(options["resume"])
         options["resume"] = "latest"
-    typos.refuse_engine_typos(engine, options)
+    typos.refuse_engine_typos(engine, own_flags())
     if len(names) < 2:
         raise click.UsageError("Give a model and a task, as in `fastvllm eval Qwen/QwQ-32B gsm8k`.")
     columns = [name.strip() for name in options["choice_columns"].split(",") if name.strip()]

@@ -4,11 +4,12 @@ import ast
 import contextlib
 import json
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import click
 
 from opencompass_fastvllm import credentials
+from opencompass_fastvllm.traces.thinking import OnLoop
 from opencompass_fastvllm.workflows.evaluation.tasks import is_task
 
 COUNT = click.IntRange(min=1)
@@ -45,6 +46,11 @@ model_options = option_group(
         type=click.IntRange(min=0),
         help="Force an answer after this many thinking tokens.",
     ),
+    click.option(
+        "--on-loop",
+        type=click.Choice(get_args(OnLoop)),
+        help="What to do with an output that repeats itself.  [default: stop]",
+    ),
     click.option("--temperature", type=float, help="[default: what the model's authors publish]"),
     click.option("--top-p", type=float),
     click.option("--top-k", type=int),
@@ -55,13 +61,20 @@ model_options = option_group(
         metavar="JSON",
         help="Arguments of the chat template.",
     ),
+    click.option("--base", is_flag=True, help="Send plain text, with no chat template."),
     click.option("--lora", metavar="ADAPTER", help="Load this adapter onto the model."),
     trust_option,
 )
 
 
+def own_flags() -> list[str]:
+    """Return the names of the running command's flags, spelled as keywords."""
+    flags = (flag for option in click.get_current_context().command.params for flag in option.opts)
+    return [flag[2:].replace("-", "_") for flag in flags if flag.startswith("--")]
+
+
 def split_engine_flags(words: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
-    """Separate the model and task names from engine flags, which are as in `vllm serve`."""
+    """Separate the model and task names from vLLM's flags, which are as in `vllm serve`."""
     names, engine, rest = [], {}, list(words)
     while rest:
         if not (word := rest.pop(0)).startswith("--"):

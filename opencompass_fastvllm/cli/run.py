@@ -42,7 +42,7 @@ def notify(message: str) -> None:
 @click.command(context_settings={"ignore_unknown_options": True})
 @limit_option
 @click.option("--path", metavar="MODEL", help="Read the config's one model from here instead.")
-@click.option("--convert", is_flag=True, help="Run Hugging Face and TurboMind chat models on vLLM.")
+@click.option("--convert", is_flag=True, help="Take over VLLM, Hugging Face and TurboMind too.")
 @preflight_option
 @thinking_option
 @sandbox_option

@@ -3,6 +3,10 @@
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
+# Below this likeness, difflib offers names that only share a word or a few letters.
+ALIKE = 0.7
+MOST_LISTED = 12
+
 
 class FastVLLMError(Exception):
     """The base class of every error whose message is meant for a user."""
@@ -24,13 +28,19 @@ class StorageError(FastVLLMError, RuntimeError):
     """The run folder is in use, full, or written by a newer release."""
 
 
-def reject_unknown(given: Iterable[str], known: Iterable[str], where: str) -> None:
+def reject_unknown(
+    given: Iterable[str], known: Iterable[str], where: str, listed_in: str = "docs/options.md"
+) -> None:
     """Raise for the first name that is not known, suggesting the nearest one that is."""
     names = sorted(known)
     for name in given:
         if name not in names:
-            near = get_close_matches(str(name), names, n=1)
-            fix = f"Did you mean {near[0]!r}?" if near else f"Its options are: {', '.join(names)}."
+            if near := get_close_matches(str(name), names, n=1, cutoff=ALIKE):
+                fix = f"Did you mean {near[0]!r}?"
+            elif len(names) <= MOST_LISTED:
+                fix = f"Its options are: {', '.join(names)}."
+            else:
+                fix = f"Remove it, or see {listed_in}."
             raise ConfigError(f"{where} has no option {name!r}. {fix}")
 
 

@@ -25,13 +25,13 @@ CONFIG_KEYS = {
     "max_out_len_override": "max_tokens",
     "reader_cfg.test_range": "limit",
     "reasoning.budget": "budget",
+    "reasoning.on_loop": "on_loop",
 }
 # The engine arguments that messages name without `model_kwargs` before them.
 ENGINE_ARGUMENTS = (
     "enable_lora", "gpu_memory_utilization", "max_model_len", "mm_processor_kwargs",
     "tensor_parallel_size",
 )  # fmt: skip
-SAMPLING_ARGUMENTS = ("temperature", "top_k", "top_p")
 # The flags of `fastvllm eval` that messages name, as arguments of `evaluate()`.
 AS_KEYWORDS = {
     "--allow-code": "allow_code=True",
@@ -59,6 +59,8 @@ AS_KEYWORDS = {
 CONFIG_ONLY_ADVICE = re.compile(
     r", or set truncate_prompts=True on the model|, or give the partitioner preflight=False"
     r"| give the model a new abbr,"
+    r"| To give it one, set chat_template_kwargs=dict\(chat_template=\.\.\.\)"
+    r" or fastchat_template\."
 )
 FLAG_ONLY_ADVICE = re.compile(r"\sTo run anyway, pass --skip-preflight[^.]*\.")
 SAMPLING_DICT = re.compile(
@@ -68,7 +70,7 @@ SAMPLING_DICT = re.compile(
 SETTING = re.compile(
     r"(?<![\w/.'-])(?:"
     r"model_kwargs(?:\.| (?=[a-z]+_|tokenizer\b))(?P<engine>\w+)"
-    rf"|generation_kwargs[. ](?P<sampling>{'|'.join(SAMPLING_ARGUMENTS)})"
+    r"|generation_kwargs(?:\.| (?=[a-z]+[_=]|temperature))(?P<sampling>\w+)"
     rf"|(?P<key>{'|'.join(map(re.escape, [*CONFIG_KEYS, *ENGINE_ARGUMENTS]))})"
     r"|model_kwargs)(?![\w/])(?P<equals>=)?"
 )
@@ -100,8 +102,10 @@ def reword(message: str, style: str | None = None) -> str:
         return separator.join(spelled(name, True) + value for name, value in pairs)
 
     message = SETTING.sub(setting, SAMPLING_DICT.sub(sampling, CONFIG_ONLY_ADVICE.sub("", message)))
-    if style == FLAGS:  # as vLLM and transformers advise it
+    if style == FLAGS:
+        # This is how vLLM and transformers advise it.
         message = message.replace("`trust_remote_code=True`", "--trust-remote-code")
+        message = message.replace("set base=True", "pass --base")
     else:
         message = FLAG_ONLY_ADVICE.sub("", message)
         message = FLAG.sub(lambda found: AS_KEYWORDS.get(found[1], found[0]), message)

@@ -5,6 +5,7 @@ from typing import Any
 
 from opencompass_fastvllm.checkpoints import contents, hubs, mistral
 from opencompass_fastvllm.checkpoints.tokenizer import decoder, require_vocabulary
+from opencompass_fastvllm.prompts.base import BaseEncoder
 from opencompass_fastvllm.prompts.encoder import Dialect, PromptEncoder
 from opencompass_fastvllm.prompts.mistral import MistralEncoder
 from opencompass_fastvllm.replicas import installed
@@ -20,7 +21,9 @@ def load_encoder(
         mode = "hf"  # the same vocabulary, but this tokenizer uses the user's template
     loaded = installed.load_tokenizer(path, {**spec.kwargs, "tokenizer_mode": mode})
     tokenizer, kind = mistral.adapted(loaded), PromptEncoder
-    if isinstance(tokenizer, mistral.MistralTokenizer):
+    if settings.base:
+        kind, vision = BaseEncoder, False
+    elif isinstance(tokenizer, mistral.MistralTokenizer):
         kind, vision = MistralEncoder, False
     elif vision and not tokenizer.chat_template:
         tokenizer.chat_template = contents.processors_template(path, settings.revision)

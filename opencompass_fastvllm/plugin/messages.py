@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from opencompass.models.base import LMTemplateParser
 from opencompass.utils.prompt import PromptList
 
 from opencompass_fastvllm.errors import ConfigError
@@ -45,6 +46,16 @@ def to_messages(prompt: Prompt) -> list[Message]:
     if messages[-1] == {"role": "assistant", "content": ""}:  # a slot for the answer
         messages.pop()
     return messages
+
+
+class BaseParser(LMTemplateParser):
+    """The VLLM class's parser, which makes text. It lets chat messages through to the encoder."""
+
+    def parse_template(self, prompt_template: Any, mode: str) -> Any:
+        is_list = isinstance(prompt_template, list) and not isinstance(prompt_template, PromptList)
+        if is_list and prompt_template and isinstance(prompt_template[0], dict):
+            return prompt_template
+        return super().parse_template(prompt_template, mode)
 
 
 class TextParser:

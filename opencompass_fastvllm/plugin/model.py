@@ -19,7 +19,7 @@ from opencompass_fastvllm.inference.dataset_run import DatasetRun
 from opencompass_fastvllm.inference.generation_specs import Stops
 from opencompass_fastvllm.plugin import hooks, inferencers, placement
 from opencompass_fastvllm.plugin.config import Hooked
-from opencompass_fastvllm.plugin.messages import DIALECT, TextParser, to_messages
+from opencompass_fastvllm.plugin.messages import DIALECT, BaseParser, TextParser, to_messages
 from opencompass_fastvllm.plugin.predictions import Prediction
 from opencompass_fastvllm.progress import terminal
 from opencompass_fastvllm.prompts import likelihood
@@ -41,6 +41,7 @@ class VLLMFastChat(VLLMwithChatTemplate, Hooked):
     `chat_template_kwargs` are those of VLLMwithChatTemplate. docs/options.md describes them all.
 
     Args:
+        base: Send plain text with no chat template, as OpenCompass's VLLM class does.
         reasoning: What to do about loops and long thinking; see docs/reasoning.md.
         servers: URLs of running `vllm serve` processes, in place of an engine of our own.
         max_out_len_override: The output limit for every dataset, in place of the dataset's own.
@@ -63,6 +64,7 @@ class VLLMFastChat(VLLMwithChatTemplate, Hooked):
         lora_path: str | None = None,
         chat_template_kwargs: Mapping[str, Any] | None = None,
         *,
+        base: bool = False,
         reasoning: Mapping[str, Any] | None = None,
         servers: str | Sequence[str] | None = None,
         max_out_len_override: int | None = None,
@@ -96,11 +98,13 @@ class VLLMFastChat(VLLMwithChatTemplate, Hooked):
         self.chat_template_kwargs = settings.template_kwargs
         self.generation_kwargs = dict(settings.sampling)
         self.generation_kwargs.pop("do_sample", None)
-        self.template_parser = hooks.template_parser(settings.meta_template)
+        parser = BaseParser if settings.base else hooks.template_parser
+        self.template_parser = parser(settings.meta_template)
         self.max_seq_len = settings.max_seq_len or hooks.model_length(
             self.path, settings.engine.get("trust_remote_code", True)
         )
-        self.stop_words = sorted({*settings.stop_words, *hooks.end_of_turn_words(self)})
+        end_of_turn = () if settings.base else hooks.end_of_turn_words(self)
+        self.stop_words = sorted({*settings.stop_words, *end_of_turn})
 
     def generate(
         self,
@@ -149,7 +153,7 @@ class VLLMFastChat(VLLMwithChatTemplate, Hooked):
             return len(self._scorer.tokens(self._scorer.text(prompt)))
         if not isinstance(prompt, str) and prompt and "role" not in prompt[0]:
             prompt = [{"role": "user", "content": prompt}]  # --dump-res-length gives bare blocks
-        if not self.tokenizer.chat_template:
+        if self.chat_model.settings.base or not self.tokenizer.chat_template:
             return len(self.chat_model.encoder.encode(prompt))
         text = self.tokenizer.apply_chat_template(
             to_messages(prompt), add_generation_prompt=True, tokenize=False

@@ -56,9 +56,9 @@ class PromptEncoder:
             has_template = getattr(self._tokenizer, "chat_template", True)
             if not (has_template or self.has_own_template):
                 raise ConfigError(
-                    f"The tokenizer of {path} has no chat template. Use the chat version of the "
-                    "model, or set chat_template_kwargs=dict(chat_template=...) or "
-                    "fastchat_template."
+                    f"The tokenizer of {path} has no chat template. For a base model, set "
+                    "base=True. To give it one, set chat_template_kwargs=dict(chat_template=...) "
+                    "or fastchat_template."
                 ) from error
             setting = "fastchat_template" if self._fastchat_template else "chat_template_kwargs"
             raise ConfigError(

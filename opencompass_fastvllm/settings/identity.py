@@ -100,6 +100,7 @@ def base_seed(model: ModelSettings, sampling: Sampling) -> int:
 def of_model(model: ModelSettings, dataset: Config, name: str) -> Settings:
     """Return an origin's model settings, from the config alone: templates stand for prompts."""
     given = {
+        "base": model.base or None,
         "chat_template_kwargs": model.template_kwargs,
         "fastchat_template": model.fastchat_template or None,
         "generation_kwargs": model.sampling,

@@ -33,6 +33,7 @@ class ModelSettings:
     reasoning: ReasoningOption
     stop_words: tuple[str, ...]
     max_seq_len: int | None
+    base: bool
     meta_template: dict[str, Any] | None
     fastchat_template: str | None
     template_kwargs: dict[str, Any]
@@ -58,6 +59,7 @@ class ModelSettings:
             reasoning=ReasoningOption(mapping("reasoning", model.get("reasoning"))),
             stop_words=tuple(checked("stop_words", list[str] | None) or ()),
             max_seq_len=checked("max_seq_len", Positive | None),
+            base=checked("base", bool, False),
             meta_template=plain(model.get("meta_template")),
             fastchat_template=model.get("fastchat_template"),
             template_kwargs=mapping("chat_template_kwargs", model.get("chat_template_kwargs")),
@@ -68,6 +70,9 @@ class ModelSettings:
             layout=None if layout is None else Layout(**layout),
         )
         check_values(settings.engine)
+        if settings.base and (settings.template_kwargs or settings.fastchat_template):
+            name = "chat_template_kwargs" if settings.template_kwargs else "fastchat_template"
+            raise ConfigError(f"A base model uses no chat template. Remove {name}.")
         max_tokens = Sampling.parse(settings.sampling).max_tokens
         if settings.output_limit_override and max_tokens not in (
             None,

@@ -1,4 +1,4 @@
-"""Convert other chat model classes' configs to VLLMFastChat, with the same sampling."""
+"""Convert other model classes' configs to VLLMFastChat, with the same sampling."""
 
 import contextlib
 import itertools
@@ -70,7 +70,19 @@ def from_turbomind(model: Mapping[str, Any]) -> dict[str, Any]:
     return _common(model, engine, TURBOMIND_DEFAULTS | sampling, adapter, truncates)
 
 
+def from_vllm(model: Mapping[str, Any]) -> dict[str, Any]:
+    """Convert the class for base models, which is on vLLM already."""
+    if model.get("mode") == "mid":  # it cuts elsewhere than `truncate_prompts` does
+        _refuse(model, "config", {"mode='mid'"})
+    # It ignores do_sample, leaves vLLM's default temperature, and overwrites the other two.
+    sampling = {"temperature": 1.0, **(model.get("generation_kwargs") or {}), "do_sample": True}
+    sampling = {name: sampling[name] for name in sampling if name not in ("max_tokens", "stop")}
+    engine, shared = dict(model.get("model_kwargs") or {}), {**model, "min_out_len": None}
+    return _common(shared, engine, sampling, model.get("lora_path"), False) | {"base": True}
+
+
 BY_CLASS = {
+    "VLLM": from_vllm,
     "HuggingFacewithChatTemplate": from_huggingface,
     "TurboMindModelwithChatTemplate": from_turbomind,
 }

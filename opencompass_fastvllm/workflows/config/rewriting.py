@@ -34,7 +34,7 @@ def swap_models(config: Config, convert: bool) -> Iterator[str]:
                 sampling = new["generation_kwargs"] or "greedy"
                 yield f"{abbr}: {kind.__name__} is now VLLMFastChat, sampling {sampling}"
             elif not is_ours(model):
-                hint = "; --convert would run it on vLLM" if converter else ""
+                hint = "; --convert would make it a VLLMFastChat" if converter else ""
                 yield f"{abbr}: left as it is{hint}"
 
 

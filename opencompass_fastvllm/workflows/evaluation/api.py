@@ -1,5 +1,6 @@
 """`evaluate()`, which runs in a child process because OpenCompass and vLLM change global state."""
 
+import inspect
 import os
 import pickle
 import sys
@@ -20,6 +21,7 @@ from opencompass_fastvllm.replicas.process import GuardedProcess
 from opencompass_fastvllm.reporting.score_table import ungraded_note
 from opencompass_fastvllm.sandbox import OFF_VARIABLE
 from opencompass_fastvllm.settings.values import require
+from opencompass_fastvllm.traces.thinking import OnLoop
 from opencompass_fastvllm.workflows.evaluation.request import WORK_DIR, EvalRequest, Evaluation
 from opencompass_fastvllm.workflows.evaluation.tasks import find_tasks
 from opencompass_fastvllm.workflows.typos import refuse_engine_typos
@@ -36,6 +38,7 @@ def evaluate(
     limit: int | None = None,
     max_tokens: int | None = None,
     budget: int | None = None,
+    on_loop: OnLoop | None = None,
     temperature: float | None = None,
     top_p: float | None = None,
     top_k: int | None = None,
@@ -43,6 +46,7 @@ def evaluate(
     server: str | Sequence[str] = (),
     trust_remote_code: bool = False,
     # The prompt
+    base: bool = False,
     template_kwargs: Mapping[str, Any] | None = None,
     # The data
     question_column: str | None = None,
@@ -63,13 +67,14 @@ def evaluate(
     resume: bool | str = False,
     **engine: Any,
 ) -> Evaluation:
-    """Score a model as `fastvllm eval` does. Any further keyword is an argument of vLLM's engine.
+    """Score a model as `fastvllm eval` does.
 
+    Any further keyword is a field of vLLM's `SamplingParams`, or an argument of its engine.
     Progress goes to standard error. Raises `FastVLLMError` unless every task gets its score.
     A sample with no verdict, or on which the scorer failed, gives a `RuntimeWarning`.
     """
     request = _request_of(locals())
-    refuse_engine_typos(engine)
+    refuse_engine_typos(engine, inspect.signature(evaluate).parameters.keys() - {"engine"})
     find_tasks(request)
     # The request goes through a file, which must not hold the token.
     has_token = isinstance(engine.get("hf_token"), str)

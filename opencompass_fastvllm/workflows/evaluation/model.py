@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from opencompass_fastvllm.checkpoints import remote_code
-from opencompass_fastvllm.checkpoints.contents import chat_template
+from opencompass_fastvllm.checkpoints.contents import chat_template, is_named_a_reasoner
 from opencompass_fastvllm.checkpoints.hubs import is_local
 from opencompass_fastvllm.checkpoints.reasoning import model_thinks
 from opencompass_fastvllm.errors import ConfigError
+from opencompass_fastvllm.errors.wording import spell_argument
 from opencompass_fastvllm.planning.gpus import local_gpus
 from opencompass_fastvllm.planning.shapes import read_config
 from opencompass_fastvllm.planning.workloads import ROOM_FOR_A_PROMPT, USUAL_OUTPUT_LIMIT
@@ -19,9 +20,11 @@ from opencompass_fastvllm.traces import formats
 from opencompass_fastvllm.workflows.config.conversion import FAST, SAMPLING_ONLY, shipped_sampling
 from opencompass_fastvllm.workflows.evaluation.datasets import safe_name
 from opencompass_fastvllm.workflows.evaluation.request import EvalRequest
+from opencompass_fastvllm.workflows.typos import sampling_names
 
 NON_THINKING_LIMIT = 4096
 CPU_LIMIT = 1024  # on a CPU, one output of 4,096 tokens takes minutes
+LISTS = ("allowed_token_ids", "bad_words", "stop_token_ids")
 ASKS_TO_THINK: dict[str, dict[str, Any]] = {"deepseek_v32": {"thinking": True}}
 
 Notify = Callable[[str], None]
@@ -32,9 +35,41 @@ def model_for(request: EvalRequest, notify: Notify) -> dict[str, Any]:
     path = _absolute(request.model)
     # VLLMFastChat trusts a model's code unless it is told not to, as VLLMwithChatTemplate does.
     engine = {**request.engine, "trust_remote_code": request.trust_remote_code}
+    sampling = {name: engine.pop(name) for name in request.engine if name in sampling_names()}
     config = read_config(path, engine.get("revision"))
     if not request.trust_remote_code and (file := code_needed(path, engine, bool(request.server))):
         raise ConfigError(remote_code.needs_trust(request.model, file))
+    arguments, thinks = _template_arguments(request, path, config, notify)
+    reasoning = {"budget": request.budget, "on_loop": request.on_loop}
+    name = Path(os.path.abspath(request.lora or path)).name  # noqa: PTH100
+    model = {
+        "type": FAST,
+        "abbr": safe_name(name.lower()),
+        "path": path,
+        "model_kwargs": engine,
+        "generation_kwargs": _sampling(request, sampling, path, thinks, notify),
+        "max_out_len_override": _output_limit(
+            request, context_length_of(config, engine), thinks, notify
+        ),
+    }
+    optional = {
+        "base": request.base,
+        "chat_template_kwargs": arguments,
+        "lora_path": request.lora and _absolute(request.lora),
+        "reasoning": {key: value for key, value in reasoning.items() if value is not None},
+        "servers": request.server,
+    }
+    return model | {key: value for key, value in optional.items() if value}
+
+
+def _template_arguments(
+    request: EvalRequest, path: str, config: Mapping[str, Any], notify: Notify
+) -> tuple[dict[str, Any], bool]:
+    """Return the arguments of the chat template, and whether the model then thinks."""
+    engine = request.engine
+    if request.base:
+        notify("chat template: none, since this is a base model; thinking is still detected")
+        return request.template_kwargs, is_named_a_reasoner(path)
     template = request.template_kwargs.get("chat_template") or chat_template(
         str(engine.get("tokenizer") or path), engine.get("revision")
     )
@@ -51,24 +86,7 @@ def model_for(request: EvalRequest, notify: Notify) -> dict[str, Any]:
         )
     if arguments != request.template_kwargs:
         notify(f"chat template: {arguments}, since it would otherwise not think")
-    name = Path(os.path.abspath(request.lora or path)).name  # noqa: PTH100
-    model = {
-        "type": FAST,
-        "abbr": safe_name(name.lower()),
-        "path": path,
-        "model_kwargs": engine,
-        "generation_kwargs": _sampling(request, path, thinks, notify),
-        "max_out_len_override": _output_limit(
-            request, context_length_of(config, engine), thinks, notify
-        ),
-    }
-    optional = {
-        "chat_template_kwargs": arguments,
-        "lora_path": request.lora and _absolute(request.lora),
-        "reasoning": request.budget is not None and {"budget": request.budget},
-        "servers": request.server,
-    }
-    return model | {key: value for key, value in optional.items() if value}
+    return arguments, thinks
 
 
 def code_needed(path: str, engine: Mapping[str, Any], is_served: bool) -> str | None:
@@ -90,7 +108,9 @@ def _absolute(name: str) -> str:
     return str(Path(name).expanduser().absolute()) if is_local(name) else name
 
 
-def _sampling(request: EvalRequest, path: str, thinks: bool, notify: Notify) -> dict[str, Any]:
+def _sampling(
+    request: EvalRequest, others: Mapping[str, Any], path: str, thinks: bool, notify: Notify
+) -> dict[str, Any]:
     shipped = shipped_sampling(path, request.engine.get("revision"))
     samples = shipped.pop("do_sample", "temperature" in shipped)
     sampling: dict[str, Any]
@@ -103,11 +123,16 @@ def _sampling(request: EvalRequest, path: str, thinks: bool, notify: Notify) -> 
     else:
         sampling, reason = shipped | {"temperature": 0}, "since the model asks for no sampling"
     flags = {name: getattr(request, name) for name in ("temperature", "top_p", "top_k")}
+    for name, value in others.items():
+        is_one_item = name in LISTS and not isinstance(value, list | tuple | None)
+        flags[name] = [value] if is_one_item else value
     if given := {name: value for name, value in flags.items() if value is not None}:
         sampling, reason = sampling | given, f"with your {' and '.join(given)}"
     if not sampling["temperature"]:
-        if given.keys() & {"top_p", "top_k"}:
-            raise ConfigError("--top-p and --top-k do nothing when greedy. Set --temperature.")
+        for name in sorted(given.keys() & {*SAMPLING_ONLY} - {"temperature"}):
+            raise ConfigError(
+                f"{spell_argument(name)} does nothing when greedy. Set --temperature."
+            )
         sampling = {name: sampling[name] for name in sampling if name not in SAMPLING_ONLY}
     words = [] if "temperature" in sampling else ["greedy"]
     words += [f"{name}={value}" for name, value in sampling.items()]

@@ -14,6 +14,7 @@ from opencompass_fastvllm.results.samples import DatasetResult, ScoredSample
 from opencompass_fastvllm.results.scores import Score
 from opencompass_fastvllm.settings.scorers import split_scorer
 from opencompass_fastvllm.settings.values import Positive, require
+from opencompass_fastvllm.traces.thinking import OnLoop
 
 WORK_DIR = "outputs/eval"
 Text = Annotated[str, msgspec.Meta(min_length=1)]
@@ -33,14 +34,16 @@ class EvalRequest:
     limit: Positive | None = None
     max_tokens: Positive | None = None
     budget: Annotated[int, msgspec.Meta(ge=0)] | None = None
+    on_loop: OnLoop | None = None
     temperature: Annotated[float, msgspec.Meta(ge=0)] | None = None
     top_p: Annotated[float, msgspec.Meta(gt=0, le=1)] | None = None
     top_k: Annotated[int, msgspec.Meta(ge=-1)] | None = None
     lora: str | None = None
     server: list[str] = field(default_factory=list)
     trust_remote_code: bool = False
-    engine: dict[str, Any] = field(default_factory=dict)
+    engine: dict[str, Any] = field(default_factory=dict)  # and any other field of SamplingParams
     # The prompt
+    base: bool = False
     template_kwargs: dict[str, Any] = field(default_factory=dict)
     # The data
     question_column: str | None = None

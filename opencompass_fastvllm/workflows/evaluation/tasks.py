@@ -2,11 +2,12 @@
 
 import functools
 import re
+from collections.abc import Iterable
 from difflib import get_close_matches
 from pathlib import Path
 from typing import NamedTuple
 
-from opencompass_fastvllm.errors import ConfigError
+from opencompass_fastvllm.errors import ALIKE, ConfigError
 from opencompass_fastvllm.tasks import benchmarks
 from opencompass_fastvllm.tasks.benchmarks import BENCHMARKS, Benchmark
 from opencompass_fastvllm.tasks.questions import (
@@ -82,11 +83,28 @@ def _find(name: str, columns: Columns) -> Task:
     if path.is_dir() or re.fullmatch(r"[\w.-]+/[\w.-]+", name):
         raise ConfigError(f"{name!r} is not a file. For a Hugging Face dataset, write hf:{name}.")
     near = get_close_matches(name.lower(), ours, n=3) or get_close_matches(name, configs, n=3)
+    near = _names_like(name, [entry.name for entry in BENCHMARKS]) or _names_like(name, configs)
     hint = f" Did you mean {' or '.join(sorted(near))}?" if near else ""
     raise ConfigError(
         f"{name!r} is not a built-in benchmark, a file or an OpenCompass dataset config.{hint} "
         "`fastvllm tasks` lists the benchmarks."
     )
+
+
+def _names_like(typed: str, names: Iterable[str]) -> list[str]:
+    """Return the names that `typed` abbreviates or misspells.
+
+    Many benchmarks are a letter or two apart, as ceval and ifeval are. So a name must begin as the
+    typed one does, and a name that OpenCompass has configs for is no misspelling.
+    """
+    typed, by_lower = typed.lower(), {name.lower(): name for name in sorted(names, key=len)}
+    near = [name for name in by_lower if name.startswith(f"{typed}_gen")]
+    near += [name for name in by_lower if re.match(rf"{re.escape(typed)}[_\d]", name)]
+    is_known = any(name.lower().startswith(f"{typed}_") for name in _opencompass_configs())
+    if not (near or is_known):
+        candidates = [name for name in by_lower if name[:2] == typed[:2] or name[1:] == typed]
+        near = get_close_matches(typed, candidates, cutoff=ALIKE)
+    return [by_lower[name] for name in dict.fromkeys(near)][:3]
 
 
 @functools.cache
