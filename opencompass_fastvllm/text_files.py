@@ -52,6 +52,16 @@ def _refuse_damaged_utf_8(path: Path, content: bytes) -> None:
         )
 
 
+def text_or_file(given: str) -> str:
+    """Return a flag's text, or that of its `@FILE` without an editor's last line break."""
+    if not given.startswith("@"):
+        return given
+    text = open_text(Path(given[1:]).expanduser()).read().removeprefix(BYTE_ORDER_MARK)
+    if not text.strip():
+        raise ConfigError(f"{given[1:]} is empty. Write the prompt into it.")
+    return text.removesuffix("\n")
+
+
 def encodable(text: str) -> str:
     """Replace any half of a surrogate pair, which JSON can hold and tokenizers refuse."""
     return text.encode(errors="replace").decode()

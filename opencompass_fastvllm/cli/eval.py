@@ -29,11 +29,37 @@ from opencompass_fastvllm.reporting.published import describe
 from opencompass_fastvllm.reporting.score_table import format_scores, require_grades
 from opencompass_fastvllm.reporting.table import as_text
 from opencompass_fastvllm.tasks.benchmarks import BENCHMARKS
+from opencompass_fastvllm.tasks.templates import with_line_breaks
 from opencompass_fastvllm.workflows import typos
 from opencompass_fastvllm.workflows.evaluation.request import WORK_DIR, EvalRequest
 from opencompass_fastvllm.workflows.evaluation.tasks import find_tasks, is_task
 
+
+def _typed_text(text: str) -> str:
+    return text if text.startswith("@") else with_line_breaks(text)
+
+
 # Each option fills the field of `EvalRequest` that has its name.
+prompt_options = option_group(
+    click.option("--system", type=_typed_text, metavar="TEXT", help="A system prompt, or @FILE."),
+    click.option(
+        "--prompt",
+        type=_typed_text,
+        metavar="TEMPLATE",
+        help="The whole prompt, with {question} or any {column}; or @FILE.",
+    ),
+    click.option("--examples", metavar="FILE", help="Solved questions to show first."),
+    click.option(
+        "--shots",
+        type=click.IntRange(min=0),
+        metavar="N",
+        help="Show N examples, from that file or from the task's training split.",
+    ),
+    click.option(
+        "--stop", type=with_line_breaks, multiple=True, metavar="TEXT", help="End an answer here."
+    ),
+)
+
 data_options = option_group(
     click.option("--question-column", metavar="NAME", help="The column of questions in your file."),
     click.option("--answer-column", metavar="NAME", help="The column of answers in your file."),
@@ -73,6 +99,7 @@ grading_options = option_group(
 @click.option("--limit", type=COUNT, metavar="N", help="Only each dataset's first N questions.")
 @model_options
 @click.option("--server", multiple=True, metavar="URL", help="Use a running `vllm serve`.")
+@prompt_options
 @data_options
 @grading_options
 @click.option("-w", "--work-dir", default=WORK_DIR, show_default=True, help="Where runs go.")

@@ -38,7 +38,9 @@ def to_messages(prompt: Prompt) -> list[Message]:
 
     messages = []
     for item in items:
-        message = {"content": item.get("prompt"), **item}
+        # Arrow pads a column's messages with the keys of the others, such as tool_calls.
+        given = {key: value for key, value in item.items() if value is not None}
+        message = {"content": item.get("prompt"), **given}
         message.pop("prompt", None)
         if isinstance(message["content"], list | tuple):
             message["content"] = plain_blocks(message["content"])

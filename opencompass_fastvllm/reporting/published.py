@@ -87,6 +87,9 @@ def _differences(
     limit, their_limit = ours.get("the output cap"), entry.source.output_limits.get(benchmark.name)
     if their_limit and limit != their_limit:
         yield f"the output limit is {limit}, and theirs {their_limit}"
+    dataset = result.origin.dataset if result.origin else {}
+    if dataset.get("infer_cfg.prompt_template.type") == "OwnPrompt" or ours.get("base"):
+        yield "the prompt is your own"
     for key, value in ours.items():
         name = key.rpartition(".")[2]
         is_known = name in (*NEUTRAL_SAMPLING, *entry.mode, "seed") or value == "auto"

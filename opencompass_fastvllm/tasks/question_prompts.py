@@ -1,11 +1,15 @@
 """What the model is asked for each question of a user's file, and what is shown of that first."""
 
+import json
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from string import ascii_uppercase as LETTERS
 from typing import Any
 
+from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.tasks.questions import Question, QuestionSet
+from opencompass_fastvllm.tasks.questions.chats import Message
 from opencompass_fastvllm.text_files import encodable
 
 OPEN_ENDING = "Work it out, and put your final answer in \\boxed{}."
@@ -16,40 +20,96 @@ SEVERAL_CHOICES_ENDING = (
     'One or more choices are right. Work it out, and end with a line "ANSWER: X", where X is the '
     "letters of all the right choices."
 )
+# The dataset's column that holds the bare question and its choices, as JSON, for a user's template.
+ASKED = "fastvllm_question"
+IMAGE_MARK = "<image>"  # where verl's messages place each image
 CHARACTERS_SHOWN = 1200
 
 
 def samples_of(questions: list[Question]) -> Iterator[dict[str, Any]]:
     """Yield each question's messages and gold. Arrow needs one shape in a whole column."""
-    has_images = any(question.images for question in questions)
-    has_aliases = any(len(question.answers) > 1 for question in questions)
     ending = _choice_ending(questions)
-    for question in questions:
-        texts = {"system": question.system, "user": _prompt(question, ending)}
-        messages: list[dict[str, Any]] = [
-            {"role": role, "content": encodable(text)} for role, text in texts.items() if text
-        ]
-        if has_images:
-            for message in messages:
-                message["content"] = [{"type": "text", "text": message["content"], "image": None}]
-            images = ({"type": "image", "text": None, "image": image} for image in question.images)
-            messages[-1]["content"][:0] = images
+    chats = [_chat(question, ending) for question in questions]
+    has_blocks = any(isinstance(message["content"], list) for chat in chats for message in chat)
+    has_aliases = any(len(question.answers) > 1 for question in questions)
+    for question, chat in zip(questions, chats, strict=True):
+        for message in chat:
+            content = message["content"]
+            message["content"] = _as_blocks(content) if has_blocks else encodable(str(content))
         answers = list(map(encodable, question.answers))
         yield {
-            "messages": messages,
+            "messages": chat,
             "answer": answers if has_aliases else answers[0],
             "choice_letters": question.letters,
+            ASKED: json.dumps([question.text, question.choices]),
         }
 
 
-def describe(name: str, found: QuestionSet) -> Iterator[str]:
+def _chat(question: Question, choice_ending: str) -> list[Message]:
+    chat = [dict(message) for message in question.messages]
+    chat = chat or [{"role": "user", "content": _prompt(question, choice_ending)}]
+    if question.system and chat[0]["role"] != "system":
+        chat.insert(0, {"role": "system", "content": question.system})
+    images = [{"type": "image", "image": image} for image in question.images]
+    texts = [message for message in chat if isinstance(message["content"], str)]
+    marks = sum(message["content"].count(IMAGE_MARK) for message in texts)
+    if images and question.messages and marks == len(images):
+        for message in texts:
+            parts = filter(None, re.split(f"({IMAGE_MARK})", message["content"]))
+            message["content"] = [images.pop(0) if part == IMAGE_MARK else part for part in parts]
+    elif images:
+        content = chat[-1]["content"]
+        rest = content if isinstance(content, list) else [content]
+        # A bare image block is a place for the column's image, which now stands before the text.
+        chat[-1]["content"] = [*images, *(part for part in rest if part != {"type": "image"})]
+    return chat
+
+
+def _as_blocks(content: Any) -> list[dict[str, Any]]:
+    blocks = []
+    for part in content if isinstance(content, list) else [content]:
+        part = part if isinstance(part, dict) else {"text": part}
+        image = part.get("image") or part.get("image_url") or part.get("url")
+        if image:
+            location = image.get("url") if isinstance(image, dict) else image
+            blocks.append({"type": "image", "text": None, "image": location})
+        elif "text" in part:
+            blocks.append({"type": "text", "text": encodable(str(part["text"])), "image": None})
+        else:
+            raise ConfigError(
+                f"A message holds {part!r:.80}, which is no text or image. Remove it."
+            )
+    return blocks
+
+
+def describe(name: str, found: QuestionSet, with_prompt: bool = True) -> Iterator[str]:
     """Yield the lines that account for every column, and show the first prompt with its gold."""
+    for line in _description(found, with_prompt):
+        yield printable(f"{name}: {line}")
+
+
+def printable(line: str) -> str:
     encoding = sys.stdout.encoding or "utf-8"  # which may lack some of the file's characters
-    for line in _description(found):
-        yield f"{name}: {line}".encode(encoding, "backslashreplace").decode(encoding)
+    return line.encode(encoding, "backslashreplace").decode(encoding)
 
 
-def _description(found: QuestionSet) -> Iterator[str]:
+def shown(chat: list[Message]) -> str:
+    """Return a chat as indented text. Only the question itself needs no role before it."""
+    parts = []
+    for message in chat:
+        role = "" if message is chat[-1] and len(chat) < 3 else f"[{message['role']}] "
+        for block in _as_blocks(message["content"]):
+            parts.append(
+                f"[image] {block['image']:.200}" if block["image"] else role + block["text"]
+            )
+    return "\n".join(map(_indented, parts))
+
+
+def lettered(choices: Sequence[str]) -> str:
+    return "\n".join(map("{}) {}".format, LETTERS, choices))
+
+
+def _description(found: QuestionSet, with_prompt: bool) -> Iterator[str]:
     questions, first = found.questions, found.questions[0]
     choices = sum(bool(question.letters) for question in questions)
     yield f"questions: {len(questions):,}, of which {choices:,} with choices"
@@ -57,11 +117,9 @@ def _description(found: QuestionSet) -> Iterator[str]:
     yield f"columns used: {'; '.join(roles)}"
     yield f"columns left out: {', '.join(map(repr, found.left_out)) or 'none'}"
     yield from found.notes
-    parts = [f"[system] {first.system}"] * bool(first.system)
-    parts += [f"[image] {image:.200}" for image in first.images]
-    parts.append(_prompt(first, _choice_ending(questions)))
-    yield "first prompt:\n" + "\n".join(map(_indented, parts))
-    yield "its gold:\n" + _indented(" | ".join(first.answers))
+    if with_prompt:
+        yield f"first prompt:\n{shown(_chat(first, _choice_ending(questions)))}"
+    yield f"{'its' if with_prompt else 'first'} gold:\n{_indented(' | '.join(first.answers))}"
 
 
 def _choice_ending(questions: list[Question]) -> str:
@@ -73,8 +131,7 @@ def _choice_ending(questions: list[Question]) -> str:
 def _prompt(question: Question, choice_ending: str) -> str:
     if not question.choices:
         return f"{question.text}\n{OPEN_ENDING}"
-    choices = "\n".join(map("{}) {}".format, LETTERS, question.choices))
-    return f"{question.text}\n\n{choices}\n\n{choice_ending}"
+    return f"{question.text}\n\n{lettered(question.choices)}\n\n{choice_ending}"
 
 
 def _indented(text: str) -> str:

@@ -83,8 +83,12 @@ def _range_as_text(dataset: Config, rows: int | None) -> str:
 
 
 def _loaded(dataset: Config) -> Any:
+    return load(dataset).test
+
+
+def load(dataset: Config) -> Any:
     try:
-        return build_dataset_from_cfg(dataset).test
+        return build_dataset_from_cfg(dataset)
     except Exception as error:
         name = dataset.get("abbr", "A dataset")
         raise ConfigError(f"{name} does not load: {type(error).__name__}: {error}") from error

@@ -46,6 +46,11 @@ def evaluate(
     server: str | Sequence[str] = (),
     trust_remote_code: bool = False,
     # The prompt
+    system: str | None = None,
+    prompt: str | None = None,
+    examples: PathLike | None = None,
+    shots: int | None = None,
+    stop: str | Sequence[str] = (),
     base: bool = False,
     template_kwargs: Mapping[str, Any] | None = None,
     # The data

@@ -1,7 +1,6 @@
 """Put the user's judge or scorer into an evaluation's datasets."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from opencompass.utils import dataset_abbr_from_cfg
@@ -18,7 +17,7 @@ from opencompass_fastvllm.plugin.judge.server import api_base, only_model
 from opencompass_fastvllm.plugin.scorer.evaluator import ScorerEvaluator
 from opencompass_fastvllm.settings.datasets import judges_of
 from opencompass_fastvllm.settings.scorers import split_scorer
-from opencompass_fastvllm.text_files import BYTE_ORDER_MARK, open_text
+from opencompass_fastvllm.text_files import text_or_file
 from opencompass_fastvllm.workflows.evaluation.layout import lay_out
 from opencompass_fastvllm.workflows.evaluation.model import Notify, context_length_of, model_for
 from opencompass_fastvllm.workflows.evaluation.request import EvalRequest
@@ -43,9 +42,7 @@ def set_grading(
 def _add_judge(
     datasets: Sequence[dict[str, Any]], request: EvalRequest, answer_tokens: int, notify: Notify
 ) -> None:
-    template = request.judge_prompt
-    if template and template.startswith("@"):
-        template = open_text(Path(template[1:]).expanduser()).read().lstrip(BYTE_ORDER_MARK)
+    template = request.judge_prompt and text_or_file(request.judge_prompt)
     JudgePrompt(template)
     judged = list(filter(_can_be_judged, datasets))
     if others := [dataset_abbr_from_cfg(each) for each in datasets if not _can_be_judged(each)]:

@@ -14,6 +14,7 @@ from opencompass_fastvllm.results.samples import DatasetResult, ScoredSample
 from opencompass_fastvllm.results.scores import Score
 from opencompass_fastvllm.settings.scorers import split_scorer
 from opencompass_fastvllm.settings.values import Positive, require
+from opencompass_fastvllm.text_files import text_or_file
 from opencompass_fastvllm.traces.thinking import OnLoop
 
 WORK_DIR = "outputs/eval"
@@ -43,6 +44,11 @@ class EvalRequest:
     trust_remote_code: bool = False
     engine: dict[str, Any] = field(default_factory=dict)  # and any other field of SamplingParams
     # The prompt
+    system: Text | None = None
+    prompt: Text | None = None
+    examples: Text | None = None
+    shots: Annotated[int, msgspec.Meta(ge=0)] | None = None
+    stop: list[Text] = field(default_factory=list)
     base: bool = False
     template_kwargs: dict[str, Any] = field(default_factory=dict)
     # The data
@@ -67,6 +73,9 @@ class EvalRequest:
             require(spell_argument(entry.name), getattr(self, entry.name), entry.type)
         for url in self.server:
             base_url(url)  # refuses credentials, before the URL is printed or saved
+        for name in ("system", "prompt"):
+            if (text := getattr(self, name)) and text.startswith("@"):
+                object.__setattr__(self, name, text_or_file(text))
         has_judge = self.judge or self.judge_server
         if self.judge_prompt and not has_judge:
             raise ConfigError("--judge-prompt needs a judge. Add --judge or --judge-server.")
@@ -74,6 +83,14 @@ class EvalRequest:
             raise ConfigError("--scorer takes the place of the rules and of a judge. Drop one.")
         if self.scorer:
             split_scorer(self.scorer)
+
+    @property
+    def has_examples(self) -> bool:
+        return bool(self.examples if self.shots is None else self.shots)
+
+    @property
+    def changes_prompt(self) -> bool:
+        return bool(self.system or self.prompt or self.has_examples)
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ from opencompass_fastvllm.workflows.evaluation.datasets import datasets_of
 from opencompass_fastvllm.workflows.evaluation.grading import set_grading
 from opencompass_fastvllm.workflows.evaluation.layout import lay_out
 from opencompass_fastvllm.workflows.evaluation.model import Notify, model_for
+from opencompass_fastvllm.workflows.evaluation.prompting import set_prompt
 from opencompass_fastvllm.workflows.evaluation.request import EvalRequest, Evaluation
 from opencompass_fastvllm.workflows.evaluation.tasks import ConfigFile, OwnFile, Task, runs_code
 from opencompass_fastvllm.workflows.isolation import leaving_no_trace
@@ -44,12 +45,13 @@ def run_evaluation(
 ) -> tuple[Evaluation, list[str]]:
     """Return the evaluation, and the names of the tasks that failed. `flags` go to OpenCompass."""
     for task in tasks:  # before the rewording, which must not touch the user's own text
-        for line in describe(task.path.name, task.found) if isinstance(task, OwnFile) else ():
-            notify(line)
-    notify = partial(_notify_reworded, notify)
+        if isinstance(task, OwnFile):
+            for line in describe(task.path.name, task.found, not request.changes_prompt):
+                notify(line)
+    show, notify = notify, partial(_notify_reworded, notify)
     with leaving_no_trace(), tempfile.TemporaryDirectory() as scratch:
         with hubs.signed_in(request.engine.get("hf_token")):
-            config = _config_for(request, tasks, notify)
+            config = _config_for(request, tasks, notify, show)
         with writing_configs_without_secrets():
             text = HEADING + Config(config).pretty_text
         write_text(file := Path(scratch, "config.py"), text)
@@ -72,7 +74,9 @@ def _notify_reworded(notify: Notify, message: str) -> None:
     notify(reword(message))
 
 
-def _config_for(request: EvalRequest, tasks: Sequence[Task], notify: Notify) -> dict[str, Any]:
+def _config_for(
+    request: EvalRequest, tasks: Sequence[Task], notify: Notify, show: Notify
+) -> dict[str, Any]:
     model = model_for(request, notify)
     is_greedy = "temperature" not in model["generation_kwargs"]
     if is_greedy and (request.repeats or 1) > 1:
@@ -84,6 +88,9 @@ def _config_for(request: EvalRequest, tasks: Sequence[Task], notify: Notify) -> 
         if isinstance(task, ConfigFile) and any(code_scorers_in(own)) and not request.allow_code:
             raise runs_code(task.path.stem)
         for dataset in own:
+            lines = set_prompt(dataset, task, request)
+            for line in lines if dataset is own[0] else ():
+                show(line)
             usual = task.repeats if isinstance(task, Benchmark) else dataset.get("n", 1)
             repeats = request.repeats or (1 if is_greedy or request.limit else usual)
             if repeats != dataset.get("n", 1):
