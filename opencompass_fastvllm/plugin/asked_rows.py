@@ -20,12 +20,10 @@ from opencompass_fastvllm.errors import StorageError
 from opencompass_fastvllm.files import write_failure
 from opencompass_fastvllm.settings.datasets import inferencer_of
 from opencompass_fastvllm.storage.rows import COLUMNS, asked_in
-from opencompass_fastvllm.storage.run_folder import ASKED_ROWS
+from opencompass_fastvllm.storage.run_folder import ASKED_ROWS, PREDICTIONS_KEY
 
 # Images and test cases can take gigabytes. Such a dataset is checked by `refuse_moved_rows`.
 MAX_BYTES = 256 << 20
-# Names the predictions that a copy belongs to, since another run may replace them.
-PREDICTIONS_KEY = b"fastvllm_predictions"
 # OpenCompass puts the abbr in this column, and finds a question's repeats by it.
 GROUP_COLUMN = "subdivision"
 # A question file's columns that are neither prompt nor gold, as JSON.

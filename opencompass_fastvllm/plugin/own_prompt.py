@@ -60,7 +60,7 @@ class OwnPrompt:
             # A file's earlier messages are its data. A task's belong to the replaced prompt.
             earlier = earlier if ASKED in entry else []
         if self._frame:
-            last = _with_text(last, text_of(last).join(self._frame))
+            last = _with_text(last, text_of(last).strip().join(self._frame))
         system = list(takewhile(lambda message: message["role"] == "system", earlier))
         rest = earlier[len(system) :]
         if self._system is not None:

@@ -16,6 +16,8 @@ from opencompass_fastvllm.storage.saved_config import saved_abbrs
 OURS = "fastvllm"
 REPORT = "report.json"
 ASKED_ROWS = ".arrow"  # the suffix of the copy of a dataset beside its predictions
+# Names the predictions that a copy belongs to, since another run may replace them.
+PREDICTIONS_KEY = b"fastvllm_predictions"
 VERDICTS = ".verdicts"  # the suffix of our judge's verdicts, beside the results
 STAMP = re.compile(r"20\d\d[01]\d[0-3]\d_[0-2]\d[0-5]\d[0-5]\d")
 

@@ -1,6 +1,6 @@
 """Finds the two sides of a comparison: runs, models of a run, or files of outputs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ from opencompass_fastvllm.results.compare import Pair, pair_up
 from opencompass_fastvllm.results.load_dataset import StoredDataset, load_dataset
 from opencompass_fastvllm.results.load_files import load_files
 from opencompass_fastvllm.results.load_run import load_run
+from opencompass_fastvllm.results.same_questions import by_rows, by_words, row_digests
 from opencompass_fastvllm.results.samples import DatasetResult
 from opencompass_fastvllm.storage.run_folder import DatasetFiles, RunFolder
 
@@ -17,6 +18,7 @@ class Side(NamedTuple):
     label: str
     results: list[DatasetResult]  # empty for a file that has no grades of its own
     file: Path | None = None
+    predictions: Mapping[str, Sequence[Path]] = {}  # the files of each dataset, if it is a run's
 
 
 class Pairing(NamedTuple):
@@ -39,13 +41,43 @@ def pair(first: str, second: str | None) -> Pairing:
             side._replace(results=load_files([side.file])) if side.file else side for side in (a, b)
         )
     pairs = pair_up(*([result.graded for result in side.results] for side in (a, b)))
+    for find, evidence in ((_pairs_by_rows, "saved rows"), (_pairs_by_words, "order and words")):
+        if found := find(_unpaired(a, pairs, 0), _unpaired(b, pairs, 1)):
+            pairs += found
+            names = some_of([result.name for result, _ in found])
+            notes.append(f"The prompts of {names} differ. Questions pair by their {evidence}.")
+    order = [result.name for result in a.results]
+    pairs.sort(key=lambda both: order.index(both[0].name))
     for number, side in enumerate((a, b)):
         notes += _left_out("AB"[number], side, {both[number].name for both in pairs})
     if not pairs:
         raise ConfigError(
-            "\n".join(["Nothing can be compared. Questions pair by their prompt and gold.", *notes])
+            "\n".join(["Nothing can be compared. The questions or their golds differ.", *notes])
         )
     return Pairing(a.label, b.label, pairs, notes)
+
+
+def _unpaired(side: Side, pairs: Sequence[Pair], number: int) -> Side:
+    paired = {both[number].name for both in pairs}
+    return side._replace(results=[each.graded for each in side.results if each.name not in paired])
+
+
+def _pairs_by_rows(a: Side, b: Side) -> list[Pair]:
+    def renamed(side: Side) -> Iterator[DatasetResult]:
+        for result in side.results:
+            rows = {name: row_digests(side.predictions.get(name, ())) for name in result.datasets}
+            if found := by_rows(result, rows):
+                yield found
+
+    return pair_up(list(renamed(a)), list(renamed(b))) if a.results and b.results else []
+
+
+def _pairs_by_words(a: Side, b: Side) -> list[Pair]:
+    pairs: list[Pair] = []
+    for first in a.results:
+        renamed = (by_words(first, second) for second in _unpaired(b, pairs, 1).results)
+        pairs += pair_up([first], [result for result in renamed if result])
+    return pairs
 
 
 def _left_out(letter: str, side: Side, paired: set[str]) -> Iterator[str]:
@@ -89,7 +121,7 @@ def _side(name: str) -> Side:
     runs = map(RunFolder, (path.absolute(), *path.absolute().parents))
     run = next((run for run in runs if path.absolute().is_relative_to(run.predictions)), None)
     if path.is_file():
-        return Side(name, _with_own_grades(run, path) if run else [], path)
+        return Side(name, _with_own_grades(run, path) if run else [], path, {path.stem: [path]})
     if run and path.absolute() != run.predictions:
         model = path.absolute().relative_to(run.predictions).as_posix()
     run = run or RunFolder(path)
@@ -103,7 +135,10 @@ def _side(name: str) -> Side:
 
 
 def _of_model(run: RunFolder, model: str) -> Side:
-    return Side(f"{run.path}:{model}", load_run(run, model))
+    results = load_run(run, model)
+    names = (name for result in results for name in result.datasets)
+    files = {name: run.files(model, name).prediction_parts() for name in names}
+    return Side(f"{run.path}:{model}", results, None, files)
 
 
 def _with_own_grades(run: RunFolder, file: Path) -> list[DatasetResult]:

@@ -6,7 +6,7 @@ import pytest
 
 from opencompass_fastvllm import evaluate
 from opencompass_fastvllm.tasks.templates import fill, with_line_breaks
-from tests.support import benchmark_data, runs
+from tests.support import benchmark_data, recipes, runs
 from tests.support.commands import fastvllm
 from tests.support.fake_server import FakeServer
 from tests.workflows.test_eval import answering, saved_config, scores  # noqa: F401
@@ -101,13 +101,13 @@ def test_catalogue_tasks_take_a_prompt_and_examples(path, public_data, monkeypat
     scores(path, "gsm8k", "math500", "--limit", "1", "--prompt", r"Q: {question}\nA:")
     assert prompts("gsm8k")[0][0][1].startswith("Q: Janet")
     assert prompts("math-500")[0][0][1].startswith("Q: Convert the point")
-    monkeypatch.setenv("COMPASS_DATA_CACHE", str(Path("cache").absolute()))
+    monkeypatch.setenv("COMPASS_DATA_CACHE", recipes.data_folder(public_data))
     benchmark_data.make_up(Path("cache/data"))
     Path("shots.csv").write_text("question,A,B,C,D,answer\nGas?,iron,neon,salt,tin,B\n")
     scores(path, "gpqa", "--limit", "1", "--examples", "shots.csv", "--system", "S")
     system, shot, reply, _ = prompts("GPQA_diamond")[0]
     assert (system, reply) == (("system", "S"), ("assistant", "ANSWER: B"))
-    assert shot[1].endswith("Gas?\n\nA) iron\nB) neon\nC) salt\nD) tin")
+    assert shot[1].endswith("Gas?\n\nA) iron\nB) neon\nC) salt\nD) tin\n")
     error = fastvllm("eval", path, "gpqa", "--prompt", "{question}").stderr
     assert "Put {choices} in it" in error
 

@@ -30,7 +30,8 @@ def rows_of_file(
     pairs = zip(samples_of(questions), questions, strict=True)
     if is_file:
         return [sample | {ROW: question.fields.to_json()} for sample, question in pairs]
-    reader, rows = dataset["reader_cfg"], []
+    reader = dataset["reader_cfg"]
+    rows: list[Row] = []
     for question in questions:
         row = {**question.fields, **dict(zip(LETTERS, question.choices, strict=False))}
         if question.choices:

@@ -39,9 +39,8 @@ def set_prompt(dataset: Dataset, task: Task, request: EvalRequest) -> list[str]:
             f"{name} does not generate one answer to one prompt, so its prompt and stop strings "
             "cannot be set here. Edit a copy of its config."
         )
-    lines, stops = [], list(request.stop)
-    if request.changes_prompt:
-        lines += _set_template(dataset, infer, task, request, stops)
+    stops = list(request.stop)
+    lines = [*_set_template(dataset, infer, task, request, stops)] if request.changes_prompt else []
     if stops:
         # A dataset's stop strings end the answer, and never the thinking before it.
         stops = list(dict.fromkeys([*inferencer.get("stopping_criteria", ()), *stops]))

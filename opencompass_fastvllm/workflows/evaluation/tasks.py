@@ -79,10 +79,8 @@ def _find(name: str, columns: Columns) -> Task:
     configs = _opencompass_configs()
     if file := configs.get(name.removesuffix(".py")):
         return ConfigFile(file)
-    ours = [entry.name for entry in BENCHMARKS]
     if path.is_dir() or re.fullmatch(r"[\w.-]+/[\w.-]+", name):
         raise ConfigError(f"{name!r} is not a file. For a Hugging Face dataset, write hf:{name}.")
-    near = get_close_matches(name.lower(), ours, n=3) or get_close_matches(name, configs, n=3)
     near = _names_like(name, [entry.name for entry in BENCHMARKS]) or _names_like(name, configs)
     hint = f" Did you mean {' or '.join(sorted(near))}?" if near else ""
     raise ConfigError(
