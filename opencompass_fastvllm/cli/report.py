@@ -1,11 +1,11 @@
-"""`fastvllm report`: a run's tables, its page, and its samples for scripts."""
+"""`fastvllm report`: the tables of runs, their page, and their samples for scripts."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import click
-from jinja2 import UndefinedError
+import msgspec
 
 from opencompass_fastvllm.cli.run import sandbox_option
 from opencompass_fastvllm.cli.streams import all_output_to_stderr
@@ -18,18 +18,28 @@ from opencompass_fastvllm.reporting.sample_table import as_json, write_csv
 from opencompass_fastvllm.reporting.score_table import format_scores
 from opencompass_fastvllm.reporting.table import format_table
 from opencompass_fastvllm.storage.run_folder import page_for
-from opencompass_fastvllm.workflows.report import load_models
+from opencompass_fastvllm.workflows.report import blaming_damage, load_runs
+from opencompass_fastvllm.reporting.table_formats import FORMATS, as_plain_text
+from opencompass_fastvllm.results.model_table import model_table
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.command()
-@click.argument("run_dir", type=click.Path(exists=True, path_type=Path))
+@click.argument(
+    "runs", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path), metavar="RUN..."
+)
+@click.option(
+    "--table",
+    "table_format",
+    type=click.Choice(list(FORMATS)),
+    help="Print only the table of models by benchmarks. The page is then written only with -o.",
+)
 @click.option(
     "-o",
     "--output",
     type=FILE,
-    help="Where the page goes.  [default: RUN_DIR/fastvllm/report.html]",
+    help="Where the page goes.  [default: RUN/fastvllm/report.html]",
 )
 @click.option("--csv", "csv_file", type=FILE, help="Also write every sample to this file.")
 @click.option(
@@ -39,51 +49,75 @@ FILE = click.Path(dir_okay=False, path_type=Path)
     help="Print the scores and every sample as JSON. The page is then written only with -o.",
 )
 @sandbox_option
-def report(run_dir: Path, output: Path | None, csv_file: Path | None, wants_json: bool) -> None:
-    """Print a run's scores and report, and write them and its samples as one HTML page.
+def report(
+    runs: Sequence[Path],
+    table_format: str | None,
+    output: Path | None,
+    csv_file: Path | None,
+    wants_json: bool,
+) -> None:
+    """Print the scores of runs, and write them and their samples as one HTML page.
 
-    The run may be stopped or still going. Its whole repeats are then scored with its own config.
+    Several models get one table. A run may be stopped or still going. Its whole repeats are then
+    scored with its own config.
 
-    RUN_DIR is a folder such as outputs/default/20260101_120000. Given its parent, the newest
-    run there is used.
+    RUN is a folder such as outputs/eval/20260101_120000. Given a folder of runs, the table has
+    them all, and everything else is of the newest.
+
+    \b
+      fastvllm report outputs/eval --table latex > scores.tex
     """
-    with all_output_to_stderr() if wants_json else nullcontext():
-        with _blaming_damage(run_dir):
-            models = load_models(run_dir)
-            if not wants_json:
+    if table_format and wants_json:
+        raise click.UsageError("--table and --json both print. Drop one: the JSON has the table.")
+    is_for_scripts = bool(table_format or wants_json)
+    with all_output_to_stderr() if is_for_scripts else nullcontext():
+        models, rows, older_runs = load_runs(runs)
+        if table_format and not rows:
+            raise StorageError("No model here has a score. Give the folder of a whole run.")
+        with blaming_damage(*runs):
+            table = model_table(rows)
+            if not is_for_scripts:
+                if len(rows) > 1 or older_runs:
+                    click.echo(f"{as_plain_text(table)}\n")
                 _print(models)
-                output = output or page_for(models[0].path)
-            page = render_page(models) if output else ""
+                output = output or _usual_page(models)
+            page = render_page(models, table) if output else ""
+        if older_runs and (output or csv_file or wants_json):
+            click.echo(
+                "The table has every run, and the rest is of a folder's newest. For the samples "
+                "of the others, name them too, as in FOLDER/*."
+            )
         if csv_file:
             with _writing(csv_file, "--csv"):
                 write_csv(models, csv_file)
         if output:
             with _writing(output, "-o"):
                 output.write_text(page, encoding="utf-8", errors="replace")
-    if wants_json:
-        click.echo(as_json(models))
+    if is_for_scripts:
+        click.echo(FORMATS[table_format](table) if table_format else as_json(models, table))
+
+
+def _usual_page(models: Sequence[ModelResults]) -> Path:
+    """Choose the page's file. A run's own page never gets another run's samples."""
+    page, *others = dict.fromkeys(page_for(model.path) for model in models)
+    with suppress(OSError):  # writing the page says what is wrong
+        page.parent.mkdir(exist_ok=True)  # another model class makes none
+    return page.with_stem("runs") if others else page
 
 
 def _print(models: Sequence[ModelResults]) -> None:
     for model in models:
         if model.path.exists():
-            click.echo(format_table(model.report, model.report.datasets))
+            named = msgspec.structs.replace(model.report, model=model.name)
+            click.echo(format_table(named, named.datasets))
         else:
-            click.echo(f"{model.report.model}: it has written no report, so has no timings.")
+            click.echo(f"{model.name}: it has written no report, so has no timings.")
         if model.scores:
             click.echo(f"\n{format_scores(model.scores)}")
         if model.repeats:
             click.echo(f"\n{format_repeats(model.repeats)}")
         findings = diagnose(model.report)
         click.echo("".join(f"\n{each.finding}\nNext: {each.advice}\n" for each in findings))
-
-
-@contextmanager
-def _blaming_damage(run_dir: Path) -> Iterator[None]:
-    try:
-        yield
-    except (LookupError, TypeError, ValueError, ZeroDivisionError, UndefinedError) as error:
-        raise StorageError(f"A report in {run_dir} is damaged ({error!r}).") from error
 
 
 @contextmanager

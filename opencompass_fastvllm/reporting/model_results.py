@@ -13,6 +13,7 @@ from opencompass_fastvllm.storage.report import Report
 
 @dataclass(frozen=True)
 class ModelResults:
+    name: str  # the abbr, with the run's folder if the model is in several runs
     path: Path  # of report.json, which a run that was killed early does not have
     report: Report
     results: Sequence[DatasetResult]

@@ -14,6 +14,8 @@ from opencompass_fastvllm.reporting.score_table import HEADINGS, cells, score_no
 from opencompass_fastvllm.reporting.table import speed_notes
 from opencompass_fastvllm.reporting.viewer.document import render
 from opencompass_fastvllm.reporting.viewer.packing import Group, pack
+from opencompass_fastvllm.reporting.table_words import legend, shown_rows, unlike_notes
+from opencompass_fastvllm.results.model_table import ModelTable
 from opencompass_fastvllm.storage.report import Point
 
 CHARTS = {"tokens_per_second": "Tokens/s", "running": "Running samples", "kv_use": "KV use"}
@@ -52,11 +54,12 @@ def _round_up(value: float) -> float:
     return max(1, math.ceil(value / unit)) * unit
 
 
-def render_page(models: Sequence[ModelResults]) -> str:
+def render_page(models: Sequence[ModelResults], table: ModelTable) -> str:
     return render(
         "page.html",
         pack(_groups(models)),
         sections=list(map(_section, models)),
+        comparison=_comparison(table, models) if len(table.models) > 1 else None,
         speed_notes=speed_notes,
         duration=duration,
         headings=HEADINGS,
@@ -64,15 +67,27 @@ def render_page(models: Sequence[ModelResults]) -> str:
     )
 
 
+def _comparison(table: ModelTable, models: Sequence[ModelResults]) -> dict[str, Any]:
+    # A row may stand for several runs of a model, or for an older run, which has no section.
+    sections = {id(each): n for n, model in enumerate(models, 1) for each in model.results}
+    links = [sections.get(id(results[-1])) for results in table.models.values()]
+    return {
+        "headings": [column.name for column in table.columns],
+        "rows": list(zip(shown_rows(table), links, strict=True)),
+        "legend": legend(table, "Bold"),
+        "notes": list(unlike_notes(table)),
+    }
+
+
 def _groups(models: Sequence[ModelResults]) -> list[Group]:
     shown = [model for model in models if any(result.samples for result in model.results)]
     return [
         Group(
-            (f"{model.report.model} · " if shown[1:] else "")
+            (f"{model.name} · " if shown[1:] else "")
             + (f"{result.name} (unfinished)" if result.unfinished else result.name),
             [(samples,) for samples in result.questions.values()],
             UNFINISHED if result.unfinished else "",
-            model=model.report.model,
+            model=model.name,
             unfinished=result.unfinished,
         )
         for model in shown
@@ -89,6 +104,7 @@ def _section(model: ModelResults) -> dict[str, Any]:
         state = "In progress" if age < ABANDONED_SECONDS else "Stopped before it finished"
         state += f"; last written {duration(max(0, age))} before this page."
     return {
+        "name": model.name,
         "report": report,
         "state": state,
         "scores": list(map(cells, model.scores)),

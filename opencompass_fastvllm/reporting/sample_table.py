@@ -9,6 +9,8 @@ from typing import Any
 from opencompass_fastvllm.reporting.csv_cells import never_a_formula
 from opencompass_fastvllm.reporting.loop_start import loop_start
 from opencompass_fastvllm.reporting.model_results import ModelResults
+from opencompass_fastvllm.reporting.table_formats import as_records
+from opencompass_fastvllm.results.model_table import ModelTable
 from opencompass_fastvllm.results.scores import Score
 from opencompass_fastvllm.text_files import EXCEL_ENCODING
 
@@ -19,9 +21,9 @@ COLUMNS = (
 )  # fmt: skip
 
 
-def as_json(models: Sequence[ModelResults]) -> str:
+def as_json(models: Sequence[ModelResults], table: ModelTable) -> str:
     def named(model: ModelResults, rows: Iterable[Any]) -> list[dict[str, Any]]:
-        return [{"model": model.report.model, **row._asdict()} for row in rows]
+        return [{"model": model.name, **row._asdict()} for row in rows]
 
     return json.dumps(
         {
@@ -29,6 +31,7 @@ def as_json(models: Sequence[ModelResults]) -> str:
                 row for model in models for row in named(model, map(Score.rounded, model.scores))
             ],
             "repeats": [row for model in models for row in named(model, model.repeats)],
+            "table": as_records(table),
             "samples": list(_rows(models)),
         }
     )
@@ -69,7 +72,7 @@ def _rows(models: Sequence[ModelResults]) -> Iterator[dict[str, Any]]:
             for samples in result.questions.values():
                 for sample in samples:
                     fields = vars(sample) | {
-                        "model": model.report.model,
+                        "model": model.name,
                         "whole": sample.dataset not in result.unfinished,
                         "loop_start": loop_start(sample),
                         "images": [_without_content(image) for image in sample.images],

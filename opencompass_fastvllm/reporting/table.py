@@ -28,7 +28,8 @@ def as_text(headings: Sequence[str], rows: Iterable[Sequence[str]], left: Sequen
     for row in rows:
         table.add_row(*row)
     text = io.StringIO()
-    Console(file=text, width=200, markup=False, emoji=False, color_system=None).print(table)
+    width = 100_000  # so that no cell is wrapped or cut short
+    Console(file=text, width=width, markup=False, emoji=False, color_system=None).print(table)
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
 

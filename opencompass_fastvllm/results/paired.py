@@ -33,7 +33,7 @@ class Difference(NamedTuple):
 
 def paired(a: Means, b: Means, weights: Mapping[str, float] | None = None) -> Difference:
     """Run a t test over the questions that both have, each with its mean over its repeats."""
-    from scipy import stats  # slow to import
+    from scipy.special import stdtr, stdtrit  # slow to import
 
     shared = [question for question in a.by_question if question in b.by_question]
     gaps = [b.by_question[question] - a.by_question[question] for question in shared]
@@ -48,8 +48,8 @@ def paired(a: Means, b: Means, weights: Mapping[str, float] | None = None) -> Di
         span, bound = (max(values) - min(values)) or abs(values[0]) or 1, math.inf
         padding *= fmean([gap**2 for gap in gaps if gap] or [span**2])
     variance = (sum((gap - mean) ** 2 for gap in gaps) + padding) / max(1, count - 1)
-    error, law = math.sqrt(variance / count), stats.t(max(1, count - 1))
-    reach = error * float(law.isf(LEVEL / 2))
+    error, freedom = math.sqrt(variance / count), max(1, count - 1)
+    reach = error * float(stdtrit(freedom, 1 - LEVEL / 2))
 
     sought = max(abs(mean), SMALLEST_OF_INTEREST * span)
     allowed = (sought / DETECTABLE) ** 2
@@ -64,7 +64,7 @@ def paired(a: Means, b: Means, weights: Mapping[str, float] | None = None) -> Di
         mean,
         max(-bound, mean - reach),
         min(bound, mean + reach),
-        2 * float(law.sf(abs(mean) / error)),
+        2 * float(stdtr(freedom, -abs(mean) / error)),
         sought,
         math.ceil(variance / allowed),
         repeats,

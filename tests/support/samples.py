@@ -1,4 +1,6 @@
-from opencompass_fastvllm.results.samples import DatasetResult, ScoredSample
+from dataclasses import replace
+
+from opencompass_fastvllm.results.samples import DatasetResult, EvaluatorScore, ScoredSample
 
 
 def sample(question, repeat, correct, **fields):
@@ -17,3 +19,14 @@ def drawn_result(draw, chances, repeats, name="data", origin=None):
         for question, chance in enumerate(chances)
     ]
     return DatasetResult(name, samples, origin)
+
+
+def scored(result, metric="accuracy", value=None):
+    """Add the score that an evaluator would have given."""
+    score = EvaluatorScore(metric, value or result.accuracy, len(result.questions), result.repeats)
+    return replace(result, evaluator_scores=(score,))
+
+
+def right_on(right, name="data", questions=range(100)):
+    samples = [sample(f"{name}{number}", 0, number in right) for number in questions]
+    return scored(DatasetResult(name, samples, None))
