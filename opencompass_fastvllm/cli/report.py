@@ -17,10 +17,10 @@ from opencompass_fastvllm.reporting.repeat_table import format_repeats
 from opencompass_fastvllm.reporting.sample_table import as_json, write_csv
 from opencompass_fastvllm.reporting.score_table import format_scores
 from opencompass_fastvllm.reporting.table import format_table
-from opencompass_fastvllm.storage.run_folder import page_for
-from opencompass_fastvllm.workflows.report import blaming_damage, load_runs
 from opencompass_fastvllm.reporting.table_formats import FORMATS, as_plain_text
 from opencompass_fastvllm.results.model_table import model_table
+from opencompass_fastvllm.storage.run_folder import page_for
+from opencompass_fastvllm.workflows.report import blaming_damage, load_runs
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 

@@ -12,9 +12,9 @@ from opencompass_fastvllm.reporting.limit_plot import limit_plot
 from opencompass_fastvllm.reporting.model_results import ModelResults
 from opencompass_fastvllm.reporting.score_table import HEADINGS, cells, score_notes
 from opencompass_fastvllm.reporting.table import speed_notes
+from opencompass_fastvllm.reporting.table_words import legend, shown_rows, unlike_notes
 from opencompass_fastvllm.reporting.viewer.document import render
 from opencompass_fastvllm.reporting.viewer.packing import Group, pack
-from opencompass_fastvllm.reporting.table_words import legend, shown_rows, unlike_notes
 from opencompass_fastvllm.results.model_table import ModelTable
 from opencompass_fastvllm.storage.report import Point
 

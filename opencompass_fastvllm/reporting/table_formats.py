@@ -92,7 +92,11 @@ def as_latex(table: ModelTable) -> str:
     )
     return "\n".join(
         [
-            *(r"\begin{table}", r"\centering", rf"\begin{{tabular}}{{l{'r' * len(table.columns)}}}"),
+            *(
+                r"\begin{table}",
+                r"\centering",
+                rf"\begin{{tabular}}{{l{'r' * len(table.columns)}}}",
+            ),
             *(r"\hline", heading, r"\hline", *rows, r"\hline", r"\end{tabular}"),
             rf"\caption{{{escaped(' '.join(legend(table, 'Bold')))}}}",
             r"\end{table}",

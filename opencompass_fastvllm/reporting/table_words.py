@@ -65,8 +65,8 @@ def unlike_notes(table: ModelTable) -> Iterator[str]:
     for column in table.benchmarks:
         for setting, values in column.differences.items():
             places[setting, _who_had_what(table, values)].append(column.name)
-    for (setting, values), names in places.items():
-        yield f"Not run alike on {some_of(names, NAMES_SHOWN)}: {setting}: {values}."
+    for (setting, words), names in places.items():
+        yield f"Not run alike on {some_of(names, NAMES_SHOWN)}: {setting}: {words}."
 
 
 def _who_had_what(table: ModelTable, values: Mapping[int, Any]) -> str:

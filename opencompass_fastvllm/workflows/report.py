@@ -124,10 +124,10 @@ def _with_distinct_names(models: Mapping[Path, ModelResults]) -> list[ModelResul
         if (run := RunFolder.of_report(model.path, model.name))
     }
     uses, named = Counter(models[file].name for file in runs), dict(models)
-    for file, run in runs.items():
+    for file, folder in runs.items():
         if uses[name := models[file].name] > 1:
             shared = os.path.commonpath([runs[each] for each in runs if models[each].name == name])
-            named[file] = replace(models[file], name=f"{name} ({run.relative_to(shared)})")
+            named[file] = replace(models[file], name=f"{name} ({folder.relative_to(shared)})")
     return list(named.values())
 
 

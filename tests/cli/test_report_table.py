@@ -35,7 +35,9 @@ def test_runs_or_their_parent_give_one_table(run_as):
     first, second = run_as("runs/1"), run_as("runs/2", max_out_len=8)
     Path("runs/3").mkdir()
     rows = rows_of(first, second)
-    assert rows == rows_of("runs") == rows_of(*sorted(Path("runs").iterdir()), first) == rows_of(".")
+    assert (
+        rows == rows_of("runs") == rows_of(*sorted(Path("runs").iterdir()), first) == rows_of(".")
+    )
     keys = ("all", "few", "average", "all standing", "few standing", "average differs_in")
     assert {model: [row[key] for key in keys] for model, row in rows.items()} == {
         "m (1)": ["100.0", "100.0", "100.0", "best", "best", ""],

@@ -63,6 +63,8 @@ def test_latex_has_no_command_from_a_name():
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_latex_compiles_with_no_package():
     body = FORMATS["latex"](table_of(NAMES))
-    Path("t.tex").write_text(f"\\documentclass{{article}}\\begin{{document}}\n{body}\n\\end{{document}}")
+    Path("t.tex").write_text(
+        f"\\documentclass{{article}}\\begin{{document}}\n{body}\n\\end{{document}}"
+    )
     done = subprocess.run(["pdflatex", "-halt-on-error", "t.tex"], capture_output=True, input=b"")
     assert done.returncode == 0, done.stdout
