@@ -15,7 +15,8 @@ from tests.support.samples import right_on
 
 DRAW = random.Random(0)
 NAMES = [
-    "=cmd|' /C calc'!A0", "<img src=x>", "[a](b)", "**a**_b_", r"\input{x}", "50% & $1^2~#", "a,\"b\"",
+    "=cmd|' /C calc'!A0", "<img src=x>", "[a](b)", "**a**_b_", r"\input{x}", "50% & $1^2~#",
+    "a,\"b\"",
     *("".join(DRAW.choices(string.punctuation + "ab", k=8)) for _ in range(40)),
 ]  # fmt: skip
 
