@@ -9,7 +9,7 @@ from pathlib import Path
 from playwright.sync_api import Page, sync_playwright
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-VIEWPORT = {"width": 1360, "height": 800}
+VIEWPORT = {"width": 1366, "height": 680}
 TIMEOUT_MS = 120_000
 VISITS = itertools.count()
 

@@ -39,5 +39,6 @@ def compare(a: str, b: str | None, output: Path | None, json_wanted: bool) -> No
     as_json = {"comparisons": [row.as_json() for row in found], "notes": pairing.notes}
     click.echo(json.dumps(as_json, indent=2) if json_wanted else text)
     if output:
-        write_text(output, comparison_page(pairing.a, pairing.b, pairing.pairs, text))
+        page = comparison_page(pairing.a, pairing.b, pairing.pairs, found, pairing.notes)
+        write_text(output, page)
         click.echo(f"Wrote {output}", err=True)

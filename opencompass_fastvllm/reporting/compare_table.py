@@ -12,9 +12,14 @@ HEADINGS = (
 
 
 def format_comparisons(a: str, b: str, found: Sequence[Comparison], notes: Sequence[str]) -> str:
+    verdicts = (f"{row.name}: {verdict_of(row)}" for row in found)
+    return "\n".join([format_details(a, b, found, notes), "", *verdicts])
+
+
+def format_details(a: str, b: str, found: Sequence[Comparison], notes: Sequence[str]) -> str:
     table = as_text(HEADINGS, map(_cells, found), left=["dataset"])
     details = [*notes, *_unpaired(found), *_settings(found)]
-    return "\n".join([f"A: {a}", f"B: {b}", table, *details, "", *map(_verdict, found)])
+    return "\n".join([f"A: {a}", f"B: {b}", table, *details])
 
 
 def _cells(row: Comparison) -> list[str]:
@@ -35,6 +40,10 @@ def _cells(row: Comparison) -> list[str]:
         both(row.tokens_a, row.tokens_b, ",.0f"),
         both(row.cut_a, row.cut_b, ".1f"),
     ]
+
+
+def scores_of(row: Comparison) -> str:
+    return f"{row.a:{_form(row)}} to {row.b:{_form(row)}}"
 
 
 def _form(row: Comparison) -> str:
@@ -59,16 +68,16 @@ def _settings(found: Sequence[Comparison]) -> Iterator[str]:
         yield f"From A to B, {change}{where}."
 
 
-def _verdict(row: Comparison) -> str:
+def verdict_of(row: Comparison) -> str:
     form, unit = _form(row), "points" if row.unit == "points" else "in reward"
     if row.verdict != "cannot tell":
         least, most = sorted(map(abs, (row.low, row.high)))
-        return f"{row.name}: B is {row.verdict}, by {least:{form}} to {most:{form}} {unit}."
+        return f"B is {row.verdict}, by {least:{form}} to {most:{form}} {unit}."
     ways = f"{row.questions_needed:,} questions"
     if row.repeats_needed:
         ways = f"{row.repeats_needed:,} repeats, or {ways}"
     return (
-        f"{row.name}: cannot tell. B may be {-row.low:{form}} {unit} worse, or "
+        f"cannot tell. B may be {-row.low:{form}} {unit} worse, or "
         f"{row.high:{form}} better. To tell a difference of {row.sought:{form}} "
         f"would take about {ways}."
     )

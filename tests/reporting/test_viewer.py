@@ -1,5 +1,6 @@
 """Tests the pages in headless Chromium, opened as files."""
 
+import random
 import shutil
 from itertools import product
 from pathlib import Path
@@ -17,11 +18,12 @@ from benchmarks.browser import (
 from opencompass_fastvllm.reporting.viewer import comparison_page, packing
 from opencompass_fastvllm.reporting.viewer.document import render
 from opencompass_fastvllm.reporting.viewer.packing import Group, pack
+from opencompass_fastvllm.results.compare import comparisons_of
 from opencompass_fastvllm.results.samples import DatasetResult
 from tests.reporting.test_loop_start import DOUBT, WORK
 from tests.support.commands import fastvllm
 from tests.support.pictures import data_url, picture
-from tests.support.samples import sample
+from tests.support.samples import drawn_result, sample
 from tests.test_released import STORED
 
 pytestmark = [
@@ -121,7 +123,7 @@ def test_the_grid_shows_each_state_and_a_click_opens_its_sample(tab, two_dataset
     assert texts(tab, ".value") == ["2", "1"] and not count(tab, ".thinking")
     tab.click("#sample-4")
     wait_until(tab, "[...document.images].filter((node) => node.naturalWidth === 64).length === 2")
-    assert "gone.png is not shown" in texts(tab, ".note")[0]
+    assert "gone.png is not shown" in texts(tab, "#reader .note")[0]
 
 
 def test_the_keyboard_moves_unfolds_and_finds_the_loop(tab, two_datasets):
@@ -159,11 +161,14 @@ def test_search_reads_whole_outputs_and_prompts_as_plain_text(tab, two_datasets)
     assert tab.evaluate("document.querySelector('#search').value") == "solve: two/"
 
 
-def test_the_page_follows_the_systems_theme_and_fits_a_phone(tab, two_datasets):
+def test_the_page_remembers_a_change_of_theme_and_fits_a_phone(tab, two_datasets):
     paper = "getComputedStyle(document.body).backgroundColor"
     tab.emulate_media(color_scheme="dark")
     assert tab.evaluate(paper) != "rgb(255, 255, 255)"
     press(tab, "d")
+    assert tab.evaluate(paper) == "rgb(255, 255, 255)"
+    open_file(tab, Path("page.html"))
+    wait_for_reader(tab)
     assert tab.evaluate(paper) == "rgb(255, 255, 255)"
     tab.set_viewport_size({"width": 360, "height": 700})
     width = tab.evaluate("document.documentElement.scrollWidth")
@@ -190,14 +195,14 @@ def test_flipped_questions_stand_side_by_side(tab):
 
     a = result("A", up="10", same="10", down="11", alone="00")
     b = result("B", down="1101", same="0110", up="1111")
-    show(tab, comparison_page("old", "new", [(a, b)], "Cannot tell."))
+    show(tab, comparison_page("old", "new", [(a, b)]))
     assert texts(tab, ".row .title, .row .flip") == ["up", "gained", "down", "lost"]
     assert texts(tab, ".answer .text") == ["A up 0", "B up 1"]
     tab.click(".chip[value=lost]")
     assert texts(tab, ".row .title, .answer .text") == ["down", "A down 1", "B down 0"]
     tops = tab.evaluate("[...document.querySelectorAll('article')].map((node) => node.offsetTop)")
     assert tops[0] == tops[1]
-    show(tab, comparison_page("old", "new", [(a, a)], ""))
+    show(tab, comparison_page("old", "new", [(a, a)]))
     assert texts(tab, "#reader") == ["No question flipped."]
 
 
@@ -287,7 +292,7 @@ def test_an_address_opens_the_same_sample_on_both_sides_of_a_comparison(tab):
         return DatasetResult("data", samples, None)
 
     a, b = result("A", "001"), result("B", "110")
-    show(tab, comparison_page("old", "new", [(a, b)], ""))
+    show(tab, comparison_page("old", "new", [(a, b)]))
     press(tab, *"lllll")
     assert answers(tab) == ["A 2", "B 2"]
     address = address_of(tab)
@@ -295,7 +300,7 @@ def test_an_address_opens_the_same_sample_on_both_sides_of_a_comparison(tab):
     assert answers(tab) == ["A 2", "B 2"]
     go_to(tab, address[: address.rindex("&model")])
     assert "names no sample" in texts(tab, "#reader")[0]
-    show(tab, comparison_page("new", "old", [(b, a)], ""), address)
+    show(tab, comparison_page("new", "old", [(b, a)]), address)
     assert answers(tab) == ["B 2", "A 2"]
 
 
@@ -348,8 +353,8 @@ def test_outputs_prompts_and_names_are_text(tab):
         DatasetResult(MARKUP, [sample(MARKUP, 0, grade, output=MARKUP + "\ud83d", **fields)], None)
         for grade in (True, False)
     )
-    show(tab, comparison_page(MARKUP, f"{MARKUP} B", [(a, b)], MARKUP))
-    assert texts(tab, ".verdict pre, option[value='0'], .prompt .text, .value") == [MARKUP] * 7
+    show(tab, comparison_page(MARKUP, f"{MARKUP} B", [(a, b)], notes=[MARKUP]))
+    assert texts(tab, "#outcome .note, option[value='0'], .prompt .text, .value") == [MARKUP] * 7
     assert texts(tab, ".answer .text") == [MARKUP + "?"] * 2
     assert not count(tab, "img, u")
     open_file(tab, Path("page.html"), address_of(tab))
@@ -389,6 +394,32 @@ def test_rewards_are_shown_and_decide_which_side_gained(tab):
         samples = [sample("one", n, None, reward=reward) for n, reward in enumerate(rewards)]
         return DatasetResult("data", samples, None)
 
-    show(tab, comparison_page("a", "b", [(side(0.25, -2), side(0, 0.5))], ""))
+    show(tab, comparison_page("a", "b", [(side(0.25, -2), side(0, 0.5))]))
     assert texts(tab, ".badge") == ["Reward -2", "Reward 0.5"] and count(tab, ".flip.gained")
     assert texts(tab, ".repeats > .quiet") == ["mean reward -0.875", "mean reward 0.25"]
+
+
+def is_in_view(tab, selector):
+    """Tell whether there are such elements, and nothing covers or clips their corners."""
+    wait_for_reader(tab)
+    return tab.locator(selector).evaluate_all(
+        """(nodes) => nodes.length > 0 && nodes.every((node) => {
+            const { left, top, right, bottom } = node.getBoundingClientRect();
+            const corners = [[left + 3, top + 3], [right - 3, bottom - 3]];
+            return corners.every((corner) => node.contains(document.elementFromPoint(...corner)));
+        })"""
+    )
+
+
+def test_a_comparison_opens_on_all_its_verdicts(tab):
+    draw = random.Random(0)
+    pairs = [
+        tuple(drawn_result(draw, [chance] * 30, 2, name=f"data{n}") for chance in chances)
+        for n, chances in enumerate([(0.1, 0.9), (0.9, 0.1), (0.5, 0.5), (0.2, 0.9)])
+    ]
+    notes = ["Graded as `fastvllm score <b>` does."]
+    show(tab, comparison_page("a" * 300, "b" * 300, pairs, comparisons_of(pairs), notes))
+    verdicts = [text[:10] for text in texts(tab, "[data-verdict]")]
+    assert verdicts[:4] == ["B is bette", "B is worse", "Cannot tel", "B is bette"]
+    assert is_in_view(tab, ".verdicts > *, .versus .side, #theme")
+    assert texts(tab, "#outcome code") == ["fastvllm score <b>"]

@@ -2,13 +2,19 @@
 
 from collections.abc import Sequence
 
+from opencompass_fastvllm.reporting.compare_table import format_details, scores_of, verdict_of
 from opencompass_fastvllm.reporting.viewer.document import render
 from opencompass_fastvllm.reporting.viewer.packing import Group, pack
+from opencompass_fastvllm.results.compare import Comparison
 from opencompass_fastvllm.results.samples import DatasetResult
 
 
 def comparison_page(
-    label_a: str, label_b: str, pairs: Sequence[tuple[DatasetResult, DatasetResult]], summary: str
+    label_a: str,
+    label_b: str,
+    pairs: Sequence[tuple[DatasetResult, DatasetResult]],
+    found: Sequence[Comparison] = (),
+    notes: Sequence[str] = (),
 ) -> str:
     """Return the page's HTML. A question is gained where B does better, and lost where A does.
 
@@ -20,7 +26,9 @@ def comparison_page(
         pack(groups, sides=(label_a, label_b)),
         label_a=label_a,
         label_b=label_b,
-        summary=summary,
+        verdicts=[(row.name, scores_of(row), row.verdict, verdict_of(row)) for row in found],
+        notes=notes,
+        details=format_details(label_a, label_b, found, ()),
     )
 
 

@@ -2,10 +2,12 @@
 
 import base64
 import hashlib
+import re
 from importlib import resources
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
 
 from opencompass_fastvllm.reporting.viewer.packing import PackedSamples
 
@@ -13,8 +15,8 @@ REPORTING = "opencompass_fastvllm.reporting"
 STYLES = ("viewer/theme.css", "page.css", "viewer/viewer.css")
 # Each script may use those before it.
 SCRIPTS = (
-    "viewer/dom.js", "viewer/store.js", "viewer/address.js", "viewer/selection.js",
-    "viewer/grid.js", "viewer/reader.js", "viewer/viewer.js", "page.js",
+    "viewer/dom.js", "viewer/theme.js", "viewer/store.js", "viewer/address.js",
+    "viewer/selection.js", "viewer/grid.js", "viewer/reader.js", "viewer/viewer.js", "page.js",
 )  # fmt: skip
 
 
@@ -28,9 +30,15 @@ def render(template: str, packed: PackedSamples, **values: Any) -> str:
     pages = Environment(
         loader=PackageLoader(REPORTING, "."), autoescape=True, undefined=StrictUndefined
     )
+    pages.filters["with_code"] = _with_code
     return pages.get_template(template).render(
         policy=policy, style=style, script=script, packed=packed, **values
     )
+
+
+def _with_code(message: str) -> Markup:
+    """Show what one of our messages has in backticks as code."""
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(message))))
 
 
 def _joined(names: tuple[str, ...]) -> str:

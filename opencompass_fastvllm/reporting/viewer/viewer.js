@@ -220,7 +220,7 @@ class Viewer {
       Escape: toGrid,
     };
     // In a text, these keys scroll it.
-    if (target.closest("#reader, pre")) return anywhere[key];
+    if (target.closest("#reader, #outcome")) return anywhere[key];
     return {
       ...anywhere,
       ArrowDown: anywhere.j,
@@ -240,12 +240,6 @@ function reportDamage(error) {
     : "This browser is too old to unpack the samples. Open the page in a newer one.";
   byId("reader").replaceChildren(make("p.empty", cause));
   byId("reader").ariaBusy = false;
-}
-
-function switchTheme() {
-  const { dataset } = document.documentElement;
-  const isDark = dataset.theme ? dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-  dataset.theme = isDark ? "light" : "dark";
 }
 
 let viewer;
