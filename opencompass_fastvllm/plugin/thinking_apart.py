@@ -11,7 +11,11 @@ from opencompass_fastvllm.plugin.answer_rows import blank_for
 from opencompass_fastvllm.plugin.config import ScoresAnswers, scores_answers_only
 from opencompass_fastvllm.plugin.placement import Situation, calling_task
 from opencompass_fastvllm.storage.rows import outputs_of, with_thinking_apart
-from opencompass_fastvllm.storage.saved_config import KEEP_THINKING_KEY, saved_config
+from opencompass_fastvllm.storage.saved_config import (
+    KEEP_THINKING_KEY,
+    SCORED_LATER_KEY,
+    saved_config,
+)
 from opencompass_fastvllm.traces.formats import Format
 from opencompass_fastvllm.traces.guessing import guess_format
 
@@ -25,13 +29,19 @@ def is_thinking_at_risk(rows: Rows, situation: Situation) -> bool:
         return False
     if isinstance(calling_task(), ScoresAnswers):  # this is its judge
         return False
-    return is_scored_by_opencompass(situation)
+    config = _config_of(situation)
+    may_be_scored_by_any = config.get(SCORED_LATER_KEY) and not config.get(KEEP_THINKING_KEY)
+    return bool(may_be_scored_by_any) or is_scored_by_opencompass(situation)
 
 
 def is_scored_by_opencompass(situation: Situation) -> bool:
-    run = situation.placement.run
-    config = saved_config(run, watchdog.own_invocation(run)) if run else {}
+    config = _config_of(situation)
     return not (config.get(KEEP_THINKING_KEY) or scores_answers_only(config))
+
+
+def _config_of(situation: Situation) -> dict[str, Any]:
+    run = situation.placement.run
+    return saved_config(run, watchdog.own_invocation(run)) if run else {}
 
 
 def keep_thinking_apart(rows: Rows, situation: Situation, models_format: Format) -> Rows:

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 # `fastvllm run --keep-thinking` sets this key in the config.
 KEEP_THINKING_KEY = "fastvllm_keep_thinking"
+# And `fastvllm run -m infer` this one, since any command may then score its rows.
+SCORED_LATER_KEY = "fastvllm_scored_later"
 
 
 class _CallsToLiterals(ast.NodeTransformer):

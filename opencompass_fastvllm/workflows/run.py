@@ -43,6 +43,7 @@ from opencompass_fastvllm.resume.apply import apply, raise_refusals
 from opencompass_fastvllm.resume.earlier_runs import LIMIT_KEY
 from opencompass_fastvllm.resume.plan import Stages, plan_resume
 from opencompass_fastvllm.storage.run_folder import RunFolder
+from opencompass_fastvllm.storage.saved_config import SCORED_LATER_KEY
 from opencompass_fastvllm.workflows.config import flags, limits, rewriting
 from opencompass_fastvllm.workflows.isolation import leaving_no_trace
 from opencompass_fastvllm.workflows.shards import SHARDING, shards_of, with_true_sizes
@@ -171,6 +172,9 @@ class Command:
             changes += rewriting.read_from(config, self.path)
         config = _with_runners(config, args)
         changes += rewriting.score_answers(config, self.answers_only)
+        config.pop(SCORED_LATER_KEY, None)
+        if args.mode == "infer":
+            config[SCORED_LATER_KEY] = True
         local = is_a(config["infer"]["runner"], RUNNERS, LocalRunner)
         asked = any(word.startswith("--max-num-workers") for word in self.arguments)
         workers = args.max_num_workers if asked else None

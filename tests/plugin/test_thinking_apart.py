@@ -123,6 +123,13 @@ def test_our_commands_score_such_rows_either_way_with_nothing_generated(path, en
     assert len(engine.requests) == 2 and len(list(RUN_DIR.glob("set_aside/*"))) == 2
 
 
+def test_rows_that_our_command_only_generated_are_safe_for_plain_opencompass(path, engine):
+    generates(engine, "3</think>4")
+    run([model(path, chat_template_kwargs=QWQ)], [quiz(EXACT)], "--debug", "-m", "infer")
+    plain(path, [quiz(EXACT)])
+    assert accuracy() == 100 and len(engine.requests) == 2
+
+
 def test_the_stored_example_opens_whole():
     shutil.copy(Path(__file__).parents[1] / "fixtures/thinking-apart.json", "rows.json")
     assert score_of("rows.json") == 50
