@@ -13,6 +13,7 @@ from opencompass_fastvllm.cli.plan import plan
 from opencompass_fastvllm.cli.report import report
 from opencompass_fastvllm.cli.run import run
 from opencompass_fastvllm.cli.score import score
+from opencompass_fastvllm.cli.status import status
 from opencompass_fastvllm.cli.sweep import sweep
 from opencompass_fastvllm.errors import FastVLLMError
 
@@ -27,7 +28,8 @@ class Commands(click.Group):
 
 
 @click.group(
-    cls=Commands, commands=[audit, check, compare, evaluate, plan, report, run, score, sweep, tasks]
+    cls=Commands,
+    commands=[audit, check, compare, evaluate, plan, report, run, score, status, sweep, tasks],
 )
 @click.version_option(package_name="opencompass-fastvllm")
 def main() -> None:

@@ -93,7 +93,7 @@ class ChatModel:
             self.pool.prepare_for_scoring()
 
     def monitor(self, placement: Placement, invocation: str) -> Monitor:
-        found = monitor_for(self.pool.opened, placement.folder, placement.model_abbr, invocation)
+        found = monitor_for(self.pool.opened, placement, invocation)
         found.describe_engine = weakref.WeakMethod(self.pool.describe)  # it must not keep it alive
         return found
 

@@ -13,6 +13,7 @@ from rich.console import Console
 from opencompass_fastvllm.pool.status import Status
 from opencompass_fastvllm.progress import terminal
 from opencompass_fastvllm.progress.tally import Tally
+from opencompass_fastvllm.storage.heartbeats import Pace
 
 log = logging.getLogger(__name__)
 LOG_SECONDS = 30
@@ -41,6 +42,7 @@ class Progress:
     def __init__(self, now: float) -> None:
         self._history: deque[tuple[float, int]] = deque()
         self._logged_at = now
+        self.pace: Pace | None = None
         self._bars: rich.progress.Progress | None = None
 
     def show(self, now: float, status: Status, tallies: Sequence[Tally]) -> None:
@@ -82,9 +84,11 @@ class Progress:
         since, before = self._history[0]
         rate = (status.tokens - before) / (now - since) if now > since else 0.0
         if not rate:
+            self.pace = Pace(0)
             return f"{counts}, 0 tokens/s, time left unknown"
         seconds = sum(tokens_left(tally, status.context_length) for tally in tallies) / rate
         measured = all(tally.done or not tally.total for tally in tallies)
+        self.pace = Pace(rate, seconds, is_upper_bound=not measured)
         left = f"{'about' if measured else 'up to'} {timedelta(seconds=round(seconds))} left"
         return f"{counts}, {rate:,.0f} tokens/s, {left}"
 

@@ -16,9 +16,11 @@ from opencompass_fastvllm.pool.pool import Pool
 from opencompass_fastvllm.pool.source import Source
 from opencompass_fastvllm.pool.status import Status
 from opencompass_fastvllm.progress.display import Progress
+from opencompass_fastvllm.progress.heartbeat import HeartbeatWriter
 from opencompass_fastvllm.progress.tally import Tally
 from opencompass_fastvllm.progress.timeline import Timeline
 from opencompass_fastvllm.reporting.table import format_table
+from opencompass_fastvllm.storage.heartbeats import Ending, Generation
 from opencompass_fastvllm.storage.report import (
     Point,
     ReplicaEntry,
@@ -27,6 +29,7 @@ from opencompass_fastvllm.storage.report import (
     TaskEntry,
     update_report,
 )
+from opencompass_fastvllm.storage.run_folder import Placement
 
 log = logging.getLogger(__name__)
 REFRESH_SECONDS = 1.0
@@ -37,10 +40,9 @@ Describe = Callable[[], tuple[dict[str, Any], dict[str, str]]]
 
 
 class Monitor:
-    def __init__(self, pool: Pool, folder: Path, model: str, invocation: str) -> None:
+    def __init__(self, pool: Pool, placement: Placement, invocation: str) -> None:
         self.pool = pool
-        self._folder = folder
-        self._model = model
+        self._run, self._folder, self._model = placement.run, placement.folder, placement.model_abbr
         self._invocation = invocation
         self._task_id = uuid.uuid4().hex[:8]
         self._before = pool.status()  # another model may have used this engine already
@@ -104,6 +106,7 @@ class Monitor:
 
     def _watch(self, stop: threading.Event) -> None:
         progress = Progress(time.monotonic())
+        heartbeat = self._start_heartbeat(progress)
         written_at, declared = float("-inf"), 0
         while not stop.wait(REFRESH_SECONDS):
             now = time.monotonic()
@@ -116,6 +119,19 @@ class Monitor:
                 written_at, declared = now, begun
                 self._write()
         progress.close()
+        if heartbeat:
+            heartbeat.close(_ending(self._tallies))
+
+    def _start_heartbeat(self, progress: Progress) -> HeartbeatWriter | None:
+        if self._run is None:
+            return None
+        model = self._folder.relative_to(self._run.records).as_posix()
+
+        def generation() -> Generation:
+            datasets = {tally.source.name: tally.progress() for tally in list(self._tallies)}
+            return Generation(model, datasets, progress.pace)
+
+        return HeartbeatWriter(self._run, lambda: self._invocation, generation)
 
     def _status(self) -> Status:
         now, before = self.pool.status(), self._before
@@ -167,6 +183,11 @@ def task_entry(
     return TaskEntry(invocation, *seconds, status.context_length, engine, timeline, replicas)
 
 
+def _ending(tallies: list[Tally]) -> Ending:
+    states = {tally.state for tally in tallies}
+    return "failed" if "failed" in states else "finished" if states == {"complete"} else "stopped"
+
+
 def _fail(tally: Tally, error: Exception) -> None:
     is_expected = isinstance(error, FastVLLMError)
     cause = str(error) if is_expected else f"{type(error).__name__}: {error}"
@@ -178,9 +199,10 @@ _monitors: dict[tuple[Pool, Path], Monitor] = {}
 _creating = threading.Lock()
 
 
-def monitor_for(pool: Pool, folder: Path, model: str, invocation: str) -> Monitor:
+def monitor_for(pool: Pool, placement: Placement, invocation: str) -> Monitor:
+    folder = placement.folder
     with _creating:
         known = _monitors.get((pool, folder))
         if known is None or known._invocation != invocation:
-            known = _monitors[pool, folder] = Monitor(pool, folder, model, invocation)
+            known = _monitors[pool, folder] = Monitor(pool, placement, invocation)
         return known

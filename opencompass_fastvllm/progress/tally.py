@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from opencompass_fastvllm.pool.source import Source
+from opencompass_fastvllm.storage.heartbeats import DatasetProgress
 from opencompass_fastvllm.storage.opencompass_rows import count_opencompass_rows
 from opencompass_fastvllm.storage.report import CutSample, DatasetEntry, Lengths
 from opencompass_fastvllm.traces.outcome import Outcome
@@ -82,6 +83,9 @@ class Tally:
             self.lengths.append(outcome.output_tokens)
             self.prompt_tokens += outcome.prompt_tokens
             self.output_tokens += outcome.output_tokens
+
+    def progress(self) -> DatasetProgress:
+        return DatasetProgress(self.state, self.done, self.total, self.hit_limit, self.loops)
 
     def entry(self) -> DatasetEntry:
         return DatasetEntry(

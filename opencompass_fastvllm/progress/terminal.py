@@ -14,7 +14,7 @@ from typing import TextIO
 
 from rich.progress import Progress as Bars
 
-from opencompass_fastvllm.progress import relay
+from opencompass_fastvllm.progress import heartbeat, relay
 
 _package_log = logging.getLogger("opencompass_fastvllm")
 _launcher_terminal: list[TextIO] = []
@@ -78,5 +78,6 @@ def forward_logs_to(target: logging.Logger) -> None:
     """Send this package's messages through OpenCompass's logger, and to the user's terminal."""
     if not any(isinstance(handler, _Forwarder) for handler in _package_log.handlers):
         _package_log.addHandler(_Forwarder(target))
+        _package_log.addHandler(heartbeat.last_warning)
         _package_log.setLevel(logging.INFO)
         _package_log.propagate = False

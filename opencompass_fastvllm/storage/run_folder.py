@@ -81,6 +81,10 @@ class RunFolder:
         return self.logs / "fastvllm.log"
 
     @property
+    def heartbeats(self) -> Path:
+        return self.path / "heartbeats"
+
+    @property
     def records(self) -> Path:
         return self.path / OURS
 
@@ -132,6 +136,15 @@ class RunFolder:
     def sweep_glob(self) -> Path:
         """The file that holds a sweep's --checkpoints, from its first wildcard on."""
         return self.path / "checkpoints.txt"
+
+    @property
+    def tensorboard(self) -> Path:
+        return self.path / "tensorboard"
+
+    @property
+    def wandb_record(self) -> Path:
+        """The file that says what a sweep has sent to Weights & Biases."""
+        return self.path / "wandb.json"
 
     def config(self, invocation: str) -> Path:
         return self.path / "configs" / f"{invocation}.py"

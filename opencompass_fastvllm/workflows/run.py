@@ -45,6 +45,7 @@ from opencompass_fastvllm.resume.plan import Stages, plan_resume
 from opencompass_fastvllm.storage.run_folder import RunFolder
 from opencompass_fastvllm.storage.saved_config import SCORED_LATER_KEY
 from opencompass_fastvllm.workflows.config import flags, limits, rewriting
+from opencompass_fastvllm.workflows.heartbeat import CommandHeartbeat
 from opencompass_fastvllm.workflows.isolation import leaving_no_trace
 from opencompass_fastvllm.workflows.shards import SHARDING, shards_of, with_true_sizes
 
@@ -125,6 +126,10 @@ class Command:
     results: dict[str, list[DatasetResult]] = field(default_factory=dict, init=False)  # by model
 
     def run(self) -> dict[str, list[Score]]:
+        with CommandHeartbeat(lambda: bool(self.failed)) as self._heartbeat:
+            return self._run_stages()
+
+    def _run_stages(self) -> dict[str, list[Score]]:
         """Run every stage, and return the scores of each VLLMFastChat model."""
         self._log = CommandLog(self.notify)
         self.notify = self._log.notify
@@ -196,6 +201,8 @@ class Command:
             if self.on_start:
                 self.on_start(run)
         self._config = Config(config, format_python_code=False)
+        if not args.dry_run:
+            self._heartbeat.start(RunFolder(_work_dir(config, args) / args.reuse))
         return self._config
 
     def _find_earlier_run(self, config: dict[str, Any], args: Namespace) -> None:

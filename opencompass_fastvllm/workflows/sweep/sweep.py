@@ -30,6 +30,7 @@ from opencompass_fastvllm.storage.run_folder import RunFolder
 from opencompass_fastvllm.workflows import run as stages
 from opencompass_fastvllm.workflows.config import limits, rewriting
 from opencompass_fastvllm.workflows.config.loading import load_config
+from opencompass_fastvllm.workflows.heartbeat import CommandHeartbeat
 from opencompass_fastvllm.workflows.sweep import runner
 from opencompass_fastvllm.workflows.sweep.finding import Checkpoint, in_step_order
 from opencompass_fastvllm.workflows.sweep.folder import claim_folder
@@ -64,6 +65,7 @@ class Sweep:
             notify(change)
         self._template, self._datasets = template, config["datasets"]
         self._limit, self._notify = limit, notify
+        self._checkpoints: list[Checkpoint] = []
 
     @contextmanager
     def in_folder(self, given: Path | None, pattern: str) -> Iterator[Path]:
@@ -82,9 +84,14 @@ class Sweep:
             return not difference
 
         claim = nullcontext(given) if given else claim_folder(pattern, self._limit, continues)
-        with claim as folder:
+        with claim as folder, CommandHeartbeat(self._has_failed) as heartbeat:
             self._run = RunFolder(folder.absolute())
+            heartbeat.start(self._run)
             yield folder
+
+    def _has_failed(self) -> bool:
+        has_failure = any(checkpoint.status == "failed" for checkpoint in self._checkpoints)
+        return has_failure or not any(checkpoint.scores for checkpoint in self._checkpoints)
 
     def _difference_from(self, run: RunFolder) -> str:
         """Return why this config would not give the folder's table again, or else ""."""
@@ -108,7 +115,7 @@ class Sweep:
     def run(
         self, found: list[Checkpoint], workers: int | None, check: bool, debug: bool
     ) -> list[Checkpoint]:
-        checkpoints = in_step_order([*found, *self._earlier(found)])
+        self._checkpoints = checkpoints = in_step_order([*found, *self._earlier(found)])
         for checkpoint in checkpoints:
             self._prepare(checkpoint)
         if check:
