@@ -116,7 +116,7 @@ def _print(models: Sequence[ModelResults]) -> None:
             click.echo(f"\n{format_scores(model.scores)}")
         if model.repeats:
             click.echo(f"\n{format_repeats(model.repeats)}")
-        findings = diagnose(model.report)
+        findings = diagnose(model.report, model.results)
         click.echo("".join(f"\n{each.finding}\nNext: {each.advice}\n" for each in findings))
 
 

@@ -7,7 +7,13 @@ from types import TracebackType
 from typing import Any
 
 from opencompass_fastvllm.digests import digest_prompts
-from opencompass_fastvllm.inference.warnings import BudgetWatch, MarkerWatch, OutputLimitWatch
+from opencompass_fastvllm.inference.warnings import (
+    AnswerWatch,
+    BudgetWatch,
+    CanRead,
+    MarkerWatch,
+    OutputLimitWatch,
+)
 from opencompass_fastvllm.pool.sample import Sample
 from opencompass_fastvllm.pool.source import Source
 from opencompass_fastvllm.progress.monitor import Monitor
@@ -39,7 +45,9 @@ def warn_of_problem(dataset: str, sample: Sample, outcome: Outcome) -> None:
 
 
 class DatasetRun:
-    def __init__(self, placement: Placement, monitor: Monitor) -> None:
+    def __init__(
+        self, placement: Placement, monitor: Monitor, can_read: CanRead | None = None
+    ) -> None:
         self.placement = placement
         self.pool = monitor.pool
         self._monitor = monitor
@@ -49,6 +57,7 @@ class DatasetRun:
         sharded = placement.first_row is not None
         self._tally = Tally(self.source, shard_of=placement.dataset if sharded else None)
         self._watches: list[OutputLimitWatch | BudgetWatch | MarkerWatch] = []
+        self._answers = AnswerWatch(placement.name, can_read) if can_read else None
         self._inheritances: dict[str, Inheritance] = {}
         self._problems = 0
         self._counts_logged = 0, 0
@@ -64,6 +73,8 @@ class DatasetRun:
         self._journal.close()
         self._explain_refusals()
         self._log_resumed()
+        if self._answers:
+            self._answers.close(interrupted=error is not None)
         if error is None:
             for watch in self._watches:
                 watch.conclude()
@@ -182,3 +193,6 @@ class DatasetRun:
         else:
             for watch in self._watches:
                 watch.see(outcome)
+            row = sample.key.row.partition("#")[0]
+            if self._answers and row.isdecimal():  # a conversation's turn is not
+                self._answers.see(int(row) - (self.placement.first_row or 0), outcome)

@@ -1,11 +1,15 @@
-"""Warns when an output limit, a thinking budget or the KV cache's dtype may lower a score."""
+"""Warns, while a run goes, of what may lower its score."""
 
 import contextlib
 import logging
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 from opencompass_fastvllm.errors import ConfigError
+from opencompass_fastvllm.grading.grader import Answer
 from opencompass_fastvllm.planning import fp8_cache, gpus
 from opencompass_fastvllm.planning.shapes import read_config
+from opencompass_fastvllm.planning.words import UNREADABLE_ADVICE
 from opencompass_fastvllm.settings.engine import EngineSpec
 from opencompass_fastvllm.settings.output_limits import OVERRIDE, OutputLimit
 from opencompass_fastvllm.traces.outcome import Outcome
@@ -13,6 +17,10 @@ from opencompass_fastvllm.traces.thinking import Thinking
 
 log = logging.getLogger(__name__)
 EARLY_OUTPUTS = 8
+OUTPUTS_READ = 64
+
+# Takes a row's index among those that the task was given, and an answer to it.
+CanRead = Callable[[int, Answer], bool]
 
 
 def warn_of_fp8_cache(spec: EngineSpec, on_this_machine: bool) -> None:
@@ -130,4 +138,43 @@ class BudgetWatch:
                 "template nor the model opens %r. Check enable_thinking, or set start_marker and "
                 "end_marker in reasoning.",
                 *(self._dataset, self._seen, self._marker),
+            )
+
+
+class AnswerWatch:
+    """Warns when no answer can be read in most of a dataset's first outputs.
+
+    Reading takes too long for the pool's thread, so it has a thread of its own.
+    """
+
+    def __init__(self, dataset: str, can_read: CanRead) -> None:
+        self._dataset, self._can_read = dataset, can_read
+        self._thread = ThreadPoolExecutor(1)
+        self._submitted = self._seen = self._unread = 0
+        self._warned = False
+
+    def see(self, index: int, outcome: Outcome) -> None:
+        is_cut = outcome.ending == "length" and not outcome.looped  # OutputLimitWatch has those
+        if not is_cut and self._submitted < OUTPUTS_READ:
+            self._submitted += 1
+            # The future keeps any error. Scoring will meet the same one, and report it.
+            with contextlib.suppress(RuntimeError):  # the dataset was interrupted meanwhile
+                self._thread.submit(self._read, index, outcome)
+
+    def close(self, interrupted: bool) -> None:
+        self._thread.shutdown(wait=not interrupted, cancel_futures=interrupted)
+
+    def _read(self, index: int, outcome: Outcome) -> None:
+        if self._warned:
+            return
+        text = "" if outcome.answer_start is None else outcome.text[outcome.answer_start or 0 :]
+        is_read = self._can_read(index, Answer(text, outcome.ending == "stop"))
+        self._seen += 1
+        self._unread += not is_read
+        if not is_read and self._seen >= EARLY_OUTPUTS and 2 * self._unread > self._seen:
+            self._warned = True
+            log.warning(
+                "%s: no answer can be read in %d of the first %d finished outputs, so they will "
+                "score as wrong. One ends with %r. %s",
+                *(self._dataset, self._unread, self._seen, outcome.text[-80:], UNREADABLE_ADVICE),
             )

@@ -7,6 +7,11 @@ BOTTLENECKS = {
     "longest_output": "the longest output: the run waits for it after the others end",
 }
 
+UNREADABLE_ADVICE = (
+    r"Ask for the answer in \boxed{} in the prompt, or grade with a judge or a scorer of your own, "
+    "as --judge and --scorer do."
+)
+
 
 def duration(seconds: float) -> str:
     if seconds < 100:

@@ -22,6 +22,7 @@ from opencompass_fastvllm.inference.dataset_run import DatasetRun
 from opencompass_fastvllm.plugin import hooks, watchdog
 from opencompass_fastvllm.plugin.asked_rows import save_asked_rows, with_columns
 from opencompass_fastvllm.plugin.conversations import Transcript, converse
+from opencompass_fastvllm.plugin.early_reading import reader_for
 from opencompass_fastvllm.plugin.hooks import Original
 from opencompass_fastvllm.plugin.messages import mark_unscored
 from opencompass_fastvllm.plugin.placement import Situation, situation_of
@@ -127,7 +128,8 @@ def _take_over(
     placement, configs = situation = situation_of(Path(folder, name))
     model = inferencer.model
     origin = configs and origin_for(placement.dataset, *configs, model.chat_model.files)
-    with DatasetRun(placement, watch(model.chat_model, placement)) as run:
+    can_read = reader_for(*configs, given["retriever"].test_ds) if configs else None
+    with DatasetRun(placement, watch(model.chat_model, placement), can_read) as run:
         batched = copy.copy(inferencer)
         batched.model = model.for_rows(run, map(str, itertools.count(placement.first_row or 0)))
         batched.batch_size = max(1, len(given["retriever"].test_ds))

@@ -112,7 +112,7 @@ def _section(model: ModelResults) -> dict[str, Any]:
         "repeats": list(map(repeat_table.cells, model.repeats)),
         "repeat_notes": repeat_table.notes(model.repeats),
         "limits": list(filter(None, map(limit_plot, model.results))),
-        "findings": diagnose(report),
+        "findings": diagnose(report, model.results),
         "charts": list(filter(None, (chart(timelines, key) for key in CHARTS))),
         "tasks": report.latest_tasks,
     }

@@ -68,4 +68,4 @@ def test_the_diagnosis_follows_the_timeline(running, kv_used, expected):
 
     report = read_report(FIXTURE)
     report.generation_seconds, report.latest_tasks[0].timeline = 3000, points
-    assert expected in diagnose(report)[-1].finding
+    assert expected in diagnose(report, [])[-1].finding
