@@ -117,11 +117,14 @@ def _models(
         if generation := heartbeat.generation:
             model = models.setdefault(generation.model, ModelStatus(generation.model))
             model.datasets |= generation.datasets
+            for dataset in generation.datasets.values():
+                if dataset.state == "running" and heartbeat not in alive:  # other shards may go on
+                    dataset.state = "stopped"
     for model in models.values():
         tasks = [each.generation for each in alive if each.generation]
         tasks = [task for task in tasks if task.model == model.model]
-        for name, dataset in model.datasets.items():
-            if dataset.state == "running" and all(name not in task.datasets for task in tasks):
+        for dataset in model.datasets.values():
+            if dataset.state == "running" and not tasks:
                 dataset.state = "stopped" if latest else "unknown"
         model.generating = bool(tasks)
         if paces := [task.pace for task in tasks if task.pace]:

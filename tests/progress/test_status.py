@@ -77,6 +77,15 @@ def test_shards_add_up_and_an_earlier_commands_death_is_forgotten():
     assert status()["state"] == "finished"
 
 
+def test_a_dataset_that_is_in_the_report_before_it_is_in_a_heartbeat_is_running():
+    RUN.journals("m").mkdir(parents=True)
+    RUN.report("m").write_text(FIXTURE.read_text().replace('"complete"', '"running"'))
+    beat("task", generation=generating())
+    beat("killed", age=200, generation=generating("shard"))
+    states = {name: each["state"] for name, each in status()["models"][0]["datasets"].items()}
+    assert states == dict(arithmetic="running", aime="running", shard="stopped")
+
+
 def test_a_command_that_is_killed_while_it_scores_is_dead():
     beat("command")
     beat("task", generation=generating(), ending="finished")
