@@ -8,6 +8,7 @@ from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
+from opencompass_fastvllm.checkpoints import verl
 from opencompass_fastvllm.checkpoints.fingerprint import ADAPTER_CONFIG, weight_files
 from opencompass_fastvllm.checkpoints.tensors import missing_tensors
 
@@ -19,6 +20,8 @@ def flaws(folder: Path) -> list[str]:
     """Return one description for each missing or damaged file or tensor."""
     if not folder.is_dir():  # one GGUF file
         return []
+    if flaw := verl.unmerged_flaw(folder):
+        return [flaw]
     found = [flaw for file in sorted(folder.glob("[!.]*.json")) for flaw in _json_flaws(file)]
     if not any((folder / name).exists() for name in ("config.json", ADAPTER_CONFIG)):
         found.append("config.json is missing")

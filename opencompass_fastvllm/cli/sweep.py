@@ -21,6 +21,7 @@ from opencompass_fastvllm.workflows.sweep.finding import (
     find_checkpoints,
 )
 from opencompass_fastvllm.workflows.sweep.output import format_sweep
+from opencompass_fastvllm.workflows.sweep.trackers import TRACKERS, require_libraries
 
 
 @click.command(context_settings={"allow_extra_args": True})
@@ -41,6 +42,12 @@ from opencompass_fastvllm.workflows.sweep.output import format_sweep
 @preflight_option
 @thinking_option
 @sandbox_option
+@click.option(
+    "--log-to",
+    type=click.Choice(list(TRACKERS)),
+    multiple=True,
+    help="Also log each score there, by step. Give it twice for both.",
+)
 @click.option("--watch", is_flag=True, help="Go on scoring new checkpoints, until Ctrl-C.")
 @click.option("--debug", is_flag=True, help="Run one checkpoint at a time, in this process.")
 def sweep(
@@ -51,6 +58,7 @@ def sweep(
     max_num_workers: int | None,
     skip_preflight: bool,
     keep_thinking: bool,
+    log_to: tuple[str, ...],
     watch: bool,
     debug: bool,
 ) -> None:
@@ -64,6 +72,7 @@ def sweep(
     """
     if extra := click.get_current_context().args:
         raise click.UsageError(f"Unexpected {extra[0]}. Put the glob in quotes, as in 'out/*'.")
+    require_libraries(log_to)
     rounds = as_they_appear(pattern) if watch else [find_checkpoints(pattern)]
     require_opencompass()
     with without_collecting():
@@ -72,7 +81,7 @@ def sweep(
 
     with leaving_no_trace(), writing_configs_without_secrets(), ExitStack() as stack:
         job = Sweep(config, limit, not keep_thinking, notify)
-        folder = stack.enter_context(job.in_folder(work_dir, pattern))
+        folder = stack.enter_context(job.in_folder(work_dir, pattern, log_to))
         if watch:
             if not skip_preflight:
                 job.check_datasets()

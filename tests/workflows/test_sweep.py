@@ -34,7 +34,8 @@ def save(path, engine, monkeypatch):
     monkeypatch.setattr(finding, "QUIET_SECONDS", 0)
 
     def build(spec, env):
-        step = int((spec.lora_path or spec.path).rpartition("-")[2])
+        name = spec.lora_path or spec.path
+        step = 100 if name.endswith("huggingface") else int(name.rpartition("-")[2])
         engine.answer = lambda prompt: engine.digits[: step // 100]
         replica = engine.build(spec, env)
         if step == 666:

@@ -10,7 +10,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Literal
 
-from opencompass_fastvllm.checkpoints import integrity
+from opencompass_fastvllm.checkpoints import integrity, verl
 from opencompass_fastvllm.digests import digest_json
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.results.paired import Means
@@ -34,6 +34,7 @@ class Checkpoint:
     scores: list[Score] = field(default_factory=list)
     means: dict[str, Means] = field(default_factory=dict)  # by the name of a score
     step: float | None = None
+    step_is_guess: bool = False  # its name has several numbers, and none varies yet
 
 
 def in_step_order(checkpoints: list[Checkpoint]) -> list[Checkpoint]:
@@ -48,6 +49,7 @@ def in_step_order(checkpoints: list[Checkpoint]) -> list[Checkpoint]:
             number for number, column in zip(own, columns, strict=True) if len(set(column)) > 1
         ]
         checkpoint.step = (varying or own)[-1] if own else None
+        checkpoint.step_is_guess = len(own) > 1 and not varying
     return sorted(
         checkpoints,
         key=lambda checkpoint: (
@@ -95,7 +97,10 @@ def as_they_appear(pattern: str) -> Iterator[list[Checkpoint]]:
 def _scan(pattern: str, quiet_seconds: float) -> list[Checkpoint]:
     whole, varying = _parse(pattern)
     folders = [Path(path) for path in glob.glob(str(whole)) if Path(path).is_dir()]  # noqa: PTH207
-    found = [Checkpoint("_".join(folder.parts[varying]), folder.absolute()) for folder in folders]
+    found = [
+        Checkpoint("_".join(folder.parts[varying]), verl.loadable_part(folder.absolute()))
+        for folder in folders
+    ]
     named: dict[str, Path] = {}
     for checkpoint in found:
         if (other := named.setdefault(checkpoint.name, checkpoint.folder)) != checkpoint.folder:

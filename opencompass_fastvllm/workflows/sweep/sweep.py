@@ -4,8 +4,8 @@ import copy
 import os
 import time
 from argparse import Namespace
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,7 @@ from opencompass_fastvllm.workflows.sweep import runner
 from opencompass_fastvllm.workflows.sweep.finding import Checkpoint, in_step_order
 from opencompass_fastvllm.workflows.sweep.folder import claim_folder
 from opencompass_fastvllm.workflows.sweep.output import write_sweep
+from opencompass_fastvllm.workflows.sweep.trackers import TRACKERS, points_of
 
 
 class Sweep:
@@ -68,7 +69,7 @@ class Sweep:
         self._checkpoints: list[Checkpoint] = []
 
     @contextmanager
-    def in_folder(self, given: Path | None, pattern: str) -> Iterator[Path]:
+    def in_folder(self, given: Path | None, pattern: str, log_to: Sequence[str]) -> Iterator[Path]:
         """Work in the given folder, or else in the one that belongs to this glob and config."""
         if given and (difference := self._difference_from(RunFolder(given))):
             raise ConfigError(
@@ -84,9 +85,13 @@ class Sweep:
             return not difference
 
         claim = nullcontext(given) if given else claim_folder(pattern, self._limit, continues)
-        with claim as folder, CommandHeartbeat(self._has_failed) as heartbeat:
+        with claim as folder, CommandHeartbeat(self._has_failed) as heartbeat, ExitStack() as stack:
             self._run = RunFolder(folder.absolute())
             heartbeat.start(self._run)
+            self._trackers = [
+                stack.enter_context(closing(TRACKERS[name](self._run)))
+                for name in dict.fromkeys(log_to)
+            ]
             yield folder
 
     def _has_failed(self) -> bool:
@@ -115,6 +120,11 @@ class Sweep:
     def run(
         self, found: list[Checkpoint], workers: int | None, check: bool, debug: bool
     ) -> list[Checkpoint]:
+        scored_in = {checkpoint.name: checkpoint.folder for checkpoint in self._earlier([])}
+        for checkpoint in found:  # verl prunes a step's weights, and leaves the folder above them
+            inner = scored_in.get(checkpoint.name, checkpoint.folder)
+            if checkpoint.status == "incomplete" and inner.is_relative_to(checkpoint.folder):
+                checkpoint.folder = inner
         self._checkpoints = checkpoints = in_step_order([*found, *self._earlier(found)])
         for checkpoint in checkpoints:
             self._prepare(checkpoint)
@@ -134,7 +144,20 @@ class Sweep:
             for checkpoint in group:
                 self._score(checkpoint)
                 write_sweep(checkpoints, self._run.path)
+                # The earlier scores are read back first, and the logs must not lack them meanwhile.
+                if all(other in to_infer for other in waiting if other.status == "waiting"):
+                    self._log_scores()
+        self._log_scores()
+        if self._trackers and (stepless := points_of(checkpoints)[1]):
+            self._notify(
+                f"warning: {', '.join(stepless)} cannot be logged by step. Each name needs a whole "
+                "number of its own, as in checkpoint-500."
+            )
         return checkpoints
+
+    def _log_scores(self) -> None:
+        for tracker in self._trackers:
+            tracker.update(points_of(self._checkpoints)[0])
 
     def _earlier(self, found: list[Checkpoint]) -> Iterator[Checkpoint]:
         """Yield the folder's other checkpoints. Their scores stay after a trainer prunes them."""
