@@ -73,7 +73,9 @@ def test_wandb_gets_each_score_once_in_one_run_and_no_command_line():
         pytest.skip("no loopback-only network namespace: it needs root, unshare and ip")
     Path("sweep").mkdir()
     shutil.copy(Path(__file__).parents[1] / "fixtures/wandb-1.json", "sweep/wandb.json")
-    env = dict(WANDB_PROJECT="p", WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", HOME=str(Path.cwd()))
+    env = dict(
+        WANDB_PROJECT="p", WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", HOME=str(Path.cwd())
+    )
     command = [*ISOLATED, sys.executable, "-c", WANDB_COMMANDS, "--hf-token=hf_private"]
     subprocess.run(command, env=os.environ | env, check=True, timeout=300)
     files = sorted(Path("sweep/wandb").glob("offline-run-*/*.wandb"))
