@@ -35,7 +35,7 @@ NUMERIC = re.compile(
     r"(?:[^=<>]{1,30}=)?(?:[-\d.,/*^{} √π×]|\\(?:d?frac|sqrt|pi|times|cdot)(?![a-z]))+"
 )
 UNIT_PIECE = re.compile(
-    rf"[ /·]?(?:(?P<word>[A-Za-zμΩ]+(?![A-Za-z]))|个?每?(?:{CHINESE_UNIT})|[℃℉])"
+    rf"(?:/\(| ?[/·] ?| )?(?:(?P<word>[A-Za-zμΩ]+(?![A-Za-z]))|个?每?(?:{CHINESE_UNIT})|[℃℉])"
     r"(?:\^\{?-?\d\}?|⁻?[¹²³])?(?![-'])"
 )
 NAMED = re.compile(r"((?: [A-Za-z]{3,}){1,3}| ?[一-鿿]{1,6})\**[.。]?\**\s*")
@@ -49,6 +49,19 @@ def unit_after(sentence: str, value: Value, is_stated: bool) -> str | None:
     if not NUMERIC.fullmatch(value.text) or sentence[: value.end].endswith((". ", ", ")):
         return None
     rest = sentence[value.end : value.end + 80].lstrip("*")
+    named = is_stated and NAMED.fullmatch(rest)
+    unit = (
+        named[1] if named and not CONNECTIVE.search(rest) else rest[: unit_length(rest)]
+    ).strip()
+    # A comparison must be able to take the words off again, and would read "5 T" as a product.
+    for written in filter(None, (unit, unit and rf"\text{{{unit}}}")):
+        if quantity(normalise(f"{value.text} {written}")).value == normalise(value.text):
+            return written
+    return None
+
+
+def unit_length(rest: str) -> int:
+    """Return how many characters at the start of a text name a unit that we know."""
     end = reached = 0
     while piece := UNIT_PIECE.match(rest, reached):
         word, reached = piece["word"], piece.end()
@@ -59,13 +72,7 @@ def unit_after(sentence: str, value: Value, is_stated: bool) -> str | None:
             end = reached
         elif word not in ("per", *POWERS_BEFORE, *SCALES):
             break
-    named = is_stated and NAMED.fullmatch(rest)
-    unit = (named[1] if named and not CONNECTIVE.search(rest) else rest[:end]).strip()
-    # A comparison must be able to take the words off again, and would read "5 T" as a product.
-    for written in filter(None, (unit, unit and rf"\text{{{unit}}}")):
-        if quantity(normalise(f"{value.text} {written}")).value == normalise(value.text):
-            return written
-    return None
+    return end + ("(" in rest[:end] and rest.startswith(")", end))
 
 
 def spelt_numbers(sentence: str) -> list[str]:

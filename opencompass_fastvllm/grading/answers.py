@@ -45,6 +45,7 @@ GUESS = r"(?:possibly|maybe|perhaps|(?:it )?(?:could|might|may) (?:also )?be)"
 class Found(NamedTuple):
     text: str
     unboxed: bool = False  # read from a conclusion that had no box or label
+    around: tuple[str, str] = ("", "")  # its sentence's words before it, and after it
 
 
 def asserted(text: str, lead: re.Match[str]) -> bool:

@@ -11,6 +11,11 @@ _ELEMENT = rf"(?:{'|'.join(_ELEMENTS.split())})(?![a-z])"
 _COUNT = r"(?:[2-9]|[1-9]\d+)?"
 _GROUPS = rf"\d*(?:[(\[]*{_ELEMENT}{_COUNT}(?:[])]{_COUNT})*)+"
 SPECIES = re.compile(rf"(?!\([A-Z]\)){_GROUPS}(?:·\d*H2O)?[-+]?")
+# A formula in a sentence, whose counts are no numbers of their own.
+IN_PROSE = (
+    rf"(?<![A-Za-z\d])(?=[A-Za-z(]{{2,8}}\)?\d|[A-Za-z(]{{1,8}}\)?[₀-₉])"
+    rf"(?:{_ELEMENT}[\d₀-₉]{{0,2}}|\((?:{_ELEMENT}[\d₀-₉]?){{1,4}}\)[\d₀-₉]){{1,12}}(?![A-Za-z\d])"
+)
 LAYOUT = re.compile(r"\\(?:text|ce|uparrow|downarrow)|[{}_ ↑↓]|\((?:aq|[slg])\)")
 ARROW = re.compile(r"\\(?:(?:long)?rightarrow|to|rightleftharpoons)|->|[→⟶⇌=]")
 CODE = re.compile(r"[A-Za-z\d]*[A-Za-z]\d[A-Za-z\d]*")
@@ -22,8 +27,8 @@ def same_formula(answer: str, reference: str) -> bool | None:
     ours, theirs = map(_species, flat)
     if ours and theirs:
         return ours == theirs
-    if CODE.fullmatch(reference) and re.fullmatch(r"[A-Za-z\d]+", flat[0]):
-        return flat[0].lower() == reference.lower()
+    if CODE.fullmatch(reference) and re.fullmatch(r"[A-Za-z][A-Za-z]\^\d|[A-Za-z\d]+", flat[0]):
+        return flat[0].replace("^", "").lower() == reference.lower()
     return None
 
 

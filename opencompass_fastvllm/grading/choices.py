@@ -24,9 +24,10 @@ from opencompass_fastvllm.grading.verdicts import (
 
 ENDING_CHARACTERS = 2000
 DECORATION = re.compile(
-    r"\\(?:text|math)[a-z]*|\\(?:left|right|displaystyle)|\\[][()]|__|[*$`'\"“”{}#]"
+    r"\\(?:text|math)[a-z]*|\\(?:left|right|displaystyle)|\\[][(){}]|__|[*$`'\"“”{}#]"
     r"|</?(?:b|strong)>"
 )
+SIMPLIFIED = str.maketrans("選擇項確錯誤為應綜題對說該", "选择项确错误为应综题对说该")
 LATEX_SPACE = re.compile(r"\\[ ,;:!]|\\q?quad|~")
 # What may follow a letter that is a choice. "A molecule", "B-cells" and "C_2H_4" are not.
 AFTER_CHOICE = (
@@ -139,7 +140,7 @@ def _letter(found: re.Match[str]) -> Found | None:
 
 
 def _plain(text: str) -> str:
-    pieces, reached, text = [], 0, cleaned(text)
+    pieces, reached, text = [], 0, cleaned(text).translate(SIMPLIFIED)
     for box in find_boxes(text):
         pieces += [text[reached : box.start], f"\nAnswer: {box.content}\n"]
         reached = box.end

@@ -17,6 +17,7 @@ from opencompass_fastvllm.grading.answers import (
     cleaned,
     tidy,
 )
+from opencompass_fastvllm.grading.chemistry import IN_PROSE
 from opencompass_fastvllm.grading.values import Value, find_values
 
 # Only this much is parsed, which bounds the time however long the output is.
@@ -128,7 +129,7 @@ def prose_answer(text: str, finished: bool, fallback: Callable[[str], str | None
         if DOUBT.search(following.lstrip().partition("\n")[0]):
             return None
         if stated := _stated(following, bool(lead["label"]), text[: lead.start()]):
-            return None if _withdrawn(_sentences(following)[:2]) else Found(stated)
+            return None if _withdrawn(_sentences(following)[:2]) else stated
     if not finished:
         return None
     if len(text) > WINDOW_CHARACTERS:
@@ -140,7 +141,9 @@ def prose_answer(text: str, finished: bool, fallback: Callable[[str], str | None
     if conclusion := _conclusion(sentences):
         if _withdrawn(sentences[sentences.index(conclusion) :]):
             return None
-        answer = _pick(conclusion, text[: conclusion.start]) or _words(conclusion.masked)
+        if picked := _pick(conclusion, text[: conclusion.start]):
+            return picked._replace(unboxed=True)
+        answer = _words(conclusion.masked)
     else:
         answer = _words(sentences[-1].masked) or fallback(text)
     return Found(answer, unboxed=True) if answer else None
@@ -154,20 +157,20 @@ def _withdrawn(sentences: list[Sentence]) -> bool:
     return bool(SECOND_GUESS.search(masked) or DENIAL.search(masked, masked.rfind(MASK)))
 
 
-def _stated(following: str, labelled: bool, working: str) -> str | None:
+def _stated(following: str, labelled: bool, working: str) -> Found | None:
     """Return the answer in the text that follows a label or "the answer is"."""
     sentences = _sentences(following)
     if not sentences:
         return None
     first, *later = sentences
     if verdict := re.match(r"(?i)[\s*]*(yes|no|true|false)\**(?:[,.]|$)", first.masked):
-        return verdict[1]
+        return Found(verdict[1])
     if not first.values:
         words = re.split(r"[,.;]| \(| because| since", first.masked.strip(" *:\n"))[0].strip(" *")
         if not labelled and REMARK.match(words):
             return None
         short = 0 < len(words.split()) <= 4 and not any(rest.values for rest in later[:1])
-        return _words(first.masked) or words if short else None
+        return Found(_words(first.masked) or words) if short else None
     direct = DIRECT.match(first.masked)
     # A label may also head the whole working.
     goes_on = any(rest.values and CONCLUDING.search(rest.masked) for rest in later)
@@ -242,7 +245,7 @@ def _emphasised(sentence: Sentence) -> list[Value]:
     return [value for value in sentence.values if any(value.start in span for span in spans)]
 
 
-def _pick(sentence: Sentence, working: str, favour_first: bool = False) -> str | None:
+def _pick(sentence: Sentence, working: str, favour_first: bool = False) -> Found | None:
     """Return the value that the sentence asserts, and not one that it repeats from the question."""
     masked = sentence.masked
     emphasised = _emphasised(sentence)
@@ -271,6 +274,7 @@ def _pick(sentence: Sentence, working: str, favour_first: bool = False) -> str |
         total -= 3 * bool(re.match(r"\s(?:is|are|equals)\b(?! the| our)", after))
         total -= 12 * bool(re.match(r"[^,;:=\n]{0,40}[=≈]", after))
         total -= 6 * bool(re.fullmatch(r"[A-Za-z]{1,3}|\\(?:theta|alpha|triangle.*)", first.text))
+        total -= 3 * bool(re.fullmatch(IN_PROSE, first.text))  # "4.4 g CO2"
         return total
 
     groups = [
@@ -286,9 +290,10 @@ def _pick(sentence: Sentence, working: str, favour_first: bool = False) -> str |
     best = max(reversed(groups) if ends_in_result else groups, key=points)
     listed = ", ".join(value.text for value in best)
     if len(best) == 1 and (unit := unit_after(sentence.text, best[0], favour_first)):
-        return f"{listed} {unit}"
-    scale = SCALE.match(masked, best[-1].end)
-    return f"{listed} {scale[1]}" if scale else listed
+        listed = f"{listed} {unit}"
+    elif scale := SCALE.match(masked, best[-1].end):
+        listed = f"{listed} {scale[1]}"
+    return Found(listed, around=(sentence.text[: best[0].start], sentence.text[best[-1].end :]))
 
 
 def _last_start(sentence: Sentence) -> int:

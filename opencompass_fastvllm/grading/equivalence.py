@@ -11,7 +11,7 @@ import sympy  # type: ignore[import-untyped]
 from opencompass_fastvllm.grading import notation
 from opencompass_fastvllm.grading.chemistry import same_formula
 from opencompass_fastvllm.grading.dates import same_code, same_date
-from opencompass_fastvllm.grading.units import agree, read_words
+from opencompass_fastvllm.grading.units import MONEY, agree, read_words
 
 # math_verify's own list of units would read "3t" as 3 and "2ab" as 2.
 _LATEX = math_verify.LatexExtractionConfig(
@@ -38,15 +38,32 @@ MEMBERSHIP = re.compile(r"^\\?[a-z]+ ?\\in(?![a-z]) ?")
 DEGREES = re.compile(r"°|\\circ")
 TWO_UNITS = re.compile(r"(\d{1,9})([a-z]+?)s?,?(?:and)?(\d{1,9})(ounce|minute|[a-z]+?)(?:e?s)?")
 CLOCK = re.compile(r"\d?\d:\d\d")
+BASE = re.compile(r"[\dA-F.]+_\{?(?:\\text\{)?(\d+)\}*")
+CURRENCIES = {"$": {"dollar"}, "€": {"euro"}, "£": {"pound"}, "¥": {"yuan", "yen"}, "₹": {"rupee"}}
+CODE_LOG = re.compile(r"(?<![\w\\.])log\(")
 
 
 def equivalent(answer: str, reference: str) -> bool:
+    # In code, log is the natural logarithm. In plain text, it may have base 10.
+    if CODE_LOG.search(reference) and equivalent(answer, CODE_LOG.sub("ln(", reference)):
+        return True
+    currencies = _currencies(answer), _currencies(reference)
+    if all(currencies) and currencies[0].isdisjoint(currencies[1]):
+        return False
     ours, theirs = notation.normalise(answer), notation.normalise(reference)
     if DEGREES.search(answer) and ours.isdecimal() and r"\pi" in theirs:
         ours = rf"\frac{{{ours}\pi}}{{180}}"
     elif DEGREES.search(reference) and theirs.isdecimal() and r"\pi" in ours:
         theirs = rf"\frac{{{theirs}\pi}}{{180}}"
     return any(_same(our, their) for our in _in_one_unit(ours) for their in _in_one_unit(theirs))
+
+
+def _currencies(text: str) -> set[str]:
+    """Return what the money may be counted in, since normalising drops a currency's sign."""
+    sign = re.match(r"\\?([$€£¥₹]) ?[\d,.]+[^$]*$", text)
+    if sign:
+        return CURRENCIES[sign[1]]
+    return MONEY & read_words(notation.normalise(text)).units.keys()
 
 
 def _in_one_unit(text: str) -> list[str]:
@@ -212,6 +229,10 @@ def _same_value(answer: str, reference: str) -> bool:
         return bool(answer)
     if (verdict := same_code(answer, reference)) is not None:
         return verdict
+    # Like a unit, a base may be left out, since the question names it.
+    bases = [found[1] for side in (answer, reference) if (found := BASE.fullmatch(side))]
+    if len(set(bases)) > 1:
+        return False
     if CLOCK.fullmatch(answer) and CLOCK.fullmatch(reference):
         return answer.lstrip("0") == reference.lstrip("0")
     bare = [side.removesuffix(r"\%").strip() for side in (answer, reference)]

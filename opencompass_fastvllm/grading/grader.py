@@ -9,8 +9,10 @@ from opencompass_fastvllm.grading.answers import Found
 from opencompass_fastvllm.grading.boxes import boxed_answer, find_boxes
 from opencompass_fastvllm.grading.choices import chosen_letters
 from opencompass_fastvllm.grading.conclusions import prose_answer
+from opencompass_fastvllm.grading.counted import contradicts
 from opencompass_fastvllm.grading.errors import Ungradable
 from opencompass_fastvllm.grading.options import (
+    is_an_order,
     labelled_option,
     letters_up_to,
     listed_options,
@@ -22,6 +24,9 @@ from opencompass_fastvllm.grading.worker import WORKER, require_library
 LONGEST_ANSWER = 2000
 INTEGER = re.compile(r"-?[1-9][0-9]*")
 BETWEEN_REFERENCES = " | "
+BETWEEN_STEPS = re.compile(
+    r"(?<=(?<![A-Za-z])[A-Z])(?:[-,，、;>→ ]|\\to|\\rightarrow|and){1,6}(?=[A-Z](?![A-Za-z]))"
+)
 
 
 class Answer(NamedTuple):
@@ -62,7 +67,12 @@ def _grade(
         letters = named_letters(wanted) or ""
         if not choices and wanted.isupper() and letters and options.keys() >= set(letters):
             choices = "".join(options)
-        if choices and letters and set(letters) <= set(choices):
+        if is_an_order(letters, choices or "".join(options)):
+            joined = answer._replace(text=BETWEEN_STEPS.sub("", answer.text))
+            found = chosen_letters(joined.text, letters, strict, answer.finished, several=True)
+            found = found or _maths_answer(joined, strict)
+            correct = bool(found and re.sub(r"\\[a-z]+|\W", "", found.text).upper() == letters)
+        elif choices and letters and set(letters) <= set(choices):
             wanted = "".join(sorted(letters))
             found = chosen_letters(answer.text, choices, strict, answer.finished, len(wanted) > 1)
             found = found and found._replace(text="".join(sorted(found.text)))
@@ -82,13 +92,20 @@ def _grade(
             # What looks like a list of options may be the parts of one question.
             if not found or not (letter or any(_same(text, value) for text in options.values())):
                 found = _maths_answer(answer, strict)
-                correct = bool(found and _same(found.text, value))
-                correct = correct or bool(found and value != wanted and _same(found.text, wanted))
+                correct = bool(found and _is_right(found, wanted, letter, value))
     except Ungradable as error:
         return Grade(found.text if found else None, wanted, False, problem=str(error))
     return (
         Grade(found.text, wanted, correct, found.unboxed) if found else Grade(None, wanted, False)
     )
+
+
+def _is_right(found: Found, reference: str, letter: str, value: str) -> bool:
+    """Compare an answer with a reference, which may be an option's `letter` and its `value`."""
+    if letter and (chosen := labelled_option(found.text, "")) and chosen[0] != letter:
+        return False
+    same = _same(found.text, value) or (value != reference and _same(found.text, reference))
+    return same and not contradicts(*found.around, value)
 
 
 def _require_an_option(reference: str, choices: str, options: dict[str, str]) -> None:
@@ -121,7 +138,11 @@ def _letter(answer: Answer, strict: bool, offered: str, wanted: str) -> Found | 
 
 def _maths_answer(answer: Answer, strict: bool) -> Found | None:
     if boxed := boxed_answer(answer.text):
-        return Found(boxed)
+        box = find_boxes(answer.text)[-1]
+        # In "\boxed{7} MeV", the unit is outside the box.
+        is_bare = re.search(r"[\d}]$", boxed) and not re.search(r"\\(?:text|mathrm)", boxed)
+        before = answer.text[: box.start].rpartition("\n")[2][-200:]
+        return Found(boxed, around=(before, answer.text[box.end :] if is_bare else ""))
     # An output that ends inside its box has not given its answer.
     if strict or re.search(r"\\boxed\{[^}]*$", answer.text[-200:]):
         return None

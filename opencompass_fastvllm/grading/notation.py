@@ -71,6 +71,7 @@ CODE = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
         (r"^`+|`+$", ""),
+        (r"(?<=\d)_(?=\d{3}(?!\d))", ""),
         (r"^\(?(-?[\d.]+ ?[-+] ?[\d.]+)j\)?$", r"\1i"),
         (r"\b(?:np|numpy|math|sympy|sp)\.log\(", "ln("),
         (r"\b(?:np|numpy|math|sympy|sp)\.(?=[A-Za-z])", ""),
@@ -144,6 +145,8 @@ REWRITES: list[tuple[re.Pattern[str], Any]] = [
         (r"√", r"\\sqrt"),
         (r"∛ ?(\d+)", r"\\sqrt[3]{\1}"),
         (r"\*\*", "^"),
+        (r"(?<=\d) ?(?:squared|\\text\{ ?squared\})$", "^2"),
+        (r"(?<=\d) ?(?:cubed|\\text\{ ?cubed\})$", "^3"),
         (r"\^(-\d+|\d{2,})", r"^{\1}"),
         (r"(?<=\d) x (?=\d)", r" \\times "),
         (r"^(-?[\d.]+)[eE]\+?(-?\d+)$", r"\1 \\times 10^{\2}"),
@@ -158,6 +161,15 @@ REWRITES: list[tuple[re.Pattern[str], Any]] = [
 # The dollar sign is dropped, so "$18 profit" needs the word to agree with "18 dollars".
 PRICE = re.compile(
     r"^\\?\$[\d,.]+(?!.*(?:\$|dollar|USD|illion|thousand))(?= ?\\text\{ ?[a-z]| [a-z]{3})"
+)
+MEASURE_WORDS = "个只本条张辆棵支枝朵头匹件块根颗粒台箱袋瓶盒双间名位种次份把片道艘架座"
+CHINESE_DIGITS = dict(zip("零一二三四五六七八九两", (*range(10), 2), strict=True))
+CHINESE_PLACES = {"十": 10, "百": 100, "千": 1000}
+# Only a whole answer, perhaps with its unit, since 三角形 and 一样 are no numbers.
+CHINESE_NUMBER = re.compile(
+    r"^(?:\\text\{)?(?=[零一二两三四五六七八九十])(?P<number>(?:[一二两三四五六七八九]千零?)?"
+    r"(?:[一二两三四五六七八九]百零?)?(?:[一二三四五六七八九]?十)?(?:(?<![百千])[零一二两三四五六七八九])?)"
+    rf"(?P<unit>[{MEASURE_WORDS}人折倍岁天年元米]?)\}}?$"
 )
 VECTOR = re.compile(r"\\begin\{[pb]matrix\}((?:(?!\\begin).)*?)\\end\{[pb]matrix\}")
 THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:,\d{3})+(?!\d|,\d)")
@@ -184,6 +196,10 @@ BRACKETED_WORDS = re.compile(
     r"(?<=[\d}%]) ?(?:\\text\{ ?)?\((?:\\text\{)?((?:[^\W\d_]|[ /'.]|\^\{?\d\}?)+)\}?\)\}?"
     r"(?=[,;]|$)"
 )
+COMPOUND_UNIT = re.compile(
+    r"(?<=[\d}] )(?=.{0,30}(?:\\cdot|/ ?\())(?:\\text\{)?[A-Za-zμΩ]"
+    r"(?:[A-Za-zμΩ /(){}]|\\cdot|\\text|\^\{?-?\d){1,60}$"
+)
 # Letters that are customarily multiplied. Other runs of letters are words, or names of points.
 PRODUCT = re.compile(r"[A-Za-z]|[abcxyz]{2,3}|[b-df-hj-np-tv-z]{2,3}|[uvw]{2,3}")
 
@@ -203,9 +219,11 @@ def normalise(text: str) -> str:
     text = re.sub("[₀-₉]+", lambda run: f"_{{{run[0].translate(SUBSCRIPTS)}}}", text)
     text = re.sub("[㎀-㏟]", lambda unit: f" {unicodedata.normalize('NFKC', unit[0])}", text)
     text = half_width(text.replace("～", "-")).translate(CHARACTERS).strip()
+    text = CHINESE_NUMBER.sub(_in_digits, text)
     text = PRICE.sub(r"\g<0> \\text{dollars}", text)
     for pattern, replacement in (*CODE, *REWRITES):
         text = pattern.sub(replacement, text)
+    text = COMPOUND_UNIT.sub(_each_unit_as_text, text)
     text = BRACKETED_WORDS.sub(_without_brackets, text)
     text = VECTOR.sub(_as_tuple, text).strip().rstrip(". ")
     if not re.search(r"[(\[]|\\\{", text):
@@ -276,6 +294,25 @@ def as_words(text: str) -> str | None:
     return "".join(
         words[1:] if len(words) > 1 and plain.startswith(("the ", "a ", "an ")) else words
     )
+
+
+def _each_unit_as_text(found: re.Match[str]) -> str:
+    """Mark the units in "J/(mol·K)". In "mg·h", the letters may be variables."""
+    plain = re.sub(r"\\text|[(){}]", "", found[0]).replace(r"\cdot", " ")
+    symbols = re.findall(r"[^\W\d]+", plain)
+    is_unit = max(map(len, symbols)) > 1 and re.search("[A-Z/]|mol", plain)
+    if not (is_unit and all(symbol in UNITS for symbol in symbols)):
+        return found[0]
+    marked = re.sub(r"([^\W\d]+) *", r"\\text{\1}", re.sub(" ?/ ?", "/", plain))
+    return re.sub(r"\^(-?\d) *", r"^{\1}", marked)
+
+
+def _in_digits(found: re.Match[str]) -> str:
+    terms = re.findall("(?=.)([^十百千]?)([十百千]?)", found["number"].replace("零", ""))
+    total = sum(
+        CHINESE_DIGITS.get(digit, 1) * CHINESE_PLACES.get(place, 1) for digit, place in terms
+    )
+    return f"{total}{found['unit']}"
 
 
 def _without_brackets(found: re.Match[str]) -> str:

@@ -44,7 +44,7 @@ def listed_options(question: str) -> dict[str, str]:
 
 def named_letters(reference: str) -> str | None:
     """Return the letters of a reference such as "B", "(b)", "AC" or "A, C", in its own order."""
-    text = re.sub(r"\\(?:text|math)[a-z]*|[{}]|\\[ ,;]", "", _plain(reference)).strip(" $")
+    text = re.sub(r"\\(?:text|math)[a-z]*|\\?[{}]|\\[ ,;]", "", _plain(reference)).strip(" $")
     if not LETTERS.fullmatch(text.upper() if len(text.strip("().")) == 1 else text):
         return None
     letters = re.sub(r"and|[^A-Za-z]", "", text).upper()
@@ -54,6 +54,12 @@ def named_letters(reference: str) -> str | None:
 def looks_like_choices(letters: str | None) -> bool:
     """Return whether letters could name options, as "AC" could and "CO" and "BAD" could not."""
     return bool(letters) and letters == "".join(c for c in USUAL_LETTERS if c in (letters or ""))
+
+
+def is_an_order(letters: str, offered: str) -> bool:
+    """Return whether letters put all the options in an order, as "DCAB" does."""
+    every = offered or USUAL_LETTERS[: max(4, len(letters))]
+    return len(letters) > 2 and letters != every and sorted(letters) == sorted(every)
 
 
 def labelled_option(reference: str, offered: str) -> tuple[str, str] | None:

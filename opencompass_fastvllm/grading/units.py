@@ -33,6 +33,7 @@ _OTHERS = (
     "|s sec 秒钟|min minute 分钟 分|h hr hour 小时 时|day 天 日|wk week 周 星期|month 月"
     "|yr year 年 岁|am|pm|rad radian 弧度|deg degree 度|C celsius centigrade 摄氏度"
     "|F fahrenheit 华氏度|Å angstrom 埃"
+    "|Mb Mbit megabit|Gb Gbit gigabit"
     "|dollar usd buck 美元|cent 美分|yuan rmb cny 元 块钱|euro eur 欧元|rupee 卢比|yen 日元"
 )
 COMPOUNDS = {
@@ -113,7 +114,7 @@ def read_words(text: str) -> Words:
         is_preposition = is_preposition and tokens[place + 1][0].isalpha()
         if is_preposition or (others and sign > 0 and _is_chinese(token)):
             symbol = None
-        exponent = int(re.sub(r"[^-\d]", "", token)) if token[-1].isdigit() else 0
+        exponent = int(re.sub(r"[^-\d]", "", token)) if token[-1].isdecimal() else 0
         if not place and lower.removesuffix("s") in SCALES:
             scale = SCALES[lower.removesuffix("s")]
         elif after_unit and (exponent := exponent or POWERS_AFTER.get(lower, 0)):

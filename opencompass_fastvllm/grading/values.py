@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from opencompass_fastvllm.grading.chemistry import IN_PROSE
+
 FORMULA = re.compile(
     r"\$\$(.{1,1500}?)\$\$|\\\[(.{1,1500}?)\\\]|\\\((.{1,1500}?)\\\)"
     r"|(\\begin\{(?P<kind>align|equation|eqnarray|[pb]matrix).{1,1500}?\\end\{(?P=kind)[a-z*]*\})"
@@ -17,6 +19,7 @@ BRACED = r"\{(?:[^{}\n]|\{(?:[^{}\n]|\{[^{}\n]*\})*\})*\}"
 PIECE = re.compile(
     rf"(?P<number>{NUMBER})|(?P<unit>\\text{BRACED})|(?P<command>\\[a-zA-Z]+(?:{BRACED}){{0,2}}|[√∛π∞½⅓⅔¼¾]"
     r"|(?<![A-Za-z])(?:sqrt|pi|sin|cos|tan|log|ln|exp)(?![A-Za-z]))"
+    rf"|(?P<substance>{IN_PROSE})"
     r"|(?P<product>(?<=\d)(?:[abcxyz]{2,3}|mn|pq)\b)"
     r"|(?P<word>[A-Za-z]{2,}|['\u2019][a-z]+|\*\*)|(?P<letter>[A-Za-z\u03b1-\u03c9])"
     r"|(?P<open>[(\[{])|(?P<close>[])}])|(?P<suffix>\\?%|[°²³⁰¹⁴-⁹⁻]|(?<=\d)!(?=\.| ?[=/*]))"
@@ -24,7 +27,7 @@ PIECE = re.compile(
     r"|(?P<comma>,)|(?P<space> )|(?P<other>.)",
     re.DOTALL,
 )
-OPERANDS = ("number", "command", "letter", "close", "suffix", "unit", "product")
+OPERANDS = ("number", "command", "letter", "close", "suffix", "unit", "product", "substance")
 
 
 class Value(NamedTuple):
@@ -98,7 +101,8 @@ def _trimmed(text: str, run: list[re.Match[str]]) -> Iterator[Value]:
     while first <= last and kinds[last] not in OPERANDS:
         last -= 1
     kept = kinds[first : last + 1]
-    if "number" in kept or "command" in kept or ("operator" in kept and kept.count("letter") > 1):
+    is_formula = "operator" in kept and kept.count("letter") > 1
+    if is_formula or {"number", "command", "substance"} & {*kept}:
         start, end = run[first].start(), run[last].end()
         yield Value(start, end, text[start:end])
 

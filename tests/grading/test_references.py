@@ -65,7 +65,8 @@ JOINERS = st.sampled_from(["", ",", ", ", " ", "、", "，", " and "])
 @given(LETTER_SETS, JOINERS, LETTER_SETS, JOINERS, st.sampled_from([r"\boxed{%s}", "Answer: %s"]))
 def test_only_the_same_set_of_letters_is_right(chosen, between, wanted, between_wanted, form):
     grade = grade_answer(Answer(form % between.join(chosen)), between_wanted.join(wanted), "ABCDE")
-    assert grade.correct == (set(chosen) == set(wanted))
+    is_an_order = len(wanted) == 5 and wanted != sorted(wanted)
+    assert grade.correct == (chosen == wanted if is_an_order else set(chosen) == set(wanted))
 
 
 @pytest.mark.parametrize(
