@@ -16,6 +16,7 @@ from opencompass.utils.datasets_info import DATASETS_MAPPING
 from opencompass_fastvllm import sandbox
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.plugin import hooks
+from opencompass_fastvllm.plugin.bad_outputs import limiting_eval, surviving_crashes
 from opencompass_fastvllm.plugin.code_scorers import CodeScorer, Runs, code_scorers_in
 
 log = logging.getLogger(__name__)
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 # The time limit of one call is the first of these, and the second again for each output. It backs
 # up the limit that an evaluator of programs sets for each.
 SECONDS = {Runs.PROGRAMS: (900, 120), Runs.EXPRESSIONS: (60, 5)}
+GUARDS = {Runs.PROGRAMS: surviving_crashes, Runs.EXPRESSIONS: limiting_eval}
 
 
 def require_sandbox(config: Any, own_task: str | None = None) -> None:
@@ -77,6 +79,7 @@ def _confined_score(scorer: CodeScorer, readable: Sequence[Path]) -> Callable[..
         outputs = sum(len(row) if isinstance(row, list) else 1 for row in rows)
         first, each = SECONDS[scorer.runs]
         call = functools.partial(methodcaller("score", *args, **kwargs), evaluator)
+        call = functools.partial(GUARDS[scorer.runs], call)
         try:
             return sandbox.call(call, first + each * outputs, readable)
         except sandbox.SandboxError as error:

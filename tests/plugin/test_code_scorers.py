@@ -122,11 +122,13 @@ def test_mbpp_gives_each_program_its_verdict(path, engine):
         right.replace("2", "3"),
         f"open({str(Path('new').absolute())!r}, 'w')\n{right}",
         f"import numpy.fft\nopen('notes', 'w')\n{right}",
+        f"import os\nos._exit(1)\n{right}",
+        f"memory = bytearray(6 << 30)\n{right}",
     ]
     data = scored("MBPPEvaluator", outputs, engine, answer="assert double(2) == 4")
     assert run([runs.model(path, max_out_len=200)], [data], "--debug").exit_code == 0
     verdicts = [row["result"] for row in runs.results("code")["details"]]
-    assert verdicts == [["pass"], ["wrong_answer"], ["failed"], ["pass"]]
+    assert verdicts == [["pass"], ["wrong_answer"], ["failed"], ["pass"], ["failed"], ["failed"]]
     assert not Path("new").exists()
 
 
@@ -172,6 +174,32 @@ def test_evaluators_of_expressions_keep_their_scores(
         found.append(runs.results("code")[metric])
         shutil.rmtree(runs.RUN_DIR / "results")
     assert found[0] == found[1] and found[0] in (0.5, 50)
+
+
+@confines
+@pytest.mark.parametrize(
+    ("evaluator", "outputs", "columns", "scores"),
+    [
+        (
+            "Game24Evaluator",
+            ["9**9**7**6", "(9+7)/6*9"],
+            dict(answer="9 9 7 6"),
+            {"acc score": 0.5},
+        ),
+        (
+            "TheoremQAEvaluatorV3",
+            ["9**9**9**9", "exit()", "[0]*10**11", "1/2"],
+            dict(answer="0.5", Answer_type="float"),
+            {"score": 25},
+        ),
+    ],
+)
+def test_an_expression_that_never_ends_costs_only_its_row(
+    path, engine, evaluator, outputs, columns, scores
+):
+    data = scored(evaluator, outputs, engine, **columns)
+    assert run([runs.model(path)], [data], "--debug").exit_code == 0
+    assert runs.results("code").items() >= scores.items()
 
 
 @confines
