@@ -55,7 +55,7 @@ def past_unseen_thinking(output: Output, answer: Answer | None) -> Answer | None
     if output.answer_start != 0:
         return answer
     fmt = guess_format([output.text])
-    if not (output.cut or fmt.end in output.text):
+    if not (output.cut or fmt.closes(output.text)):
         return answer
     start = fmt.find_answer(output.text, opened_by_prompt=True)
     return None if start is None else Answer(output.text[start:], not output.cut)

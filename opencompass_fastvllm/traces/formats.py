@@ -48,6 +48,10 @@ class Format:
     def closes(self, text: str) -> bool:
         return any(end in text for end in self.ends)
 
+    def thinking_in(self, text: str) -> str:
+        """Return the text before the first end marker, or all of it if there is none."""
+        return text[: min((text.find(end) for end in self.ends if end in text), default=None)]
+
     def answer_after(self, text: str, closed_at: int, forced: bool = False) -> int | None:
         """Return where the answer starts, given where the thinking first closed, or None."""
         if forced:  # a model may keep thinking after a forced close, until its own end marker

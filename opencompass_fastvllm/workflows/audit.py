@@ -46,15 +46,15 @@ def audit_rows(
     for output, prompt, *_ in saved:
         tokens = array("i", tokenizer.encode(output.text))
         # The opening marker is often in the prompt, so text that never closes is all thinking.
-        thought, closed, _ = output.text.partition(fmt.end)
+        thought, closed = fmt.thinking_in(output.text), fmt.closes(output.text)
         if isinstance(output.answer_start, int) and not (closed and output.answer_start):
-            thought, closed = output.text[: output.answer_start], fmt.end
+            thought, closed = output.text[: output.answer_start], True
         prompt_tokens = tokenizer.encode(prompt)
         yield {
             "row": output.row,
             "tokens": len(tokens),
             "thinking_tokens": len(tokenizer.encode(thought) if closed else tokens),
-            "thinking_closed": bool(closed),
+            "thinking_closed": closed,
             "loop_at": find_loop(tokens, lexicon, prompt_tokens),
             "steps": decode_steps(memory, prompt_tokens, tokens),
         }

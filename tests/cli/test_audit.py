@@ -43,6 +43,13 @@ def test_every_way_of_saving_gives_the_same_audit(audit, content):
     assert result["budgets"] == {"4096": 2, "8192": 1, "16384": 0}
 
 
+def test_thinking_ends_at_any_spelling_of_its_marker(audit):
+    texts = [f"Here is my thought process: Hm. Here{it} my response: 4" for it in (" is", "'s")]
+    lines = "\n".join(json.dumps({"text": text}) for text in texts)
+    main, other = json.loads(audit(lines, "--json").stdout)["rows"]
+    assert other["thinking_closed"] and other["thinking_tokens"] == main["thinking_tokens"]
+
+
 def test_the_summary_names_the_looping_rows(audit):
     output = audit(LINES).stdout
     assert "1 loop." in output and output.split("cut at")[1].split()[::2][:2] == ["1", "4,608"]
