@@ -62,6 +62,8 @@ def unit_after(sentence: str, value: Value, is_stated: bool) -> str | None:
 
 def unit_length(rest: str) -> int:
     """Return how many characters at the start of a text name a unit that we know."""
+    if re.match(" ?时(?![/·])", rest):  # "when", far more often than "hours"
+        return 0
     end = reached = 0
     while piece := UNIT_PIECE.match(rest, reached):
         word, reached = piece["word"], piece.end()

@@ -22,6 +22,7 @@ _FUNCTION_WORDS = (
 ENGLISH = re.compile(rf"(?: (?!(?i:{_FUNCTION_WORDS.replace(' ', '|')})\b)[A-Za-z]+){{1,3}}")
 # Nouns that can stand for any other.
 GENERAL = re.compile(r"\b(?:items?|ones|people|persons?|pieces?|things?|times|ways)\b")
+CHILDREN = re.compile("child|kid|student|pupil|grader|小朋友|孩子|学生|同学")
 # A noun is told from a verb or an adverb by its plural, or by a name's capital.
 NOUN = re.compile(
     rf".*\b(?:[a-z]{{2,}}[^su ]s|children|(?:wo)?men|{'|'.join(SCALES)}"
@@ -41,9 +42,14 @@ def contradicts(before: str, after: str, reference: str) -> bool:
         return False
     after = SPACE.sub(" ", MARKUP.sub("", after[:120].partition("\n")[0]))
     after = after.replace(r"\cdot", "·")
+    if CHILDREN.search(wanted) and CHILDREN.search(after[:20]):
+        return False
     if counted := CHINESE.match(after):
         noun = CHINESE.match(wanted)
         return bool(noun and noun[1] not in before and _other_thing(counted[1], noun[1]))
+    # A reference often leaves out the rate that the question names.
+    if not re.search("/|per |每|-|p[hms]$", wanted):
+        after = after.partition(" per ")[0]
     unit = after[: unit_length(after)]
     ours, theirs = (
         read_words(normalise(unit) + _noun_phrase(after[len(unit) :])),
