@@ -15,20 +15,22 @@ MASK = "[secret]"
 VARIABLE_PREFIX = "FASTVLLM_SECRET_"
 SECRET_NAME = re.compile(
     r"(^|[._-])((api|app|access|developer|private|secret|subscription)[_-]?keys?|secret(_id)?"
-    r"|(access|api|auth|bearer|hf|hub|refresh|security|session)[_-]?token|passw(or)?d"
-    r"|authorization|cookie|credentials?|ak|sk|lark_bot_url)$|(^|\.)token$",
+    r"|(access|api|auth|bearer|bot|gitlab|hf|hub|github|modelscope|ms|private|refresh|security"
+    r"|session|wandb)[_-]?token|passw(or)?d|passphrase"
+    r"|auth|authorization|cookie|credentials?|ak|sk|lark_bot_url)$|(^|\.)token$",
     re.IGNORECASE,
 )
 SECRET_VARIABLE = re.compile(rf"^{VARIABLE_PREFIX}|(API_?KEY|SECRET\w*|_TOKEN)$")
 # Under these names, a plain `key` is an API key. Elsewhere it may name a column.
 HAS_API_KEY = re.compile("model|judge|evaluator")
-# The user and password of a URL, or the value of a query parameter that holds a key.
+# The user and password of a URL, or the value of a query parameter or variable that holds a key.
 IN_URL = re.compile(
     r"(?:(?<=://)|^(?=[^/@:]+:[^/]+@))[^/]+(?=@)"
     r"|(?:(?<=key=)|(?<=token=)|(?<=secret=)|(?<=password=)|(?<=sig=)|(?<=signature=))[^&#]+",
     re.IGNORECASE,
 )
-URL = re.compile(r"\w+://\S+|[\w.%-]+:[^\s/]+@[\w.-]+(:\d+)?(/\S*)?")
+# A URL, or an assignment such as "HF_TOKEN=..." in a runner's `extra_envs`.
+URL = re.compile(r"\w+://\S+|[\w.%-]+:[^\s/]+@[\w.-]+(:\d+)?(/\S*)?|(export )?[A-Z][A-Z\d_]+=\S+")
 NOT_SECRET = {"", "EMPTY", "ENV", "YOUR_API_KEY", MASK}
 # A shorter secret is not looked for in other text, where it could be an ordinary word.
 SHORTEST_SEARCHED = 8

@@ -156,7 +156,8 @@ def test_a_converted_model_keeps_its_token(path, where):
 
 
 NAMES = "hf_token token use_auth_token api_key APIKey apikey secret_key secretkey api_secret "
-NAMES += "client_secret access_key accesskey password Authorization X-Api-Key lark_bot_url ak sk"
+NAMES += "client_secret access_key accesskey password Authorization X-Api-Key lark_bot_url ak sk "
+NAMES += "modelscope_token wandb_token github_token passphrase auth"
 
 
 @given(
@@ -170,6 +171,14 @@ def test_a_secret_is_masked_at_any_depth(name, parents, as_list):
         settings = {parent: [settings]}
     text = json.dumps(credentials.masked(settings))
     assert SECRET not in text and "kept" in text
+
+
+@pytest.mark.parametrize("line", [f"HF_TOKEN={SECRET}", f"export OPENAI_API_KEY={SECRET}"])
+def test_a_runners_variables_are_saved_by_reference(line, monkeypatch):
+    monkeypatch.setattr(os, "environ", {})
+    saved = repr(credentials.by_reference(dict(extra_envs=[line, "HF_HOME=/data"])))
+    assert SECRET not in saved + repr(credentials.masked([line]))
+    assert eval(saved) == dict(extra_envs=[line, "HF_HOME=/data"])
 
 
 def test_ordinary_settings_are_no_secrets():
