@@ -76,6 +76,7 @@ def read_grades(results: Mapping[str, Any], rows: int, repeats: int) -> Grades |
         unextracted=sum(answer in NO_ANSWER for answer in answers) if answers else None,
         unboxed=sum(flag for question in details for flag in question.get("unboxed", ())),
         judges_cut=results.get(STAMP, {}).get("judges_cut", 0),
+        scoring_version=results.get(STAMP, {}).get("scoring_version"),
         ungraded=sum(map(bool, errors)),
     )
     extracted = [None if answer in NO_ANSWER else answer for answer in answers]

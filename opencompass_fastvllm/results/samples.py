@@ -61,6 +61,7 @@ class EvaluatorScore(NamedTuple):
     unextracted: int | None = None
     unboxed: int = 0
     judges_cut: int = 0
+    scoring_version: int | None = None
     ungraded: int = 0
 
 

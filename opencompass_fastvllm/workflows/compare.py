@@ -9,6 +9,7 @@ from opencompass_fastvllm.results.compare import Pair, pair_up
 from opencompass_fastvllm.results.load_dataset import StoredDataset, load_dataset
 from opencompass_fastvllm.results.load_files import load_files
 from opencompass_fastvllm.results.load_run import load_run
+from opencompass_fastvllm.results.results_file import EARLIER_GRADER, SCORING_VERSION
 from opencompass_fastvllm.results.same_questions import by_rows, by_words, row_digests
 from opencompass_fastvllm.results.samples import DatasetResult
 from opencompass_fastvllm.storage.run_folder import DatasetFiles, RunFolder
@@ -50,6 +51,12 @@ def pair(first: str, second: str | None) -> Pairing:
     pairs.sort(key=lambda both: order.index(both[0].name))
     for number, side in enumerate((a, b)):
         notes += _left_out("AB"[number], side, {both[number].name for both in pairs})
+    if mixed := [ours.name for ours, theirs in pairs if _graded_differently(ours, theirs)]:
+        notes.append(
+            f"A and B were graded by different rules on {some_of(mixed)}, so a difference may be "
+            "the grader's. Resume both with -r, which grades again and generates nothing, and give "
+            "--keep-thinking to both or to neither."
+        )
     if not pairs:
         raise ConfigError(
             "\n".join(["Nothing can be compared. The questions or their golds differ.", *notes])
@@ -78,6 +85,15 @@ def _pairs_by_words(a: Side, b: Side) -> list[Pair]:
         renamed = (by_words(first, second) for second in _unpaired(b, pairs, 1).results)
         pairs += pair_up([first], [result for result in renamed if result])
     return pairs
+
+
+def _graded_differently(a: DatasetResult, b: DatasetResult) -> bool:
+    versions = {score.scoring_version for side in (a, b) for score in side.evaluator_scores}
+    versions.discard(None)
+    if versions == {EARLIER_GRADER, SCORING_VERSION}:
+        origins = filter(None, (a.origin, b.origin))
+        return any("FinalAnswerEvaluator" in origin.scoring.values() for origin in origins)
+    return len(versions) > 1
 
 
 def _left_out(letter: str, side: Side, paired: set[str]) -> Iterator[str]:

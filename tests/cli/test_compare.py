@@ -73,6 +73,26 @@ def test_what_cannot_be_compared_is_named(words, message):
     assert message in fastvllm("compare", *words).stderr
 
 
+@pytest.mark.parametrize(
+    ("evaluator", "version", "is_named"),
+    [
+        ("opencompass_fastvllm.FinalAnswerEvaluator", 2, True),
+        ("AccwithDetailsEvaluator", 2, False),
+        ("AccwithDetailsEvaluator", 1, True),
+    ],
+)
+def test_grades_from_different_versions_are_named(path, engine, evaluator, version, is_named):
+    models = [runs.model(path), runs.model(path, abbr="old")]
+    datasets = [saying(1, 4) | dict(eval_cfg=dict(evaluator=dict(type=evaluator)))]
+    run(models, datasets, "--debug")
+    file = runs.RUN_DIR / "results/old/data.json"
+    stamp = dict(fastvllm=dict(scoring_version=version))
+    file.write_text(json.dumps(json.loads(file.read_text()) | stamp))
+    assert ("different rules" in fastvllm("compare", runs.RUN_DIR).output) is is_named
+    run(models, datasets, "--debug")
+    assert "different rules" not in fastvllm("compare", runs.RUN_DIR).output
+
+
 def test_any_name_of_a_model_or_a_dataset_will_do(path, engine):
     models = [runs.model(path, abbr=f"org/{name}") for name in "ab"]
     run(models, [saying(1, 4, abbr="tmp_data")], "--debug")
