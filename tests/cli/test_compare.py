@@ -52,7 +52,7 @@ def test_two_models_of_a_run_are_compared_by_its_own_marks(path, engine):
     assert (row["a"], row["b"], row["lost"], row["repeats_a"], row["cut_b"]) == (100, 40, 12, 2, 65)
     assert row["settings"] == ["the output limit changed from 64 to 8"]
     assert compared(f"{runs.RUN_DIR}:m", runs.RUN_DIR / "predictions/short")[0] == row
-    assert compared(*(runs.predictions_path("data", it) for it in ("m", "short"))) == [row]
+    assert compared(*(runs.predictions_path("data", abbr) for abbr in ("m", "short"))) == [row]
     assert "Name one, as in" in fastvllm("compare", runs.RUN_DIR, runs.RUN_DIR).stderr
 
 

@@ -62,7 +62,7 @@ def test_an_unfinished_dataset_shows_its_outputs_and_grades_whole_repeats(path, 
     assert 8 < len(found["samples"]) <= 11
     assert column(found["samples"], "correct")[:9] == [True, True, False, False] * 2 + [None]
     assert not any(column(found["samples"], "whole"))
-    assert len({it["question"] for it in found["samples"]}) == 4
+    assert len({row["question"] for row in found["samples"]}) == 4
     assert "At a lower output limit" not in Path("page.html").read_text()
 
 
@@ -85,13 +85,13 @@ def test_stocks_shards_are_one_dataset_before_and_after_scoring(path, boxing):  
 def test_datasets_with_other_stop_strings_are_no_repeats(path, boxing):  # noqa: F811
     stopped = quiz("other", inferencer=dict(stopping_criteria=["never said"]))
     run([model(path)], [quiz("run0"), quiz("run1"), stopped], "--debug")
-    assert [(it["name"], it["repeats"]) for it in as_json()["repeats"]] == [("run*", 2)]
+    assert [(row["name"], row["repeats"]) for row in as_json()["repeats"]] == [("run*", 2)]
 
 
 def test_a_run_of_the_first_release_gives_each_sample_once():
     shutil.copytree(STORED, ".", dirs_exist_ok=True)
     found = as_json("run")
-    counts = Counter((it["model"], it["dataset"], it["whole"]) for it in found["samples"])
+    counts = Counter((row["model"], row["dataset"], row["whole"]) for row in found["samples"])
     assert counts == {
         ("budgeted", "finished", True): 4,
         ("budgeted", "stopped", True): 8,
@@ -103,7 +103,9 @@ def test_a_run_of_the_first_release_gives_each_sample_once():
     [repeats] = (
         row for row in found["repeats"] if row["name"] == "stopped" and row["model"] != "m"
     )
-    [score] = (it for it in found["scores"] if (it["model"], it["name"]) == ("budgeted", "stopped"))
+    [score] = (
+        row for row in found["scores"] if (row["model"], row["name"]) == ("budgeted", "stopped")
+    )
     assert (repeats["repeats"], repeats["pass_at"]["1"]) == (score["repeats"], score["score"])
 
 

@@ -74,7 +74,9 @@ class TestRay(Contract):
         model = VLLMFastChat(vision_path, model_kwargs=VISION_ENGINE, _layout=layout(cluster))
         model.generate(["Hi"], 1)
         pool = model.chat_model.pool.opened
-        runs.eventually(lambda: [it.ready for it in pool.status().replicas] == [True, True])
+        runs.eventually(
+            lambda: [replica.ready for replica in pool.status().replicas] == [True, True]
+        )
         yield model
         model.close()
 
@@ -104,13 +106,13 @@ class TestRay(Contract):
                 with suppress(psutil.NoSuchProcess):
                     engine.resume()
             assert broken.result() == unbroken * 2
-        assert sorted(it.restarts for it in pool.status().replicas)[0] == 0
-        assert sum(it.restarts for it in pool.status().replicas) >= 1
+        assert sorted(replica.restarts for replica in pool.status().replicas)[0] == 0
+        assert sum(replica.restarts for replica in pool.status().replicas) >= 1
 
         # The command takes over this model's engines, and closes them when it is done.
         infer = runs.pooled("auto", ray_address=cluster.address)
         runs.opencompass([config(model.path)], [runs.dataset("data", ["Say hi."])], infer=infer)
-        assert [it["name"] for it in runs.report()["replicas"]] == ["ray-0", "ray-1"]
+        assert [replica["name"] for replica in runs.report()["replicas"]] == ["ray-0", "ray-1"]
         runs.eventually(lambda: len(engines) == 2 and not any(map(alive, engines)), seconds=10)
         runs.eventually(lambda: ray.available_resources().get("GPU") == 1, seconds=60)
         groups = ray.util.placement_group_table()

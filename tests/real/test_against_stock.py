@@ -58,7 +58,9 @@ def test_gsm8k_text_equals_stocks(stock, real_model, public_data):
 def test_stopping_equals_stocks(stock, real_model, options):
     ours = VLLMFastChat(real_model["path"], model_kwargs=ENGINE)
     with ThreadPoolExecutor() as threads:
-        answers = list(threads.map(lambda it: ours.generate([it], 16, **options)[0], PROMPTS))
+        answers = list(
+            threads.map(lambda prompt: ours.generate([prompt], 16, **options)[0], PROMPTS)
+        )
     assert answers == stock.generate(PROMPTS, 16, **options)
 
 

@@ -38,7 +38,11 @@ def alive(process):
 
 def engine_processes():
     family = psutil.Process().children(recursive=True)
-    return [it for it in family if alive(it) and "engine.worker" in " ".join(it.cmdline())]
+    return [
+        process
+        for process in family
+        if alive(process) and "engine.worker" in " ".join(process.cmdline())
+    ]
 
 
 def test_sigkill_of_the_command_ends_its_engine_and_resume_loses_nothing(real_model, tmp_path):

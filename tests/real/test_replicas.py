@@ -32,7 +32,7 @@ def test_two_replicas_give_the_text_of_one_though_one_is_killed(real_model, monk
 
     def kill_one():
         runs.eventually(runs.predictions_path("quick").exists)
-        next(it for it in engine_processes() if it not in shared).kill()
+        next(process for process in engine_processes() if process not in shared).kill()
 
     with ThreadPoolExecutor() as thread:
         killing = thread.submit(kill_one)

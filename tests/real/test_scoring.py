@@ -30,7 +30,7 @@ def test_scores_equal_a_transformers_forward_pass(ours, losses):
     short, long = "The capital of France is Paris", prose(1100)  # more than two prefill chunks
     expected = [losses(short).mean(), losses(long).mean(), losses(short)[2:].mean()]
     found = [*ours.get_ppl([short, long]), *ours.get_ppl([short], mask_length=[3])]
-    assert found == pytest.approx([float(it) for it in expected], abs=2e-3)
+    assert found == pytest.approx([float(value) for value in expected], abs=2e-3)
     [likelihood] = ours.get_loglikelihood([short], [" is Paris"])
     assert likelihood == pytest.approx(-float(losses(short)[-2:].sum()), abs=5e-3)
 

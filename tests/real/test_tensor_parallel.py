@@ -48,4 +48,6 @@ def test_two_ranks_give_the_text_of_transformers(model_path, tokenizer, monkeypa
     assert run([model], [runs.dataset("data", rows) | exact], "--debug").exit_code == 0
     assert runs.column("data")[:2] == answers[:2]
     assert round(runs.results("data")["accuracy"]) == 67
-    assert not {it for it in Path("/dev/shm").iterdir() if "loky" not in it.name} - shared_before
+    assert (
+        not {file for file in Path("/dev/shm").iterdir() if "loky" not in file.name} - shared_before
+    )

@@ -26,7 +26,7 @@ def test_it_holds_the_score_and_lies_between_the_two_extremes(counts):
     (low, high), share = over_questions(means, 8), fmean(means)
     widest, narrowest = wilson(share, questions), wilson(share, 8 * questions)
     ordered = [widest[0], low, narrowest[0], share, narrowest[1], high, widest[1]]
-    assert [round(it, 9) for it in ordered] == sorted(round(it, 9) for it in ordered)
+    assert [round(value, 9) for value in ordered] == sorted(round(value, 9) for value in ordered)
 
 
 @pytest.mark.parametrize(("easy", "hard"), [(0.6, 0.15), (0.2, 0.5), (2, 2), (0.9, 0.06)])

@@ -26,7 +26,9 @@ def test_the_interval_holds_the_true_difference(kind, questions, repeats):
     truth = np.subtract(*models(draw, kind, 400_000)[::-1]).mean()
     held = 0
     for _ in range(300):
-        found = paired(*(drawn(draw, it, repeats) for it in models(draw, kind, questions)))
+        found = paired(
+            *(drawn(draw, chances, repeats) for chances in models(draw, kind, questions))
+        )
         held += found.low <= truth <= found.high
         assert (found.p < 0.05) == (not found.low <= 0 <= found.high)
     print(f"coverage: {held / 300:.3f}")
@@ -43,7 +45,9 @@ def test_the_questions_that_it_asks_for_do_tell():
     draw = np.random.default_rng(1)
 
     def trial(questions):
-        return paired(*(drawn(draw, it, 4) for it in models(draw, "a little worse", questions)))
+        return paired(
+            *(drawn(draw, chances, 4) for chances in models(draw, "a little worse", questions))
+        )
 
     needed = trial(20_000).questions_needed
     assert 0.7 < np.mean([trial(needed).p < 0.05 for _ in range(200)]) < 0.9

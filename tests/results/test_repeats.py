@@ -23,7 +23,7 @@ def marked(*repeats, questions="abcd"):
 
 
 def voting(answers, right="7", gold="7", origin=OURS):
-    samples = [sample("q", 0, it == right, extracted=it, gold=gold) for it in answers]
+    samples = [sample("q", 0, answer == right, extracted=answer, gold=gold) for answer in answers]
     return repeat_scores(DatasetResult("data", samples, origin))
 
 

@@ -86,7 +86,7 @@ HONEST = {
     "table": ("", lines(lambda n: f"| {n} | {n * n} | {n % 7} | no |", range(2000))),
     "table of names": (
         "",
-        lines(lambda it: f"| {it} | in stock | sent by post | no remarks |", nouns(1500)),
+        lines(lambda name: f"| {name} | in stock | sent by post | no remarks |", nouns(1500)),
     ),
     "wordy table": ("", lines(lambda n: f"| {n} | " + " | ".join([SENTENCE[:48]] * 6), range(400))),
     "records": (

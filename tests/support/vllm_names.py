@@ -29,11 +29,13 @@ def mismatch(module, entry):
 def _fields(kind):
     """The attributes that a class declares, or that its methods set."""
     names = set()
-    for parent in (it for it in kind.__mro__ if it.__module__.startswith("vllm.")):
+    for parent in (item for item in kind.__mro__ if item.__module__.startswith("vllm.")):
         names |= vars(parent).get("__annotations__", {}).keys()
         nodes = ast.walk(ast.parse(textwrap.dedent(inspect.getsource(parent))))
-        stored = (it for it in nodes if type(it) is ast.Attribute and type(it.ctx) is ast.Store)
-        names |= {it.attr for it in stored}
+        stored = (
+            item for item in nodes if type(item) is ast.Attribute and type(item.ctx) is ast.Store
+        )
+        names |= {item.attr for item in stored}
     return names
 
 
@@ -41,7 +43,7 @@ def _check_call(function, ours):
     signature = inspect.signature(function)
     theirs = [it for name, it in signature.parameters.items() if name != "self"]
     positional = [name for name in ours if name != "..." and not name.endswith("=")]
-    found = [it.name for it in theirs[: len(positional)]]
+    found = [item.name for item in theirs[: len(positional)]]
     if found != positional:
         raise TypeError(f"its first parameters are {found}")
     keywords = {name.rstrip("="): None for name in ours if name.endswith("=")}
