@@ -1,7 +1,7 @@
 """`fastvllm eval` and `fastvllm tasks`: a model and a task, with no config."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import click
@@ -25,14 +25,21 @@ from opencompass_fastvllm.cli.streams import all_output_to_stderr
 from opencompass_fastvllm.errors.wording import FLAGS, rewording
 from opencompass_fastvllm.progress.command_log import holding_output
 from opencompass_fastvllm.replicas.imports import without_collecting
-from opencompass_fastvllm.reporting.published import describe
-from opencompass_fastvllm.reporting.score_table import format_scores, require_grades
+from opencompass_fastvllm.reporting.published import describe, gaps_of
+from opencompass_fastvllm.reporting.score_table import (
+    format_scores,
+    require_grades,
+    score_notes,
+    spoiled_outputs,
+)
 from opencompass_fastvllm.reporting.table import as_text
+from opencompass_fastvllm.results.gates import require_at_least
+from opencompass_fastvllm.results.scores import scores_of
 from opencompass_fastvllm.tasks.benchmarks import BENCHMARKS
 from opencompass_fastvllm.tasks.templates import with_line_breaks
 from opencompass_fastvllm.workflows import typos
-from opencompass_fastvllm.workflows.evaluation.request import WORK_DIR, EvalRequest
-from opencompass_fastvllm.workflows.evaluation.tasks import find_tasks, is_task
+from opencompass_fastvllm.workflows.evaluation.request import WORK_DIR, EvalRequest, Evaluation
+from opencompass_fastvllm.workflows.evaluation.tasks import find_tasks, is_task, split_models
 
 
 def _typed_text(text: str) -> str:
@@ -94,7 +101,7 @@ grading_options = option_group(
 
 
 @click.command("eval", context_settings={"ignore_unknown_options": True})
-@click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="MODEL TASK... [ENGINE FLAGS]")
+@click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="MODEL... TASK... [VLLM FLAGS]")
 @click.option("--repeats", type=COUNT, help="Samples per question.  [default: the task's own]")
 @click.option("--limit", type=COUNT, metavar="N", help="Only each dataset's first N questions.")
 @model_options
@@ -107,6 +114,12 @@ grading_options = option_group(
     "-r", "--resume", "--reuse", "resume", is_flag=False, flag_value="latest", metavar="[RUN]",
     help="Resume the newest run, or the one named.",
 )  # fmt: skip
+@click.option(
+    "--fail-under",
+    type=float,
+    metavar="SCORE",
+    help="Exit with 3 unless each model scores this or more on each benchmark.",
+)
 @click.option("--dry-run", is_flag=True, help="Print and check the choices, and generate nothing.")
 @click.option("--debug", is_flag=True, help="Run in this process, with the engine's log.")
 @preflight_option
@@ -120,13 +133,14 @@ def evaluate(
     json_wanted: bool,
     **options: Any,
 ) -> None:
-    """Score MODEL on tasks: names from `fastvllm tasks`, OpenCompass's configs, or your own files.
+    """Score models on tasks: names from `fastvllm tasks`, OpenCompass's configs, or your files.
 
     It chooses the GPU layout, the output limit and the sampling, and prints each choice. Any other
     flag goes to vLLM: a field of its SamplingParams, such as --presence-penalty, or of its engine.
 
     \b
       fastvllm eval Qwen/QwQ-32B aime2024 math500 gpqa --repeats 8
+      fastvllm eval Qwen/Qwen3-8B ./my-finetune gsm8k math500
       fastvllm eval ./checkpoint-500 my_questions.csv --max-model-len 16384
     """
     require_opencompass()
@@ -140,11 +154,13 @@ def evaluate(
     columns = [name.strip() for name in options["choice_columns"].split(",") if name.strip()]
     options["choice_columns"] = columns
     options |= {name: list(value) for name, value in options.items() if isinstance(value, tuple)}
-    request = EvalRequest(names[0], names[1:], engine=engine, **options)
+    models, task_names = split_models(names)
+    request = EvalRequest(models[0], task_names, more_models=models[1:], engine=engine, **options)
     tasks = find_tasks(request)
     typos.refuse_missing_folder(request.lora)
     with hubs.signed_in(engine.get("hf_token")):
-        hubs.locate(request.model, engine.get("revision"))  # before the slow imports
+        for model in models:
+            hubs.locate(model, engine.get("revision"))  # before the slow imports
     flags = [flag for flag, wanted in (("--dry-run", dry_run), ("--debug", debug)) if wanted]
     with all_output_to_stderr() if json_wanted else contextlib.nullcontext():
         with holding_output(debug), without_collecting():
@@ -153,14 +169,27 @@ def evaluate(
 
         result, failed = run_evaluation(request, tasks, flags, notify, not skip_preflight)
         if not dry_run:
-            lines = [format_scores(result.scores, result.results), *map(describe, result.published)]
-            click.echo("\n" + "\n".join(lines))
+            click.echo("\n" + "\n".join(_summary(result)))
             notify(f"to read the samples: fastvllm report {result.run_dir}")
     if json_wanted:
         click.echo(scores_as_json(result.scores))
     if failed:
         raise tasks_failed(failed)
+    if request.fail_under is not None and not dry_run:
+        require_at_least(request.fail_under, result.results_by_model)
     require_grades(result.scores)
+
+
+def _summary(result: Evaluation) -> Iterator[str]:
+    if len(result.results_by_model) == 1:
+        yield format_scores(result.scores, result.results)
+        yield from map(describe, result.published)
+        return
+    yield result.table()
+    for model, results in result.results_by_model.items():
+        scores = scores_of(results)
+        notes = [*spoiled_outputs(results), *score_notes(scores), *map(describe, gaps_of(results))]
+        yield from (f"{model}: {note}" for note in notes)
 
 
 @click.command()

@@ -15,7 +15,11 @@ from opencompass_fastvllm.cli.run import run
 from opencompass_fastvllm.cli.score import score
 from opencompass_fastvllm.cli.status import status
 from opencompass_fastvllm.cli.sweep import sweep
-from opencompass_fastvllm.errors import FastVLLMError
+from opencompass_fastvllm.errors import FastVLLMError, GateFailed
+
+
+class GateExit(click.ClickException):
+    exit_code = 3  # an error exits with 1, and wrong usage with 2
 
 
 class Commands(click.Group):
@@ -24,7 +28,8 @@ class Commands(click.Group):
         try:
             return super().invoke(ctx)
         except FastVLLMError as error:
-            raise click.ClickException(str(error)) from error
+            failure = GateExit if isinstance(error, GateFailed) else click.ClickException
+            raise failure(str(error)) from error
 
 
 @click.group(

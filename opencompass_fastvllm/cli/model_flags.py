@@ -11,6 +11,7 @@ import click
 from opencompass_fastvllm import credentials
 from opencompass_fastvllm.traces.thinking import OnLoop
 from opencompass_fastvllm.workflows.evaluation.tasks import is_task
+from opencompass_fastvllm.workflows.typos import switch_names
 
 COUNT = click.IntRange(min=1)
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -73,6 +74,12 @@ def own_flags() -> list[str]:
     return [flag[2:].replace("-", "_") for flag in flags if flag.startswith("--")]
 
 
+def _is_value_of(name: str, word: str) -> bool:
+    if name in switch_names():  # a model may follow
+        return isinstance(_value(word), int | None)
+    return not (word.startswith("--") or is_task(word))
+
+
 def split_engine_flags(words: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
     """Separate the model and task names from vLLM's flags, which are as in `vllm serve`."""
     names, engine, rest = [], {}, list(words)
@@ -86,7 +93,7 @@ def split_engine_flags(words: Sequence[str]) -> tuple[list[str], dict[str, Any]]
             engine[name] = _value(text)
         elif name.startswith("no_"):
             engine[name.removeprefix("no_")] = False
-        elif rest and not (rest[0].startswith("--") or is_task(rest[0])):
+        elif rest and _is_value_of(name, rest[0]):
             engine[name] = _value(rest.pop(0))
         else:
             engine[name] = True

@@ -14,7 +14,11 @@ json_option = click.option("--json", "json_wanted", is_flag=True, help="Print JS
 
 
 def scores_as_json(scores: Sequence[Score]) -> str:
-    return json.dumps({"scores": [score.rounded()._asdict() for score in scores]}, indent=2)
+    rows = [score.rounded()._asdict() for score in scores]
+    for row in rows:
+        if row["model"] is None:
+            del row["model"]
+    return json.dumps({"scores": rows}, indent=2)
 
 
 @click.command()

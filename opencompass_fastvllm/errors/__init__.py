@@ -28,6 +28,10 @@ class StorageError(FastVLLMError, RuntimeError):
     """The run folder is in use, full, or written by a newer release."""
 
 
+class GateFailed(FastVLLMError):
+    """A score is missing, or is worse than `--fail-under` or `--fail-if-worse` allows."""
+
+
 def reject_unknown(
     given: Iterable[str], known: Iterable[str], where: str, listed_in: str = "docs/options.md"
 ) -> None:

@@ -23,7 +23,7 @@ COLUMNS = (
 
 def as_json(models: Sequence[ModelResults], table: ModelTable) -> str:
     def named(model: ModelResults, rows: Iterable[Any]) -> list[dict[str, Any]]:
-        return [{"model": model.name, **row._asdict()} for row in rows]
+        return [{"model": None, **row._asdict()} | {"model": model.name} for row in rows]
 
     return json.dumps(
         {

@@ -1,9 +1,10 @@
 """Scores as text."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from opencompass_fastvllm.errors import FastVLLMError, some_of
 from opencompass_fastvllm.reporting.table import as_text, decimals_for
+from opencompass_fastvllm.results.benchmark_scores import benchmark_scores
 from opencompass_fastvllm.results.repeats import repeat_scores
 from opencompass_fastvllm.results.results_file import REWARD
 from opencompass_fastvllm.results.samples import DatasetResult
@@ -67,6 +68,14 @@ def score_notes(scores: Sequence[Score]) -> list[str]:
     if any(score.partial and score.repeats for score in scores):
         notes.append("A partial score is of the repeats that are whole so far.")
     return notes
+
+
+def spoiled_outputs(results: Sequence[DatasetResult]) -> Iterator[str]:
+    """Give the counts that a table of several models has no room for."""
+    for score, _ in benchmark_scores(results):
+        counts = {"cut": score.cut, "looping": score.looping, "unextracted": score.unextracted}
+        if found := [f"{count} {name}" for name, count in counts.items() if count]:
+            yield f"{score.name}: {', '.join(found)}, of {score.questions * score.repeats} outputs."
 
 
 def ungraded_note(score: Score) -> str:

@@ -33,6 +33,7 @@ class Score(NamedTuple):
     ungraded: int = 0
     ungraded_rows: Sequence[int] = ()
     grading_errors: Sequence[str] = ()
+    model: str | None = None  # set where one list has the scores of several models
 
     @property
     def partial(self) -> bool:

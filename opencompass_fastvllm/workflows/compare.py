@@ -12,6 +12,7 @@ from opencompass_fastvllm.results.load_run import load_run
 from opencompass_fastvllm.results.results_file import EARLIER_GRADER, SCORING_VERSION
 from opencompass_fastvllm.results.same_questions import by_rows, by_words, row_digests
 from opencompass_fastvllm.results.samples import DatasetResult
+from opencompass_fastvllm.results.scores import score_of
 from opencompass_fastvllm.storage.run_folder import DatasetFiles, RunFolder
 
 
@@ -27,11 +28,13 @@ class Pairing(NamedTuple):
     b: str
     pairs: list[Pair]
     notes: list[str]  # what could not be paired, and what was graded here
+    unchecked: list[str]  # the datasets that have no counterpart, or lack some of their grades
 
 
 def pair(first: str, second: str | None) -> Pairing:
     a, b = _sides(first, second)
-    notes = []
+    notes: list[str] = []
+    unchecked = []
     if any(side.file and not side.results for side in (a, b)):
         notes.append(
             "A file has no grades of its own, so both were graded as `fastvllm score` does."
@@ -50,7 +53,13 @@ def pair(first: str, second: str | None) -> Pairing:
     order = [result.name for result in a.results]
     pairs.sort(key=lambda both: order.index(both[0].name))
     for number, side in enumerate((a, b)):
-        notes += _left_out("AB"[number], side, {both[number].name for both in pairs})
+        letter, paired = "AB"[number], {both[number].name for both in pairs}
+        notes += _left_out(letter, side, paired)
+        unchecked += [
+            f"{letter}'s {result.name}"
+            for result in side.results
+            if result.name not in paired or not _is_complete(result)
+        ]
     if mixed := [ours.name for ours, theirs in pairs if _graded_differently(ours, theirs)]:
         notes.append(
             f"A and B were graded by different rules on {some_of(mixed)}, so a difference may be "
@@ -61,7 +70,12 @@ def pair(first: str, second: str | None) -> Pairing:
         raise ConfigError(
             "\n".join(["Nothing can be compared. The questions or their golds differ.", *notes])
         )
-    return Pairing(a.label, b.label, pairs, notes)
+    return Pairing(a.label, b.label, pairs, notes, unchecked)
+
+
+def _is_complete(result: DatasetResult) -> bool:
+    has_failures = any(score.ungraded for score in result.evaluator_scores)
+    return result.is_graded and not (result.unfinished or has_failures or score_of(result).partial)
 
 
 def _unpaired(side: Side, pairs: Sequence[Pair], number: int) -> Side:

@@ -14,6 +14,7 @@ from opencompass_fastvllm.settings.extensions import PACK
 from opencompass_fastvllm.workflows.config.files import find_config, opencompass_folder
 
 ARGUMENT = re.compile(r"^ {4,8}([a-z]\w+): ", re.MULTILINE)
+SWITCH = re.compile(r"^    ([a-z]\w+): (?:bool|bool \| None|Optional\[bool\]) =", re.MULTILINE)
 SAMPLING_FIELDS = re.compile(r"^class SamplingParams\b.*?^    def ", re.MULTILINE | re.DOTALL)
 FIELD = re.compile(r"^    ([a-z]\w*): ", re.MULTILINE)
 QUOTED_FLAG = re.compile(r"""['"](--[a-z][\w-]*)['"]""")
@@ -51,6 +52,11 @@ def refuse_engine_typos(names: Collection[str], own_names: Iterable[str] = ()) -
 
 def engine_names() -> set[str]:
     return set(ARGUMENT.findall(_vllm_source("engine/arg_utils.py", "entrypoints/llm.py")))
+
+
+def switch_names() -> set[str]:
+    """Return the arguments of the engine and of `SamplingParams` that are true or false."""
+    return set(SWITCH.findall(_vllm_source("engine/arg_utils.py", "sampling_params.py")))
 
 
 def sampling_names() -> set[str]:

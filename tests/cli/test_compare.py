@@ -106,3 +106,21 @@ def test_whatever_score_reads_can_be_compared(encoding):
     Path("b.jsonl").write_text("\r\n".join(lines), encoding)
     [row] = compared(stock_file("a.json", range(10)), "b.jsonl")
     assert (row["a"], row["b"], row["questions"], row["repeats_b"]) == (25, 100, 40, 2)
+
+
+def test_the_gate_fails_only_on_a_loss_that_the_interval_shows():
+    a, b = stock_file("a.json", range(30)), stock_file("b.json", range(10))
+    assert "worse, by 33.0 to 67.0" in fastvllm("compare", a, b).stdout
+    cases = [(a, b, 0), (a, b, 32), (a, b, 34), (b, a, 0), (a, a, 0), (a, b, -1), (a, b, "nan")]
+    said = [fastvllm("compare", *sides, "--json", "--fail-if-worse", n) for *sides, n in cases]
+    assert [each.exit_code for each in said] == [3, 3, 0, 0, 0, 2, 2]
+    assert json.loads(said[0].stdout)["comparisons"] and "at least 33" in said[0].stderr
+
+
+def test_a_missing_score_fails_the_gate(path, engine):
+    models = [runs.model(path, abbr=name) for name in "ab"]
+    run(models, [saying(1, 4, abbr="one"), saying(2, 3, abbr="two")], "--debug")
+    assert fastvllm("compare", runs.RUN_DIR, "--fail-if-worse", 0).exit_code == 0
+    (runs.RUN_DIR / "results/b/two.json").unlink()
+    said = fastvllm("compare", runs.RUN_DIR, "--fail-if-worse", 100)
+    assert said.exit_code == 3 and "B's two has no complete score" in said.stderr

@@ -7,7 +7,7 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from opencompass_fastvllm.replicas.imports import search_working_folder_last, wi
 from opencompass_fastvllm.replicas.launch import worker_environment
 from opencompass_fastvllm.replicas.process import GuardedProcess
 from opencompass_fastvllm.reporting.score_table import ungraded_note
+from opencompass_fastvllm.results.gates import require_at_least
 from opencompass_fastvllm.sandbox import OFF_VARIABLE
 from opencompass_fastvllm.settings.values import require
 from opencompass_fastvllm.traces.thinking import OnLoop
@@ -31,7 +32,7 @@ PathLike = str | os.PathLike[str]
 
 @rewording_errors(KEYWORDS)
 def evaluate(
-    model: PathLike,
+    model: PathLike | Sequence[PathLike],
     tasks: PathLike | Sequence[PathLike],
     *,
     repeats: int | None = None,
@@ -70,13 +71,15 @@ def evaluate(
     # The run
     work_dir: PathLike = WORK_DIR,
     resume: bool | str = False,
+    fail_under: float | None = None,
     **engine: Any,
 ) -> Evaluation:
-    """Score a model as `fastvllm eval` does.
+    """Score a model, or a list of them, as `fastvllm eval` does.
 
     Any further keyword is a field of vLLM's `SamplingParams`, or an argument of its engine.
     Progress goes to standard error. Raises `FastVLLMError` unless every task gets its score.
     A sample with no verdict, or on which the scorer failed, gives a `RuntimeWarning`.
+    A score below `fail_under` raises `GateFailed`.
     """
     request = _request_of(locals())
     refuse_engine_typos(engine, inspect.signature(evaluate).parameters.keys() - {"engine"})
@@ -99,11 +102,9 @@ def evaluate(
         for score in answer.scores:
             if score.ungraded_rows:
                 warnings.warn(ungraded_note(score), RuntimeWarning, stacklevel=3)
-        return replace(
-            answer,
-            scores=[score.rounded() for score in answer.scores],
-            published=[gap.rounded() for gap in answer.published],
-        )
+        if fail_under is not None:
+            require_at_least(fail_under, answer.results_by_model)
+        return answer.rounded()
     if isinstance(answer, FastVLLMError):
         raise answer
     raise EngineError(f"The evaluation ended early:\n{process.explain(None)}")
@@ -113,6 +114,9 @@ def _request_of(keywords: Mapping[str, Any]) -> EvalRequest:
     """Give each field of the request the keyword of its name, in the form that a flag has."""
     resume = keywords["resume"]
     given = {**keywords, "resume": "latest" if resume is True else resume or None}
+    model = keywords["model"]
+    models = list(model) if isinstance(model, list | tuple) else [model]
+    given |= {"model": models[0] if models else None, "more_models": models[1:]}
     values = {}
     for field in fields(EvalRequest):
         value = given[field.name]

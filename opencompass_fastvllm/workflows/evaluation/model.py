@@ -32,7 +32,7 @@ Notify = Callable[[str], None]
 
 def model_for(request: EvalRequest, notify: Notify) -> dict[str, Any]:
     """Return the model's config, which `lay_out` then completes."""
-    path = _absolute(request.model)
+    path = absolute(request.model)
     # VLLMFastChat trusts a model's code unless it is told not to, as VLLMwithChatTemplate does.
     engine = {**request.engine, "trust_remote_code": request.trust_remote_code}
     sampling = {name: engine.pop(name) for name in request.engine if name in sampling_names()}
@@ -55,7 +55,7 @@ def model_for(request: EvalRequest, notify: Notify) -> dict[str, Any]:
     optional = {
         "base": request.base,
         "chat_template_kwargs": arguments,
-        "lora_path": request.lora and _absolute(request.lora),
+        "lora_path": request.lora and absolute(request.lora),
         "reasoning": {key: value for key, value in reasoning.items() if value is not None},
         "servers": request.server,
     }
@@ -103,7 +103,7 @@ def context_length_of(config: dict[str, Any], engine: dict[str, Any]) -> int | N
     return next((size for size in sizes if isinstance(size, int) and size > 0), None)
 
 
-def _absolute(name: str) -> str:
+def absolute(name: str) -> str:
     """Make a local path absolute, so that the saved config works from any folder."""
     return str(Path(name).expanduser().absolute()) if is_local(name) else name
 

@@ -1,17 +1,21 @@
 """The arguments and the result of `fastvllm eval` and `evaluate()`."""
 
-from dataclasses import KW_ONLY, dataclass, field, fields
+import math
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
 
-from opencompass_fastvllm.errors import ConfigError
+from opencompass_fastvllm.errors import ConfigError, reject_unknown
 from opencompass_fastvllm.errors.wording import spell_argument
 from opencompass_fastvllm.replicas.server_api import base_url
-from opencompass_fastvllm.reporting.published import Gap
+from opencompass_fastvllm.reporting.published import Gap, gaps_of
+from opencompass_fastvllm.reporting.table_formats import FORMATS
+from opencompass_fastvllm.results.model_table import model_table
 from opencompass_fastvllm.results.samples import DatasetResult, ScoredSample
-from opencompass_fastvllm.results.scores import Score
+from opencompass_fastvllm.results.scores import Score, scores_of
 from opencompass_fastvllm.settings.scorers import split_scorer
 from opencompass_fastvllm.settings.values import Positive, require
 from opencompass_fastvllm.text_files import text_or_file
@@ -31,6 +35,7 @@ class EvalRequest:
     model: str
     tasks: Annotated[list[str], msgspec.Meta(min_length=1)]
     _: KW_ONLY
+    more_models: list[str] = field(default_factory=list)
     repeats: Positive | None = None
     limit: Positive | None = None
     max_tokens: Positive | None = None
@@ -67,6 +72,7 @@ class EvalRequest:
     # The run
     work_dir: str = WORK_DIR
     resume: str | None = None
+    fail_under: float | None = None
 
     def __post_init__(self) -> None:
         for entry in fields(self):
@@ -76,6 +82,14 @@ class EvalRequest:
         for name in ("system", "prompt"):
             if (text := getattr(self, name)) and text.startswith("@"):
                 object.__setattr__(self, name, text_or_file(text))
+        if self.fail_under is not None and not math.isfinite(self.fail_under):
+            raise ConfigError(f"{spell_argument('fail_under')} takes a score, such as 62.5.")
+        if self.more_models and (self.lora or "served_model_name" in self.engine):
+            name = spell_argument("lora" if self.lora else "served_model_name")
+            raise ConfigError(
+                f"{name} fits only one model. Evaluate each model by itself, and give the runs to "
+                "`fastvllm report` for one table."
+            )
         has_judge = self.judge or self.judge_server
         if self.judge_prompt and not has_judge:
             raise ConfigError("--judge-prompt needs a judge. Add --judge or --judge-server.")
@@ -83,6 +97,10 @@ class EvalRequest:
             raise ConfigError("--scorer takes the place of the rules and of a judge. Drop one.")
         if self.scorer:
             split_scorer(self.scorer)
+
+    @property
+    def models(self) -> list[str]:
+        return [self.model, *self.more_models]
 
     @property
     def has_examples(self) -> bool:
@@ -95,11 +113,47 @@ class EvalRequest:
 
 @dataclass(frozen=True)
 class Evaluation:
+    """The results of one model or several. With several, each list has one after the other."""
+
     run_dir: Path
     scores: list[Score]
     published: list[Gap]
-    results: list[DatasetResult] = field(repr=False)
+    results_by_model: Mapping[str, list[DatasetResult]] = field(repr=False)
+
+    @classmethod
+    def of(cls, run_dir: Path, by_model: Mapping[str, list[DatasetResult]]) -> "Evaluation":
+        scores = [
+            score._replace(model=model if len(by_model) > 1 else None)
+            for model, results in by_model.items()
+            for score in scores_of(results)
+        ]
+        gaps = [gap for results in by_model.values() for gap in gaps_of(results)]
+        return cls(run_dir, scores, gaps, by_model)
+
+    def rounded(self) -> "Evaluation":
+        return replace(
+            self,
+            scores=[score.rounded() for score in self.scores],
+            published=[gap.rounded() for gap in self.published],
+        )
+
+    @property
+    def models(self) -> dict[str, "Evaluation"]:
+        """Each model's own part, by its name."""
+        return {
+            model: Evaluation.of(self.run_dir, {model: results}).rounded()
+            for model, results in self.results_by_model.items()
+        }
+
+    @property
+    def results(self) -> list[DatasetResult]:
+        return [result for results in self.results_by_model.values() for result in results]
 
     @property
     def samples(self) -> list[ScoredSample]:
         return [sample for result in self.results for sample in result.samples]
+
+    def table(self, format: str = "text") -> str:
+        """Return the table of models by benchmarks, as `fastvllm report --table` prints it."""
+        reject_unknown([format], FORMATS, "table()")
+        return FORMATS[format](model_table(self.results_by_model))

@@ -15,7 +15,6 @@ from opencompass_fastvllm.errors.wording import reword
 from opencompass_fastvllm.files import write_text
 from opencompass_fastvllm.plugin.code_scorers import code_scorers_in
 from opencompass_fastvllm.plugin.hooks import writing_configs_without_secrets
-from opencompass_fastvllm.reporting.published import gaps_of
 from opencompass_fastvllm.resume.earlier_runs import LIMIT_KEY
 from opencompass_fastvllm.storage.run_folder import RunFolder
 from opencompass_fastvllm.tasks.benchmarks import Benchmark
@@ -29,6 +28,7 @@ from opencompass_fastvllm.workflows.evaluation.layout import lay_out
 from opencompass_fastvllm.workflows.evaluation.model import Notify, model_for
 from opencompass_fastvllm.workflows.evaluation.prompting import set_prompt
 from opencompass_fastvllm.workflows.evaluation.request import EvalRequest, Evaluation
+from opencompass_fastvllm.workflows.evaluation.several_models import one_request_each
 from opencompass_fastvllm.workflows.evaluation.tasks import ConfigFile, OwnFile, Task, runs_code
 from opencompass_fastvllm.workflows.isolation import leaving_no_trace
 from opencompass_fastvllm.workflows.run import Command
@@ -51,7 +51,7 @@ def run_evaluation(
     show, notify = notify, partial(_notify_reworded, notify)
     with leaving_no_trace(), tempfile.TemporaryDirectory() as scratch:
         with hubs.signed_in(request.engine.get("hf_token")):
-            config = _config_for(request, tasks, notify, show)
+            config = _config_for_all(request, tasks, notify, show)
         with writing_configs_without_secrets():
             text = HEADING + Config(config).pretty_text
         write_text(file := Path(scratch, "config.py"), text)
@@ -64,14 +64,36 @@ def run_evaluation(
 
         words = [str(file), *flags, *(["-r", request.resume] if request.resume else [])]
         command = Command(words, None, None, False, preflight, True, notify, keep_config)
-        abbr = config["models"][0]["abbr"]
-        scores = command.run().get(abbr, [])
-    results = command.results.get(abbr, [])
-    return Evaluation(command.folder.path, scores, list(gaps_of(results)), results), command.failed
+        command.run()
+    results = {model["abbr"]: command.results.get(model["abbr"], []) for model in config["models"]}
+    return Evaluation.of(command.folder.path, results), command.failed
 
 
 def _notify_reworded(notify: Notify, message: str) -> None:
     notify(reword(message))
+
+
+def _config_for_all(
+    request: EvalRequest, tasks: Sequence[Task], notify: Notify, show: Notify
+) -> dict[str, Any]:
+    """Join the configs that the models would get by themselves."""
+    if not request.more_models:
+        return _config_for(request, tasks, notify, show)
+    configs: list[dict[str, Any]] = []
+    for number, (abbr, own) in enumerate(one_request_each(request).items(), 1):
+        notify(f"model {number} of {len(request.models)}: {abbr}")
+        show_once = (lambda _: None) if configs else show
+        configs.append(_config_for(own, tasks, lambda line: notify(f"  {line}"), show_once))
+        configs[-1]["models"][0]["abbr"] = abbr
+    config: dict[str, Any] = {**configs[0], "models": [each["models"][0] for each in configs]}
+    if any(each["datasets"] != config["datasets"] for each in configs):  # as in their repeats
+        config["model_dataset_combinations"] = [
+            {"models": each["models"], "datasets": each["datasets"]} for each in configs
+        ]
+        config["summarizer"] = {"type": "opencompass_fastvllm.plugin.summarizer.PerModelSummarizer"}
+    if not request.server:  # each layout counts on the whole machine
+        config["infer"]["runner"]["max_num_workers"] = 1
+    return config
 
 
 def _config_for(

@@ -2,8 +2,9 @@
 
 import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -68,6 +69,19 @@ def is_task(word: str) -> bool:
     )
 
 
+def split_models(names: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Return the models, which come first, and the tasks. Each gets one name at least."""
+    count = 1 + len(list(takewhile(_is_model, names[1:-1])))
+    return list(names[:count]), list(names[count:])
+
+
+def _is_model(word: str) -> bool:
+    path = Path(word).expanduser()
+    if is_task(word) or path.suffix.lower() in (*SUFFIXES, ".py"):
+        return False
+    return path.suffix == ".gguf" or path.is_dir() or ("/" in word and not path.is_file())
+
+
 def _find(name: str, columns: Columns) -> Task:
     path = Path(name).expanduser()
     if benchmark := benchmarks.named(name):
@@ -80,7 +94,10 @@ def _find(name: str, columns: Columns) -> Task:
     if file := configs.get(name.removesuffix(".py")):
         return ConfigFile(file)
     if path.is_dir() or re.fullmatch(r"[\w.-]+/[\w.-]+", name):
-        raise ConfigError(f"{name!r} is not a file. For a Hugging Face dataset, write hf:{name}.")
+        raise ConfigError(
+            f"{name!r} is not a file. For a Hugging Face dataset, write hf:{name}. If it is a "
+            "model, put it before the first task, as in `fastvllm eval A B gsm8k`."
+        )
     near = _names_like(name, [entry.name for entry in BENCHMARKS]) or _names_like(name, configs)
     hint = f" Did you mean {' or '.join(sorted(near))}?" if near else ""
     raise ConfigError(
