@@ -31,6 +31,7 @@ from opencompass_fastvllm.settings.datasets import inferencer_of
 from opencompass_fastvllm.settings.layout import START_AT_ONCE, Layout
 from opencompass_fastvllm.storage import opencompass_rows
 from opencompass_fastvllm.storage.run_folder import RunFolder
+from opencompass_fastvllm.storage.saved_config import read_saved_config
 from opencompass_fastvllm.tasks.benchmarks import hinted_length
 
 log = logging.getLogger(__name__)
@@ -83,10 +84,18 @@ class FastInferTask(OpenICLInferTask):
             work = [Work(model_cfg, list(datasets))]
             resume(work, self._run, Stages(infer=True, score=False))
             if not all(self._output(dataset).exists() for dataset in datasets):
+                self._say_which_model()
                 self.model = build_model_from_cfg(self.model_cfg)
                 with self._turn_on_the_cluster():
                     self._run_pooled(self.model, datasets)
                 refuse_outdated_results(work, self._run)
+
+    def _say_which_model(self) -> None:
+        """Name the model if the command has several, since the progress lines do not."""
+        for file in self._run.configs()[-1:]:
+            if len(read_saved_config(file).get("models", ())) > 1:
+                abbr = model_abbr_from_cfg(self.model_cfg)
+                log.info("Generating with %s.", abbr, extra={"relayed": True})
 
     def _turn_on_the_cluster(self) -> AbstractContextManager[object]:
         """Make tasks on Ray take turns. They ask for no GPUs, so the runner starts them all."""

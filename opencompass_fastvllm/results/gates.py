@@ -44,6 +44,9 @@ def require_no_loss(points: float, found: Sequence[Comparison], unchecked: Seque
         for place, row in enumerate(found)
         if place not in subjects and row.high < -points
     ]
+    problems += [
+        f"B lacks {row.only_in_a} of A's questions in {row.name}." for row in found if row.only_in_a
+    ]
     problems += [f"{name} has no complete score to compare." for name in unchecked]
     if problems:
         raise GateFailed("\n".join([f"B fails --fail-if-worse {points:g}.", *problems]))

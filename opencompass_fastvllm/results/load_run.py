@@ -46,7 +46,10 @@ def load_run(
     )
     results = merge_repeats([LoadedDataset(each, load_dataset(each, scorer)) for each in stored])
     latest = _latest_datasets(run) if datasets is None else datasets
-    results = [replace(result, group_by=_group_by(result, latest)) for result in results]
+    files = {name: run.files(model, name).prediction_parts() for name in names}
+    results = [
+        replace(result, group_by=_group_by(result, latest), predictions=files) for result in results
+    ]
     earlier = _of_earlier_weights(report) if report and datasets is None else set()
     return [
         replace(result, name=f"{result.name} (earlier weights)")

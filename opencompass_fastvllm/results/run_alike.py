@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from opencompass_fastvllm.results.benchmark_scores import BenchmarkScore
+from opencompass_fastvllm.results.results_file import EARLIER_GRADER, SCORING_VERSION
 from opencompass_fastvllm.storage.origins import SHOWN_AS
 
 QUESTIONS = "the questions"
@@ -21,6 +22,7 @@ def differences(scores: Mapping[int, BenchmarkScore]) -> dict[str, dict[int, Any
         QUESTIONS: _question_sets(scores),
         "the number of repeats": {row: each.score.planned_repeats for row, each in scores.items()},
         "the metric": {row: each.score.metric for row, each in scores.items()},
+        "the version of the grading rules": _scoring_versions(scores),
         RECORD: {row: "kept" if row in settings else "missing" for row in scores},
     }
     for name in sorted({name for found in settings.values() for name in found}):
@@ -47,6 +49,17 @@ def _question_sets(scores: Mapping[int, BenchmarkScore]) -> dict[int, str]:
         other = f" with other prompts or golds (set {variant + 1})" if variant else ""
         described[row] = f"{count}{other}"
     return described
+
+
+def _scoring_versions(scores: Mapping[int, BenchmarkScore]) -> dict[int, int]:
+    versions = {}
+    for row, (_, [part, *_]) in scores.items():
+        version = part.evaluator_scores[0].scoring_version
+        has_our_rules = part.origin and "FinalAnswerEvaluator" in part.origin.scoring.values()
+        if version is not None:
+            is_same = version == EARLIER_GRADER and not has_our_rules
+            versions[row] = SCORING_VERSION if is_same else version
+    return versions
 
 
 def _settings(score: BenchmarkScore) -> dict[str, Any]:

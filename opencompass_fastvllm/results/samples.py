@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -80,6 +81,7 @@ class DatasetResult:
     # The total over the finished datasets, if the report gives it and each sample is one output.
     prompt_tokens: int | None = None
     group_by: tuple[str, ...] = ()  # the columns whose values each get a score
+    predictions: Mapping[str, Sequence[Path]] = field(default_factory=dict)  # by dataset, in a run
 
     @cached_property
     def questions(self) -> dict[str, list[ScoredSample]]:

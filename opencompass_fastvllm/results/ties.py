@@ -1,14 +1,16 @@
 """Which scores cannot be told from the best. docs/report.md has the method."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import NormalDist, fmean
 from typing import Literal, NamedTuple
 
 from opencompass_fastvllm.results.benchmark_scores import BenchmarkScore
-from opencompass_fastvllm.results.compare import comparisons_of
+from opencompass_fastvllm.results.compare import Pair, comparisons_of
 from opencompass_fastvllm.results.intervals import Z
 from opencompass_fastvllm.results.paired import LEVEL, holm
+from opencompass_fastvllm.results.same_questions import by_rows, by_words, row_digests
+from opencompass_fastvllm.results.samples import DatasetResult
 
 Standing = Literal["best", "tied", "worse"]
 
@@ -23,19 +25,38 @@ class Lead(NamedTuple):
 
 def lead_over(best: BenchmarkScore, other: BenchmarkScore) -> Lead | None:
     """Test question by question if they pair, and else by the two intervals, if there are any."""
-    pairs = [(a.graded, b.graded) for a, b in zip(other.parts, best.parts, strict=False)]
-    # A few questions that two sets happen to share say less than the two whole scores do.
-    do_pair = all(
-        2 * len(a.questions.keys() & b.questions.keys()) > min(len(a.questions), len(b.questions))
-        for a, b in pairs
+    candidates = (
+        _paired(a.graded, b.graded) for a, b in zip(other.parts, best.parts, strict=False)
     )
-    if do_pair and len(best.parts) == len(other.parts):
+    pairs = list(filter(None, candidates))
+    if len(pairs) == len(best.parts) == len(other.parts):
         found = comparisons_of(pairs)[-1]
         return Lead(found.difference, found.difference - found.low, found.p)
     high, low = best.score, other.score
     if high.score is None or high.low is None or low.score is None or low.high is None:
         return None
     return _lead(high.score - low.score, math.hypot(high.score - high.low, low.high - low.score))
+
+
+def _paired(a: DatasetResult, b: DatasetResult) -> Pair | None:
+    """Pair the questions as `fastvllm compare` does: by prompt, by saved row, or by words."""
+
+    def by_saved_rows(result: DatasetResult) -> DatasetResult | None:
+        files = result.predictions
+        return by_rows(result, {name: row_digests(files.get(name, ())) for name in result.datasets})
+
+    def candidates() -> Iterator[tuple[DatasetResult | None, DatasetResult | None]]:
+        yield a, b
+        yield by_saved_rows(a), by_saved_rows(b)
+        yield a, by_words(a, b)
+
+    for first, second in candidates():
+        # A few questions that two sets happen to share say less than the two whole scores do.
+        if first and second:
+            shared = first.questions.keys() & second.questions.keys()
+            if 2 * len(shared) > min(len(first.questions), len(second.questions)):
+                return first, second
+    return None
 
 
 def mean_lead(leads: Sequence[Lead | None]) -> Lead | None:

@@ -115,6 +115,8 @@ def test_the_gate_fails_only_on_a_loss_that_the_interval_shows():
     said = [fastvllm("compare", *sides, "--json", "--fail-if-worse", n) for *sides, n in cases]
     assert [each.exit_code for each in said] == [3, 3, 0, 0, 0, 2, 2]
     assert json.loads(said[0].stdout)["comparisons"] and "at least 33" in said[0].stderr
+    stopped = fastvllm("compare", a, stock_file("c.json", range(3), range(3)), "--fail-if-worse", 5)
+    assert stopped.exit_code == 3 and "B lacks 37 of A's questions" in stopped.stderr
 
 
 def test_a_missing_score_fails_the_gate(path, engine):

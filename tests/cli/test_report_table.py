@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -71,3 +72,20 @@ def test_one_models_runs_share_a_row_and_another_class_gets_one(run_as):
     assert [row["few"] for row in rows.values()] == ["100.0", "100.0"]
     assert rows["m (stock)"]["few differs_in"] == "the record of settings"
     assert "Wrote stock/fastvllm/report.html" in fastvllm("report", stock).stdout
+
+
+def test_questions_pair_under_another_prompt(path, engine):
+    Path("sums.csv").write_text("question,answer\n" + "".join(f"Q{n}?,{n}\n" for n in range(100)))
+
+    def answer(prompt):
+        number = int(re.search(r"Q(\d+)", prompt)[1])
+        is_right = number < (60 if "Be brief" in prompt else 50)
+        return engine.tokenizer.encode(rf"\boxed{{{number if is_right else -1}}}")
+
+    engine.answer = answer
+    for folder, *flags in (["plain"], ["brief", "--system", "Be brief."]):
+        fastvllm("eval", path, "sums.csv", "--debug", "-w", folder, *flags)
+    plain, brief = rows_of("plain", "brief").values()
+    assert float(plain["sums high"]) > float(brief["sums low"])
+    assert (plain["sums"], brief["sums"], plain["sums standing"]) == ("50.0", "60.0", "worse")
+    assert "the questions" in plain["sums differs_in"]

@@ -82,9 +82,11 @@ def _config_for_all(
     configs: list[dict[str, Any]] = []
     for number, (abbr, own) in enumerate(one_request_each(request).items(), 1):
         notify(f"model {number} of {len(request.models)}: {abbr}")
-        show_once = (lambda _: None) if configs else show
-        configs.append(_config_for(own, tasks, lambda line: notify(f"  {line}"), show_once))
+        prompts: list[str] = []
+        configs.append(_config_for(own, tasks, lambda line: notify(f"  {line}"), prompts.append))
         configs[-1]["models"][0]["abbr"] = abbr
+    for line in prompts:  # which are the same for every model
+        show(line)
     config: dict[str, Any] = {**configs[0], "models": [each["models"][0] for each in configs]}
     if any(each["datasets"] != config["datasets"] for each in configs):  # as in their repeats
         config["model_dataset_combinations"] = [
