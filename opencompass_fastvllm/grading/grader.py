@@ -93,6 +93,8 @@ def _grade(
             if not found or not (letter or any(_same(text, value) for text in options.values())):
                 found = _maths_answer(answer, strict)
                 correct = bool(found and _is_right(found, wanted, letter, value))
+            if not (correct or strict) and _is_just(answer, value):
+                found, correct = Found(answer.text.strip(), unboxed=True), True
     except Ungradable as error:
         return Grade(found.text if found else None, wanted, False, problem=str(error))
     return (
@@ -106,6 +108,15 @@ def _is_right(found: Found, reference: str, letter: str, value: str) -> bool:
         return False
     same = _same(found.text, value) or (value != reference and _same(found.text, reference))
     return same and not contradicts(*found.around, value)
+
+
+def _is_just(answer: Answer, reference: str) -> bool:
+    """Return whether the whole output is the reference's words, as few-shot examples invite."""
+    said, wanted = (" ".join(text.split()).rstrip(".。") for text in (answer.text, reference))
+    # Letter case matters in a formula, as in Co and CO.
+    is_prose = re.search(r"[A-Za-z][a-z]{2}", wanted) and "\\" not in wanted
+    is_same = said == wanted or (is_prose and said.lower() == wanted.lower())
+    return bool(answer.finished and wanted and is_same)
 
 
 def _require_an_option(reference: str, choices: str, options: dict[str, str]) -> None:

@@ -163,8 +163,22 @@ def _settings_that_differ(a: DatasetResult, b: DatasetResult) -> list[str] | Non
     if not (a.origin and a.origin.files and b.origin and b.origin.files):
         return None
     first, second = (
-        {"the model": " + ".join(origin.paths), **origin.model, **origin.dataset, **origin.scoring}
+        {
+            "the model": " + ".join(origin.paths),
+            **origin.model,
+            **_unwrapped(origin.dataset),
+            **origin.scoring,
+        }
         for origin in (a.origin, b.origin)
     )
     is_overwritten = a.origin.paths == b.origin.paths and a.origin.files != b.origin.files
     return changes(first, second) + (["the model's files changed"] if is_overwritten else [])
+
+
+def _unwrapped(dataset: Mapping[str, Any]) -> dict[str, Any]:
+    """Put the task's own template back in its place, so that only the user's changes differ."""
+    own = "infer_cfg.prompt_template."
+    if dataset.get(f"{own}type") != "OwnPrompt":
+        return dict(dataset)
+    kept = dataset.keys() - {f"{own}type", f"{own}question_column"}
+    return {key.replace(f"{own}original.", own): dataset[key] for key in kept}

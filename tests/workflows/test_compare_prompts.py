@@ -26,6 +26,8 @@ def test_a_files_questions_pair_across_prompts_and_others_do_not(path, engine):
     found = compared(plain, own)
     [row] = found["comparisons"]
     assert [row[key] for key in ("questions", "gained", "lost", "only_in_b")] == [2, 1, 1, 1]
+    about_the_prompt = [change for change in row["settings"] if "prompt" in change]
+    assert len(about_the_prompt) == 1 and "Solve {question}" in about_the_prompt[0]
     assert found["notes"] == ["The prompts of q differ. Questions pair by their saved rows."]
     assert "Nothing can be compared" in compared(plain, others)
 

@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 
 from opencompass_fastvllm import evaluate
+from opencompass_fastvllm.tasks.question_prompts import samples_of
+from opencompass_fastvllm.tasks.questions import Question
 from opencompass_fastvllm.tasks.templates import fill, with_line_breaks
 from tests.support import benchmark_data, recipes, runs
 from tests.support.commands import fastvllm
@@ -126,6 +128,37 @@ def test_catalogue_tasks_take_a_prompt_and_examples(path, public_data, monkeypat
 def test_a_prompt_that_would_spoil_the_score_is_refused(path, flags, message):
     result = fastvllm("eval", path, "mine.csv", *flags)
     assert result.exit_code == 1 and message in result.stderr
+
+
+def test_shots_come_from_a_training_split_and_never_from_the_questions(path, public_data):
+    scores(path, "gsm8k", "--limit", "1", "--shots", "1")
+    shot, reply, question = (text for _, text in prompts("gsm8k")[0])
+    first = json.loads((public_data / "data/gsm8k/train.jsonl").read_text().partition("\n")[0])
+    assert shot.startswith(first["question"]) and reply == first["answer"] and "Janet" in question
+    assert "Give --examples a file" in fastvllm("eval", path, "aime2024", "--shots", "1").stderr
+
+
+def test_a_system_prompt_leaves_a_configs_own_examples(path, engine):
+    data = runs.dataset(
+        "own",
+        ["One?", "Two?"],
+        dict(type="PromptTemplate", template="</E>{question}", ice_token="</E>"),
+    )
+    data["infer_cfg"] |= dict(
+        ice_template=dict(type="PromptTemplate", template="{question} {answer}"),
+        retriever=dict(type="FixKRetriever", fix_id_list=[0]),
+    )
+    Path("own.py").write_text(f"datasets = {[data]!r}")
+    scores(path, "own.py", "--system", "S")
+    assert prompts("own")[1] == [("system", "S"), ("user", "One? 4\nTwo?")]
+
+
+def test_images_stand_where_the_messages_mark_them():
+    chat = [dict(role="user", content="A<image>B<image>")]
+    question = Question("", ["1"], images=["a.png", "b.png"], messages=chat)
+    [[message]] = (sample["messages"] for sample in samples_of([question]))
+    parts = [block["text"] or block["image"] for block in message["content"]]
+    assert parts == ["A", "a.png", "B", "b.png"]
 
 
 def test_evaluate_takes_the_same_options(path, engine):
