@@ -85,6 +85,7 @@ grading_options = option_group(
     ),
     click.option(
         "--judge-prompt",
+        type=_typed_text,
         metavar="TEMPLATE",
         help="Text or @FILE, with {question}, {gold} and {prediction}.",
     ),

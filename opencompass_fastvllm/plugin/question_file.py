@@ -25,10 +25,11 @@ class QuestionFile(BaseDataset):
         context_column: Sequence[str] = (),
         image_column: Sequence[str] = (),
         group_by: Sequence[str] = (),
+        answer_optional: bool = False,
         rows_digest: str = "",
     ) -> Any:
         """Read the file. `columns_found` and `rows_digest` are records that `-r` compares."""
-        given = Columns(question_column, answer_column, choice_columns)
+        given = Columns(question_column, answer_column, choice_columns, answer_optional)
         given = given._replace(context=context_column, images=image_column)
         found = read_questions(Path(path), given)
         found.require_groups(group_by)

@@ -63,7 +63,7 @@ def score_notes(scores: Sequence[Score]) -> list[str]:
                 f"{score.name}: the judge was cut while thinking in {score.judges_cut} rows, "
                 "which count as wrong."
             )
-        if score.ungraded_rows:
+        if score.ungraded_rows and not score.group:
             notes.append(ungraded_note(score))
     if any(score.partial and score.repeats for score in scores):
         notes.append("A partial score is of the repeats that are whole so far.")
@@ -89,7 +89,8 @@ def ungraded_note(score: Score) -> str:
 
 def require_grades(scores: Sequence[Score]) -> None:
     """Raise if a sample has no verdict, or its scorer failed."""
-    if counts := [f"{each.ungraded} in {each.name}" for each in scores if each.ungraded_rows]:
+    wholes = (score for score in scores if not score.group)
+    if counts := [f"{each.ungraded} in {each.name}" for each in wholes if each.ungraded_rows]:
         raise FastVLLMError(
             f"Some samples have no grade ({some_of(counts)}), so the score may be too low. Fix "
             "the cause named above, and run again with -r. Outputs and verdicts are kept."

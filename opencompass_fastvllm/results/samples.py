@@ -135,5 +135,5 @@ class DatasetResult:
 
     @property
     def accuracy(self) -> float:
-        """The mean over the graded questions, in percent."""
-        return 100 * fmean(self.means.values())
+        """The mean over the graded questions, in percent or in the rewards' unit."""
+        return self.scale * fmean(self.means.values())

@@ -157,7 +157,8 @@ def _deciding(engine: Config) -> Settings:
 
 
 def of_dataset(dataset: Config, file: Path | None) -> Settings:
-    given = {key: dataset[key] for key in dataset.keys() - {"abbr", "eval_cfg", "group_by", "k"}}
+    for_scoring = {"abbr", "answer_optional", "eval_cfg", "group_by", "k"}
+    given = {key: dataset[key] for key in dataset.keys() - for_scoring}
     infer = given["infer_cfg"] = dict(given.get("infer_cfg", {}))
     inferencer = infer.get("inferencer", {})
     infer["inferencer"] = {key: inferencer[key] for key in inferencer.keys() - INFERENCER_MECHANICS}

@@ -150,3 +150,10 @@ def test_a_bad_judge_is_refused_before_generation(path, answering, server, flags
     result = fastvllm("eval", path, "mine.csv", *words, "--debug")
     assert result.exit_code == 1 and message in result.stderr and KEY not in result.output
     assert not answering.specs
+
+
+def test_a_rubric_needs_no_gold(path, answering, server):
+    Path("mine.csv").write_text("question,rubric\nWhich planet?,red\nWhich author?,English\n")
+    flags = ["--judge-server", server.url, "--judge-prompt", "Is {prediction} {rubric}?"]
+    assert evaluated(path, *flags)[0]["score"] == 50
+    assert sorted(server.asked) == ["Is Venus red?", "Is the Bard English?"]

@@ -121,3 +121,29 @@ def test_a_hang_or_a_nan_never_raises_the_mean():
     details = graded(source, ["-1", "hang", "nan", "-3"], timeout=1)
     assert [detail["reward"] for detail in details] == [-1, -3, -3, -3]
     assert [bool(detail["grading_error"]) for detail in details] == [False, True, True, False]
+
+
+def test_a_file_needs_no_gold_and_its_groups_get_rewards(path, answering):
+    Path("mine.csv").write_text("question,bonus\nSay 1.,10\nSay 2.,10\nSay 3.,20\n")
+    source = "def f(answer, gold, row): return int(answer) + int(row['bonus']) + len(gold)"
+    evaluated(path, source, "--group-by", "bonus")
+    scores = json.loads(fastvllm("report", "outputs/eval", "--json").stdout)["scores"]
+    assert [score["score"] for score in scores] == pytest.approx([46 / 3, 11.5, 23])
+
+
+def test_verls_ground_truth_arrives_as_the_file_has_it(path, answering):
+    truth = {"target": 3, "numbers": [1, 2]}
+    row = {"prompt": [{"role": "user", "content": "Say 3."}], "data_source": "countdown"}
+    Path("verl.jsonl").write_text(json.dumps(row | {"reward_model": {"ground_truth": truth}}))
+    Path("reward.py").write_text(
+        "def compute_score(data_source, solution_str, ground_truth):\n"
+        f"    return (data_source, ground_truth) == ('countdown', {truth})"
+    )
+    result = fastvllm("eval", path, "verl.jsonl", "--scorer", "reward.py", "--debug", "--json")
+    assert json.loads(result.stdout)["scores"][0]["score"] == 100, result.stderr
+
+
+def test_a_scorer_added_later_keeps_the_predictions(path, answering):
+    assert fastvllm("eval", path, "mine.csv", "--debug").exit_code == 0
+    assert evaluated(path, "def f(*_): return True", "-r")[0]["score"] == 100
+    assert len(answering.requests) == len(NUMBERS)

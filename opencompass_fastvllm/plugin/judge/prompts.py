@@ -1,7 +1,5 @@
 """What a judge is asked about one answer."""
 
-import json
-import re
 from collections.abc import Mapping
 from importlib import import_module
 from typing import Any
@@ -9,11 +7,10 @@ from typing import Any
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.storage.rows import asked_in
 from opencompass_fastvllm.tasks.questions import Fields
+from opencompass_fastvllm.tasks.templates import fill, names_in
 from opencompass_fastvllm.text_files import encodable
 
 OPENCOMPASS_CASCADE = "opencompass.configs.datasets.math.math_500_cascade_eval_rawprompt_gen_0970dd"
-# The braces of LaTeX, as in \boxed{x} or \frac{a}{b}, are no placeholder.
-PLACEHOLDER = re.compile(r"\\[a-zA-Z]+(?:\{\w*\})+|\{(?P<name>[^\W\d][\w. -]*)\}")
 QUESTION, GOLD, PREDICTION = "question", "gold", "prediction"
 # OpenCompass's grader prompts use these names, so that one of them can be pasted in.
 ALIASES = {"problem": QUESTION, "reference": GOLD, "solution": GOLD, "answer": GOLD}
@@ -30,12 +27,13 @@ class JudgePrompt:
             cascade = import_module(OPENCOMPASS_CASCADE).cascade_evaluator
             self._messages = cascade["llm_evaluator"]["prompt_template"]["messages"]
         self._is_own = template is not None
-        found = PLACEHOLDER.finditer(self._messages[-1]["content"])
-        self._names = {match["name"] for match in found if match["name"]}
+        self._names = set(names_in(self._messages[-1]["content"], ()))
         # Beside {gold} and no {prediction}, {answer} is the model's, as it is for a scorer.
         is_models = PREDICTION not in self._names and self._names & {GOLD, "reference"}
         self._aliases = ALIASES | ({"answer": PREDICTION} if is_models else {})
-        if PREDICTION not in {self._aliases.get(name, name) for name in self._names}:
+        shown = {self._aliases.get(name, name) for name in self._names}
+        self.shows_gold = GOLD in shown
+        if PREDICTION not in shown:
             raise ConfigError(
                 "The judge's prompt never shows it the model's answer. Put {prediction} in it. "
                 "It can also hold {question}, {gold} and any {column}."
@@ -54,19 +52,15 @@ class JudgePrompt:
         self, prompt: Any, gold: Any, prediction: str, columns: Mapping[str, Any]
     ) -> Messages:
         if isinstance(gold, list):
-            gold = "\nor\n".join(map(_as_text, gold))
+            gold = "\nor\n".join(map(str, gold))
         ours = {QUESTION: _question_in(prompt), GOLD: gold, PREDICTION: prediction}
         values = {alias: ours[name] for alias, name in self._aliases.items()} | ours
         if self._is_own and "solution" in columns:  # a file's worked solution is not its gold
             del values["solution"]
 
-        # In one pass, since an answer may itself hold "{gold}".
-        def filled(match: re.Match[str]) -> str:
-            name = match["name"]
-            return _as_text(values.get(name, columns.get(name))) if name else match[0]
-
+        known = Fields({**columns, **values})
         return [
-            {**message, "content": encodable(PLACEHOLDER.sub(filled, message["content"]))}
+            {**message, "content": encodable(fill(message["content"], known.__getitem__))}
             for message in self._messages
         ]
 
@@ -76,9 +70,3 @@ def _question_in(prompt: Any) -> str:
     turns = prompt if isinstance(prompt, list) else []
     asked = [t for t in turns if isinstance(t, dict) and t.get("role") in ("user", "HUMAN")]
     return asked_in({"origin_prompt": asked[-1:] or prompt})[0]
-
-
-def _as_text(value: Any) -> str:
-    if isinstance(value, dict | list):
-        return json.dumps(value, ensure_ascii=False, default=str)
-    return "" if value is None else str(value)

@@ -49,7 +49,8 @@ class ScorerEvaluator(RowEvaluator):
         with closing(ScorerProcess(self.scorer, self.timeout)) as process:
             for number, form in ((0, r"\boxed{%s}"), (len(rows) - 1, "%s"), (len(rows) // 2, "%s")):
                 gold = rows[number][column] if column else None
-                answer = form % (gold[0] if isinstance(gold, list) and gold else gold,)
+                first = gold[0] if isinstance(gold, list) and gold else gold
+                answer = form % (1 if first in (None, "") else first,)
                 problem = process.score(_input(answer, gold, rows[number], dataset)).problem
                 if not problem:
                     return

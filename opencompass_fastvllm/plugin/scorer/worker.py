@@ -49,7 +49,8 @@ def call(function: Callable[..., Any], given: ScorerInput) -> Any:
     kinds = {parameter.kind for parameter in parameters.values()}
     row = given.row
     # verl shows a reward the whole output, and a reward for the format looks for the thinking.
-    values = row.get("data_source", given.dataset), given.output, given.gold
+    truth = row.get("reward_model.ground_truth", given.gold)
+    values = row.get("data_source", given.dataset), given.output, truth
     verls = dict(zip(VERL_ARGUMENTS, (*values, row.get("extra_info") or {}), strict=True))
     if "solution_str" in parameters or kinds == {inspect.Parameter.VAR_KEYWORD}:
         takes_all = inspect.Parameter.VAR_KEYWORD in kinds

@@ -100,7 +100,7 @@ def evaluate(
         answer = pickle.loads(Path(mailbox.name).read_bytes())
     if isinstance(answer, Evaluation):
         for score in answer.scores:
-            if score.ungraded_rows:
+            if score.ungraded_rows and not score.group:
                 warnings.warn(ungraded_note(score), RuntimeWarning, stacklevel=3)
         if fail_under is not None:
             require_at_least(fail_under, answer.results_by_model)

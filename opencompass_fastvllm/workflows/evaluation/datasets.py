@@ -46,6 +46,7 @@ def _of_file(task: OwnFile, request: EvalRequest) -> dict[str, Any]:
         "context_column",
         "image_column",
         "group_by",
+        "answer_optional",
     )
     return {
         "type": "opencompass_fastvllm.plugin.question_file.QuestionFile",

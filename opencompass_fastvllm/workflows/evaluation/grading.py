@@ -12,12 +12,10 @@ from opencompass_fastvllm.planning.shapes import read_config
 from opencompass_fastvllm.planning.workloads import ROOM_FOR_A_PROMPT
 from opencompass_fastvllm.plugin.evaluator import our_evaluators
 from opencompass_fastvllm.plugin.judge.evaluator import RulesThenJudgeEvaluator
-from opencompass_fastvllm.plugin.judge.prompts import JudgePrompt
 from opencompass_fastvllm.plugin.judge.server import api_base, only_model
 from opencompass_fastvllm.plugin.scorer.evaluator import ScorerEvaluator
 from opencompass_fastvllm.settings.datasets import judges_of
 from opencompass_fastvllm.settings.scorers import split_scorer
-from opencompass_fastvllm.text_files import text_or_file
 from opencompass_fastvllm.workflows.evaluation.layout import lay_out
 from opencompass_fastvllm.workflows.evaluation.model import Notify, context_length_of, model_for
 from opencompass_fastvllm.workflows.evaluation.request import EvalRequest
@@ -42,8 +40,6 @@ def set_grading(
 def _add_judge(
     datasets: Sequence[dict[str, Any]], request: EvalRequest, answer_tokens: int, notify: Notify
 ) -> None:
-    template = request.judge_prompt and text_or_file(request.judge_prompt)
-    JudgePrompt(template)
     judged = list(filter(_can_be_judged, datasets))
     if others := [dataset_abbr_from_cfg(each) for each in datasets if not _can_be_judged(each)]:
         problem = f"{some_of(others)} can be graded only by its own evaluator"
@@ -56,7 +52,7 @@ def _add_judge(
         notify(f"judge: {judge['path']} at {url}, for the answers that the rules reject")
     else:
         judge = _local_judge(judged, request, answer_tokens, notify)
-    prompt = {"judge_prompt": template} if template else {}
+    prompt = {"judge_prompt": request.judge_prompt} if request.judge_prompt else {}
     for dataset in judged:
         if judges_of(dataset):
             notify(f"judge: it replaces the grading that {dataset_abbr_from_cfg(dataset)} has")

@@ -10,6 +10,7 @@ import msgspec
 
 from opencompass_fastvllm.errors import ConfigError, reject_unknown
 from opencompass_fastvllm.errors.wording import spell_argument
+from opencompass_fastvllm.plugin.judge.prompts import JudgePrompt
 from opencompass_fastvllm.replicas.server_api import base_url
 from opencompass_fastvllm.reporting.published import Gap, gaps_of
 from opencompass_fastvllm.reporting.table_formats import FORMATS
@@ -79,7 +80,7 @@ class EvalRequest:
             require(spell_argument(entry.name), getattr(self, entry.name), entry.type)
         for url in self.server:
             base_url(url)  # refuses credentials, before the URL is printed or saved
-        for name in ("system", "prompt"):
+        for name in ("system", "prompt", "judge_prompt"):
             if (text := getattr(self, name)) and text.startswith("@"):
                 object.__setattr__(self, name, text_or_file(text))
         if self.fail_under is not None and not math.isfinite(self.fail_under):
@@ -101,6 +102,12 @@ class EvalRequest:
     @property
     def models(self) -> list[str]:
         return [self.model, *self.more_models]
+
+    @property
+    def answer_optional(self) -> bool:
+        """Whether a question can be graded without a gold."""
+        judges_alone = self.judge_prompt and not JudgePrompt(self.judge_prompt).shows_gold
+        return bool(self.scorer or judges_alone)
 
     @property
     def has_examples(self) -> bool:

@@ -38,6 +38,7 @@ Task = Benchmark | OwnFile | ConfigFile
 def find_tasks(request: EvalRequest) -> list[Task]:
     columns = Columns(request.question_column, request.answer_column, request.choice_columns)
     columns = columns._replace(context=request.context_column, images=request.image_column)
+    columns = columns._replace(answer_optional=request.answer_optional)
     tasks: list[Task] = []
     for name in request.tasks:
         if (task := _find(name, columns)) not in tasks:
