@@ -10,6 +10,7 @@ import msgspec
 from opencompass_fastvllm.cli.run import sandbox_option
 from opencompass_fastvllm.cli.streams import all_output_to_stderr
 from opencompass_fastvllm.errors import StorageError
+from opencompass_fastvllm.replicas.imports import without_collecting
 from opencompass_fastvllm.reporting.diagnosis import diagnose
 from opencompass_fastvllm.reporting.model_results import ModelResults
 from opencompass_fastvllm.reporting.page import render_page
@@ -71,7 +72,8 @@ def report(
         raise click.UsageError("--table and --json both print. Drop one: the JSON has the table.")
     is_for_scripts = bool(table_format or wants_json)
     with all_output_to_stderr() if is_for_scripts else nullcontext():
-        models, rows, older_runs = load_runs(runs)
+        with without_collecting():  # the samples are many small objects, and all stay alive
+            models, rows, older_runs = load_runs(runs)
         if table_format and not rows:
             raise StorageError("No model here has a score. Give the folder of a whole run.")
         with blaming_damage(*runs):
