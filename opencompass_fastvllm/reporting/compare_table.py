@@ -43,7 +43,7 @@ def _cells(row: Comparison) -> list[str]:
 
 
 def scores_of(row: Comparison) -> str:
-    return f"{row.a:{_form(row)}} to {row.b:{_form(row)}}"
+    return f"A {row.a:{_form(row)}}, B {row.b:{_form(row)}}"
 
 
 def _form(row: Comparison) -> str:

@@ -375,8 +375,8 @@ def test_the_report_of_a_first_release_run_works_away_from_its_run(tab, released
     assert abs(int(halved) - int(limit) / 2) <= 1 and float(lower) < float(score) == 75
     tab.click("#to-samples")
     wait_until(tab, "document.querySelector('.row')?.offsetHeight")
-    assert "m · stopped (unfinished)" in texts(tab, "#group option")
-    assert texts(tab, ".answer .text") == [r"\boxed{1}"]
+    assert "stopped (unfinished) · m" in texts(tab, "#group option")
+    assert texts(tab, ".answer menclose") == ["1"]
 
 
 def test_a_verdict_and_the_lack_of_one_are_shown(tab):
@@ -423,3 +423,95 @@ def test_a_comparison_opens_on_all_its_verdicts(tab):
     assert verdicts[:4] == ["B is bette", "B is worse", "Cannot tel", "B is bette"]
     assert is_in_view(tab, ".verdicts > *, .versus .side, #theme")
     assert texts(tab, "#outcome code") == ["fastvllm score <b>"]
+
+
+def one_output(tab, output, **fields):
+    show(tab, page_of(Group("data", [([sample("q", 0, True, output=output, **fields)],)])))
+
+
+def test_mathematics_is_drawn_until_it_is_searched_or_switched_to_raw(tab):
+    output = r"😀 $5 and $10 give \(\frac{a}{b} < \sin c\), so $$x^2$$ `$y$` \(\nonsense\)"
+    one_output(tab, output, gold=r"\sqrt{3}")
+    assert answers(tab) == ["😀 $5 and $10 give ab<sin\u2061c, so x2 `$y$` \\(\\nonsense\\)"]
+    assert texts(tab, ".answer mfrac, .answer msup, .value, .both msqrt") == [
+        "1", r"\sqrt{3}", "3", "ab", "x2",
+    ]  # fmt: skip
+    press(tab, "r")
+    assert answers(tab) == [output] and not count(tab, "math")
+    tab.click("#raw")
+    search(tab, r"give \(\frac", "1 question · 1 sample")
+    wait_until(tab, "document.querySelector('mark')")
+    assert texts(tab, "mark, .answer math") == [r"give \(\frac", "x2"]
+
+
+def test_a_formula_makes_no_link_or_style_and_stays_in_its_box(tab):
+    formulas = [
+        r"\text{<img src=x>}", r"\operatorname{<u>}", r"\color{white} x", r"\eqref{a}",
+        r"\begin{align}x\label{reader}\end{align}", r"a\hspace{9999em}b", "x^{" * 500 + "}" * 500,
+    ]  # fmt: skip
+    one_output(tab, " ".join(rf"\({formula}\)" for formula in formulas))
+    assert count(tab, "#reader math") >= 4 and "<u>" in answers(tab)[0]
+    assert not count(tab, "#reader :is(img, u, a, [href], [id], [style*=color])")
+    assert tab.evaluate("byId('reader').scrollWidth === byId('reader').clientWidth")
+
+
+def step(tab, key):
+    press(tab, key)
+    return texts(tab, "#position, .text:has(mark.current), .value:has(mark.current)")
+
+
+def test_n_steps_through_the_matches_of_all_samples(tab, monkeypatch):
+    monkeypatch.setattr(packing, "CHUNK_CHARACTERS", 100)
+    outputs = {"Janet\u2019s ducks": ["no", "JANET'S, Janet's"], "none": ["no"], "q": ["janet's"]}
+    questions = [
+        ([sample(prompt, n, not n, output=output) for n, output in enumerate(repeats)],)
+        for prompt, repeats in outputs.items()
+    ]
+    show(tab, page_of(Group("data", questions)))
+    search(tab, "Janet's", "2 questions · 3 samples")
+    assert texts(tab, "#position") == ["4 matches"]
+    assert [step(tab, key) for key in "nnnnnN"] == [
+        ["1 of 4", "Janet\u2019s ducks"], ["2 of 4", "JANET'S, Janet's"],
+        ["3 of 4", "JANET'S, Janet's"], ["4 of 4", "janet's"], ["1 of 4", "Janet\u2019s ducks"],
+        ["4 of 4", "janet's"],
+    ]  # fmt: skip
+    tab.click(".chip[value=right]")
+    assert texts(tab, "#position") == ["2 of 2"]
+
+
+def test_the_last_of_thousands_of_matches_is_reached(tab):
+    one_output(tab, "wait " * 4500, answer_start=None)
+    search(tab, "wait", "1 question · 1 sample")
+    wait_until(tab, "document.querySelector('mark')")
+    assert step(tab, "N")[0] == "4,500 of 4,500" and is_in_view(tab, "mark.current")
+
+
+@pytest.mark.parametrize(
+    ("query", "written"),
+    [
+        ('"a" - b', "\u201ca\u201d\u00a0\u2212\n b"),
+        ("it\u2019s", "it's"),
+        ("(甲),乙?", "（甲），乙？"),
+        ("café", "cafe\u0301"),
+    ],
+)
+def test_search_finds_what_looks_the_same(tab, query, written):
+    one_output(tab, f"so {written}.")
+    search(tab, query, "1 question · 1 sample")
+    wait_until(tab, "document.querySelector('mark')")
+    assert texts(tab, "mark") == [written]
+
+
+def test_long_names_and_64_repeats_leave_the_question_and_answer_in_view(tab):
+    repeats = [
+        sample("What is it?", n, n < 20, extracted=f"answer {max(n, 19)}", output=f"repeat {n}")
+        for n in range(64)
+    ]
+    models = [f"{'long-' * 40}{step}" for step in (1, 2)]
+    show(tab, page_of(*(Group(f"{name} · aime", [(repeats,)], model=name) for name in models)))
+    assert texts(tab, ".heading .dataset") == ["aime"] * 2
+    assert is_in_view(tab, ".dataset, .title, .answer .text")
+    tab.click(".repeat")
+    assert answers(tab) == ["repeat 1"] and texts(tab, ".repeat")[0] == "answer 19×20"
+    tab.select_option("#order", "longest")
+    assert is_in_view(tab, ".dataset, .title, .answer .text")

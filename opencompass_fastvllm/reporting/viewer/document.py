@@ -15,8 +15,9 @@ REPORTING = "opencompass_fastvllm.reporting"
 STYLES = ("viewer/theme.css", "page.css", "viewer/viewer.css")
 # Each script may use those before it.
 SCRIPTS = (
-    "viewer/dom.js", "viewer/theme.js", "viewer/store.js", "viewer/address.js",
-    "viewer/selection.js", "viewer/grid.js", "viewer/reader.js", "viewer/viewer.js", "page.js",
+    "viewer/dom.js", "viewer/theme.js", "viewer/search.js", "viewer/store.js", "viewer/address.js",
+    "viewer/selection.js", "viewer/formulas.js", "viewer/passage.js", "viewer/grid.js",
+    "viewer/reader.js", "viewer/viewer.js", "page.js",
 )  # fmt: skip
 
 

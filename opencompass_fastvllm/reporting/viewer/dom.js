@@ -15,6 +15,9 @@ function make(kind, children = [], properties = {}) {
   return element;
 }
 
+// Show a name that may be too long for its place.
+const nameOf = (name, kind = "span") => make(`${kind}.name`, make("bdi", name), { title: name });
+
 // Return the last index of an ascending list whose value is at most `value`.
 function bisect(value, ascending) {
   let [low, high] = [0, ascending.length - 1];

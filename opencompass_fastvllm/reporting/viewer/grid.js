@@ -1,10 +1,13 @@
 // Draws the grid of questions by repeats. Only the rows in view are in the document.
 
 // In pixels, as in viewer.css.
+const LINE = 20;
 const CELL = 20;
+const SMALL_CELL = 12;
 const ROW_PADDING = 10;
 const HEADING = 30;
 const SPARE_ROWS = 8;
+const MOST_LARGE_CELLS = 16;
 
 const kindOf = (store, sample) => `${store.grades[sample]}.${store.endings[sample]}`;
 
@@ -20,6 +23,11 @@ class Grid {
     this.store = store;
     this.element = byId("grid");
     this.view = { rows: [] };
+    this.isRaw = false;
+    store.formulas("titles").then((formulas) => {
+      this.formulas = formulas;
+      this.layOut();
+    }, reportDamage);
     this.element.addEventListener("scroll", () => this.draw());
     this.element.addEventListener("click", ({ target }) => {
       const row = target.closest(".row");
@@ -43,6 +51,14 @@ class Grid {
     return Math.max(...this.store.sideSizes.slice(question * sides, (question + 1) * sides));
   }
 
+  hasTags() {
+    return !this.inDatasetOrder && this.store.groups.length > 1;
+  }
+
+  label(kind, group) {
+    return make(kind, [make("span.dataset", group.name), this.store.hasManyModels && nameOf(group.model, "span.quiet")]);
+  }
+
   hasHeading(index) {
     const { store, view } = this;
     if (!this.inDatasetOrder || store.groups.length < 2) return false;
@@ -50,16 +66,26 @@ class Grid {
     return !index || groupAt(index) !== groupAt(index - 1);
   }
 
+  // Return the size of a row's cells, and how many stand in a line.
+  shapeFor(repeats) {
+    const cell = repeats > MOST_LARGE_CELLS ? SMALL_CELL : CELL;
+    return { cell, across: Math.min(repeats, Math.max(4, 4 * Math.floor(this.room / cell / 4))) };
+  }
+
   layOut() {
     const repeats = this.view.rows.map((row) => this.mostRepeats(row.question));
-    const room = (0.5 * this.element.clientWidth) / this.store.sides.length / CELL;
-    const fitting = Math.max(4, 4 * Math.floor(room / 4));
-    const across = Math.min(fitting, repeats.reduce((most, count) => Math.max(most, count), 1));
-    const heights = repeats.map(
-      (count, index) => ROW_PADDING + CELL * Math.ceil(count / across) + HEADING * this.hasHeading(index),
+    this.room = (0.5 * this.element.clientWidth) / this.store.sides.length;
+    // In a comparison, all rows keep to the columns that are headed A and B.
+    const shared = this.store.isComparison && this.shapeFor(repeats.reduce((most, count) => Math.max(most, count), 1));
+    this.shapes = repeats.map((count) => shared || this.shapeFor(count));
+    // Without headings, a row names its dataset on a line of its own.
+    const least = LINE * (this.hasTags() ? 2 : 1);
+    const heights = this.shapes.map(
+      ({ cell, across }, index) =>
+        ROW_PADDING + Math.max(least, cell * Math.ceil(repeats[index] / across)) + HEADING * this.hasHeading(index),
     );
     this.tops = startsOf(heights);
-    this.element.parentNode.style.setProperty("--across", across);
+    if (shared) byId("columns").style.setProperty("--cells", `${shared.cell * shared.across}px`);
     byId("rows").style.height = `${this.tops.at(-1)}px`;
     this.draw();
   }
@@ -99,9 +125,9 @@ class Grid {
     const length = store.lengths[this.view.order === "shortest" ? shortest : longest];
     const row = make("div.row", [
       make("span.number", String(store.rows[question])),
-      make("span.title", [
-        !this.inDatasetOrder && store.groups.length > 1 && make("span.tag", group.name),
-        title || make("span.quiet", "No prompt is stored"),
+      make("span.question", [
+        make("span.title", title ? new Passage(title, this.isRaw ? null : this.formulas).nodes() : make("span.quiet", "No prompt is stored")),
+        this.hasTags() && this.label("span.tag", group),
       ], { role: "rowheader", title }),
       ...store.sides.map((_, side) => make("span.cells", store.samplesOn(question, side).map((sample) => this.cell(sample)))),
       store.isComparison
@@ -112,8 +138,14 @@ class Grid {
     const headed = this.hasHeading(index);
     const top = this.tops[index] + HEADING * headed;
     Object.assign(row.style, { top: `${top}px`, height: `${this.tops[index + 1] - top}px` });
+    const { cell, across } = this.shapes[index];
+    const lines = Math.floor((this.tops[index + 1] - top - ROW_PADDING) / LINE) - this.hasTags();
+    row.style.setProperty("--cells", `${cell * across}px`);
+    row.style.setProperty("--lines", lines);
+    row.classList.toggle("small-cells", cell === SMALL_CELL);
+    row.classList.toggle("one-line", lines === 1);
     if (!headed) return [row];
-    const heading = make("div.heading", group.name);
+    const heading = this.label("div.heading", group);
     heading.style.top = `${this.tops[index]}px`;
     return [heading, row];
   }

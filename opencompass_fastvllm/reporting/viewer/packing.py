@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from opencompass_fastvllm.reporting.loop_start import loop_start
+from opencompass_fastvllm.reporting.viewer.formulas import FORMULA, as_formula, formulas_in
 from opencompass_fastvllm.reporting.viewer.thumbnails import Picture, thumbnails
 from opencompass_fastvllm.results.groups import value_as_text
 from opencompass_fastvllm.results.samples import ScoredSample
@@ -44,6 +45,7 @@ class PackedSamples(NamedTuple):
     samples: int
     contents: str
     chunks: list[str]
+    formulas: list[str]  # for each chunk, and last for the titles
     images: list[str]
 
 
@@ -57,11 +59,13 @@ def pack(groups: Sequence[Group], sides: Sequence[str] = ("",)) -> PackedSamples
     by_need = sorted(questions, key=_is_solved)
     pictures, images = thumbnails(image for question in by_need for image in question[0][0].images)
     chunks = list(_chunked(_records(questions, iter(loops), pictures)))
+    titles = [title for group in groups for title in _titles(group)]
     contents = {
+        "formulaPattern": FORMULA.pattern,
         "sides": sides,
         "groups": list(map(_heading, groups)),
         "chunkSizes": list(map(len, chunks)),
-        "titles": [title for group in groups for title in _titles(group)],
+        "titles": titles,
         "rows": [question[0][0].row for question in questions],
         "sideSizes": [len(side) for question in questions for side in question],
         "datasets": [sample.dataset for sample in samples],
@@ -78,8 +82,22 @@ def pack(groups: Sequence[Group], sides: Sequence[str] = ("",)) -> PackedSamples
         contents["rewards"] = [sample.reward for sample in samples]
         contents["grades"] = list(map(_grade_with_rewards, samples))
     with ThreadPoolExecutor(4) as threads:
-        blocks = list(threads.map(_compressed, [contents, *chunks]))
-    return PackedSamples(len(samples), blocks[0], blocks[1:], images)
+        # The threads compress while this one converts formulas.
+        blocks = threads.map(_compressed, [contents, *chunks])
+        formulas = [
+            threads.submit(_compressed, formulas_in(texts))
+            for texts in (*map(_texts_with_formulas, chunks), titles)
+        ]
+    return PackedSamples(
+        len(samples), next(blocks), list(blocks), [block.result() for block in formulas], images
+    )
+
+
+def _texts_with_formulas(chunk: list[Record]) -> Iterator[str]:
+    for record in chunk:
+        yield record["text"]
+        if answer := as_formula(record.get("gold") or record.get("extracted")):
+            yield answer
 
 
 def _samples(question: Question) -> list[ScoredSample]:
@@ -93,7 +111,8 @@ def _grade_with_rewards(sample: ScoredSample) -> str:
 
 def _heading(group: Group) -> Record:
     model = group.model or group.name
-    return {"name": group.name, "note": group.note, "model": model, "size": len(group.questions)}
+    name = group.name.removeprefix(f"{model} · ")
+    return {"name": name, "note": group.note, "model": model, "size": len(group.questions)}
 
 
 def _is_solved(question: Question) -> bool:
@@ -173,4 +192,4 @@ def _chunked(records: Iterator[Record]) -> Iterator[list[Record]]:
 
 def _compressed(value: object) -> str:
     text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-    return base64.b64encode(gzip.compress(text.encode(errors="replace"), 6, mtime=0)).decode()
+    return base64.b64encode(gzip.compress(text.encode(errors="replace"), 4, mtime=0)).decode()

@@ -1,6 +1,6 @@
 // Reads what packing.py wrote. Questions and samples are referred to by their index in the page.
 
-const KEPT_CHUNKS = 12;
+const KEPT_BLOCKS = 24;
 
 async function blockText(id) {
   // A block is complete once the browser has read past it.
@@ -34,7 +34,8 @@ class Store {
     this.sideStarts = startsOf(this.sideSizes);
     // Unmodified OpenCompass stores no token counts, and two units cannot be sorted together.
     this.lengths = this.tokens.includes(null) ? this.characters : this.tokens;
-    this.chunks = new Map();
+    this.blocks = new Map();
+    this.hasManyModels = !this.isComparison && this.groups.some((group) => group.name !== group.model && group.model !== this.groups[0].model);
   }
 
   firstSample(question, side = 0) {
@@ -122,25 +123,38 @@ class Store {
     return question + 1 + sample;
   }
 
+  // Return a block's contents. Those that were used last are kept.
+  block(id) {
+    const contents = this.blocks.get(id) ?? unpack(id);
+    this.blocks.delete(id);
+    this.blocks.set(id, contents);
+    if (this.blocks.size > KEPT_BLOCKS) this.blocks.delete(this.blocks.keys().next().value);
+    return contents;
+  }
+
   async record(number) {
     const chunk = bisect(number, this.chunkStarts);
-    const records = this.chunks.get(chunk) ?? unpack(`chunk-${chunk}`);
-    this.chunks.delete(chunk);
-    this.chunks.set(chunk, records);
-    if (this.chunks.size > KEPT_CHUNKS) this.chunks.delete(this.chunks.keys().next().value);
-    return (await records)[number - this.chunkStarts[chunk]];
+    return (await this.block(`chunk-${chunk}`))[number - this.chunkStarts[chunk]];
+  }
+
+  // Return the formulas of a chunk, or of the titles.
+  async formulas(chunk) {
+    return { pattern: new RegExp(this.formulaPattern, "g"), mathml: await this.block(`formulas-${chunk}`) };
+  }
+
+  formulasOf(record) {
+    return this.formulas(bisect(record, this.chunkStarts));
   }
 
   async image(number) {
     return `data:image/jpeg;base64,${await blockText(`image-${number}`)}`;
   }
 
-  // Flag the records that match, and yield the share that has been searched after each chunk.
-  async *search(pattern, flags) {
+  // Count each record's matches, and yield the share that has been searched after each chunk.
+  async *search(pattern, counts) {
     for (let chunk = 0; chunk < this.chunkSizes.length; chunk++) {
-      (await unpack(`chunk-${chunk}`)).forEach(({ text, gold, extracted, columns = [] }, index) => {
-        const found = [text, gold ?? extracted ?? "", ...columns.map(([, value]) => value)].some((each) => each.search(pattern) >= 0);
-        flags[this.chunkStarts[chunk] + index] = found;
+      (await unpack(`chunk-${chunk}`)).forEach((record, index) => {
+        for (const text of textsOf(record)) counts[this.chunkStarts[chunk] + index] += text.match(pattern)?.length ?? 0;
       });
       yield (chunk + 1) / this.chunkSizes.length;
     }

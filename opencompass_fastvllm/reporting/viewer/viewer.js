@@ -52,16 +52,19 @@ class Viewer {
     Object.assign(this.filters, noFilters());
     byId("group").selectedIndex = 0;
     byId("search").value = "";
-    this.reader.pattern = this.shown = null;
+    this.reader.pattern = this.reader.match = this.shown = null;
     this.searched = 1;
   }
 
   addControls() {
     const { store, filters } = this;
-    const names = store.groups.map((group, index) => make("option", group.name, { value: index }));
+    const names = store.groups.map((group, index) => make("option", group.name + (store.hasManyModels ? ` · ${group.model}` : ""), { value: index }));
     byId("group").append(...(names.length === 1 ? [] : [make("option", "All datasets", { value: "" })]), ...names);
     byId("group").onchange = ({ target }) => this.change({ group: target.value ? Number(target.value) : null });
     byId("order").onchange = ({ target }) => this.change({ order: target.value });
+    byId("raw").onclick = () => this.toggleRaw();
+    byId("next-match").onclick = () => this.goToMatch(1);
+    byId("previous-match").onclick = () => this.goToMatch(-1);
     byId("search").oninput = ({ target }) => {
       clearTimeout(this.typingTimer);
       this.typingTimer = setTimeout(() => this.search(target.value).catch(reportDamage), TYPING_PAUSE);
@@ -91,9 +94,10 @@ class Viewer {
 
   async search(query) {
     const { store } = this;
-    const pattern = query ? new RegExp(query.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "gi") : null;
-    const found = pattern && new Uint8Array(store.chunkStarts.at(-1));
+    const pattern = patternFor(query);
+    const found = pattern && new Uint32Array(store.chunkStarts.at(-1));
     this.reader.pattern = pattern;
+    this.reader.match = null;
     this.filters.found = found;
     this.unknownAddress = false;
     this.searched = 1;
@@ -113,6 +117,8 @@ class Viewer {
   refresh() {
     const { store, filters } = this;
     const view = (this.view = { ...select(store, filters), order: filters.order });
+    this.matches = new Matches(store, view, filters.found);
+    this.showPosition();
     for (const chip of this.chips) {
       chip.ariaPressed = filters[chip.facet].has(chip.value);
       chip.lastChild.textContent = grouped(view.counts[chip.value]);
@@ -146,7 +152,7 @@ class Viewer {
   }
 
   // Open a sample of a row. By default it is the one that best shows why the row is listed.
-  choose(index, sample) {
+  choose(index, sample, match = null) {
     const { store } = this;
     const row = this.view.rows[index];
     const sameQuestion = this.samples && store.questionOf(this.samples[0]) === row.question;
@@ -161,7 +167,41 @@ class Viewer {
     // A running search must not scroll the reader back to the top.
     if (this.shown === String(this.samples)) return;
     this.shown = String(this.samples);
-    this.reader.show(row.question, this.samples).catch(reportDamage);
+    this.reader.match = match;
+    this.showPosition();
+    this.redraw();
+  }
+
+  redraw() {
+    if (this.shown) this.reader.show(this.store.questionOf(this.sample), this.samples).catch(reportDamage);
+  }
+
+  toggleRaw() {
+    byId("raw").ariaPressed = this.reader.isRaw = this.grid.isRaw = !this.reader.isRaw;
+    this.grid.draw();
+    this.redraw();
+  }
+
+  goToMatch(step) {
+    const { matches, reader } = this;
+    if (!matches.total) return;
+    const match = matches.step(step, reader.match, this.rowIndex, this.sample);
+    const before = this.shown;
+    this.choose(match.row, match.sample ?? (match.row === this.rowIndex ? this.sample : undefined), match);
+    if (this.shown !== before) return;
+    reader.match = match;
+    this.showPosition();
+    const mark = reader.element.ariaBusy === "false" && reader.markMatch();
+    if (mark) reveal(mark, "center");
+    else this.redraw();
+  }
+
+  showPosition() {
+    const { total } = this.matches;
+    const position = this.matches.positionOf(this.reader.match);
+    byId("stepper").hidden = !this.filters.found;
+    byId("position").textContent =
+      position < 0 ? `${grouped(total)} match${total === 1 ? "" : "es"}` : `${grouped(position + 1)} of ${grouped(total)}`;
   }
 
   representative({ question }, side) {
@@ -214,8 +254,9 @@ class Viewer {
       ArrowLeft: () => this.moveAlong(-1),
       t: () => reader.toggleThinking(),
       o: () => reader.goToLoop(),
-      n: () => reader.goToMatch(1),
-      N: () => reader.goToMatch(-1),
+      n: () => this.goToMatch(1),
+      N: () => this.goToMatch(-1),
+      r: () => this.toggleRaw(),
       "/": () => byId("search").select(),
       Escape: toGrid,
     };
