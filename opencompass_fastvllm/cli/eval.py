@@ -201,7 +201,7 @@ def tasks() -> None:
         [
             *(entry.name, entry.title, f"{entry.questions:,}", str(entry.repeats)),
             f"{entry.tokens:,}",
-            "needs --allow-code" if entry.runs_code else "",
+            "needs --allow-code" * entry.runs_code + "needs a judge" * entry.needs_judge,
         ]
         for entry in sorted(BENCHMARKS, key=lambda entry: entry.name)
     )

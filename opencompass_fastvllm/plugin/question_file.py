@@ -34,9 +34,7 @@ class QuestionFile(BaseDataset):
         found = read_questions(Path(path), given)
         found.require_groups(group_by)
         # Rows hold whole messages, since a template would fill in any {braces} in a question.
-        samples = list(samples_of(found.questions))
-        for sample, each, other in zip(
-            samples, found.questions, found.other_columns(), strict=True
-        ):
+        samples, others = list(samples_of(found.questions)), found.other_columns()
+        for sample, each, other in zip(samples, found.questions, others, strict=True):
             sample |= {ROW: each.fields.to_json(), OTHER_COLUMNS: json.dumps(other)}
         return Dataset.from_list(samples)

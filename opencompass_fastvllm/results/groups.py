@@ -5,6 +5,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from statistics import fmean
 
 from opencompass_fastvllm.results.samples import DatasetResult, ScoredSample
 
@@ -40,7 +41,7 @@ def _part(whole: DatasetResult, name: str, samples: list[ScoredSample]) -> Datas
     looping = sum(sample.looped or sample.finish_reason == "loop" for sample in samples)
     unextracted = sum(sample.extracted is None for sample in samples)
     score = first._replace(
-        value=part.accuracy,
+        value=whole.scale * fmean(part.means.values()),
         questions=len(part.questions),
         repeats=part.repeats,
         # A count that the whole lacks is not known for its parts either.

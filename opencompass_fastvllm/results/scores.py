@@ -53,7 +53,9 @@ def scores_of(results: Sequence[DatasetResult]) -> list[Score]:
     scores = list(map(score_of, results))
     rows = []
     for result, whole in zip(results, scores, strict=True):
-        rows += [whole, *(score_of(part)._replace(group=key) for key, part in groups_of(result))]
+        rows.append(whole)  # which alone names the rows that have no grade
+        for group, part in groups_of(result):
+            rows.append(score_of(part)._replace(group=group, ungraded_rows=(), grading_errors=()))
     return [*rows, *_overall_scores(scores)]
 
 

@@ -45,6 +45,7 @@ class Benchmark:
     lengths: tuple[int, ...] = ()  # equally likely output lengths, where they were measured
     datasets: int = 1
     runs_code: bool = False
+    needs_judge: bool = False  # whether rules alone would reject many right answers
 
 
 def final_answer(**options: str) -> dict[str, Any]:

@@ -22,7 +22,6 @@ SEVERAL_CHOICES_ENDING = (
 )
 # The dataset's column that holds the bare question and its choices, as JSON, for a user's template.
 ASKED = "fastvllm_question"
-IMAGE_MARK = "<image>"  # where verl's messages place each image
 CHARACTERS_SHOWN = 1200
 
 
@@ -46,23 +45,12 @@ def samples_of(questions: list[Question]) -> Iterator[dict[str, Any]]:
 
 
 def _chat(question: Question, choice_ending: str) -> list[Message]:
-    chat = [dict(message) for message in question.messages]
-    chat = chat or [{"role": "user", "content": _prompt(question, choice_ending)}]
-    if question.system and chat[0]["role"] != "system":
-        chat.insert(0, {"role": "system", "content": question.system})
+    if question.messages:  # which already hold the row's system message and images
+        return [dict(message) for message in question.messages]
     images = [{"type": "image", "image": image} for image in question.images]
-    texts = [message for message in chat if isinstance(message["content"], str)]
-    marks = sum(message["content"].count(IMAGE_MARK) for message in texts)
-    if images and question.messages and marks == len(images):
-        for message in texts:
-            parts = filter(None, re.split(f"({IMAGE_MARK})", message["content"]))
-            message["content"] = [images.pop(0) if part == IMAGE_MARK else part for part in parts]
-    elif images:
-        content = chat[-1]["content"]
-        rest = content if isinstance(content, list) else [content]
-        # A bare image block is a place for the column's image, which now stands before the text.
-        chat[-1]["content"] = [*images, *(part for part in rest if part != {"type": "image"})]
-    return chat
+    text = _prompt(question, choice_ending)
+    system = [{"role": "system", "content": question.system}] if question.system else []
+    return [*system, {"role": "user", "content": [*images, text] if images else text}]
 
 
 def _as_blocks(content: Any) -> list[dict[str, Any]]:

@@ -117,7 +117,7 @@ def test_images_go_to_their_marks_in_messages():
     first, second = (question.messages[0]["content"] for question in read(rows).questions)
     shown = [block.get("text") or Path(block["image"]).read_bytes() for block in first]
     assert shown == [png("red"), "or", png("blue"), "?"]
-    assert second == [dict(type="text", text="Hi")]
+    assert second == "Hi"
     with pytest.raises(ConfigError, match="places for 1 images, and it has 2"):
         read([verl_row("<image>?", "1", images=pictures)])
 

@@ -56,14 +56,17 @@ def test_every_built_in_benchmark_reaches_its_score(path, answering, public_data
     monkeypatch.setenv("COMPASS_DATA_CACHE", recipes.data_folder(public_data))
     Path("cache/data/gsm8k").symlink_to(public_data / "data/gsm8k")
     benchmark_data.make_up(Path("cache/data"))
-    found = scores(path, *(entry.name for entry in BENCHMARKS), "--limit", "2", "--allow-code")
+    # The rest are in test_benchmarks.py.
+    apart = ("ceval", "cmmlu", "hle", "hmmt2025", "ifbench", "imo-answerbench", "mmmu-pro")
+    benchmarks = [entry for entry in BENCHMARKS if entry.name not in apart]
+    found = scores(path, *(entry.name for entry in benchmarks), "--limit", "2", "--allow-code")
     found = {name: row["score"] for name, row in found.items() if "mmlu_pro_" not in name}
     halves = ["aime2024", "aime2025", "aime2026", "hmmt2026", "mmlu-pro", "IFEval", "livecodebench"]
     assert found == dict.fromkeys([*halves, "GPQA_diamond"], 50) | {"math-500": 0, "gsm8k": 0}
     assert {request.sampling["max_tokens"] for request in answering.requests} == {1024}
     datasets = saved_config()["datasets"]
     assert "judge" not in str(datasets)
-    assert {most_like(dataset["abbr"]) for dataset in datasets} == set(BENCHMARKS)
+    assert {most_like(dataset["abbr"]) for dataset in datasets} == set(benchmarks)
 
 
 def test_an_opencompass_config_loses_its_output_limit_and_a_limit_keeps_the_repeats(

@@ -12,6 +12,7 @@ from opencompass_fastvllm.errors import ConfigError, reject_unknown
 from opencompass_fastvllm.grading.grader import Answer, grade_answer
 from opencompass_fastvllm.plugin.confinement import confining
 from opencompass_fastvllm.plugin.evaluator import FinalAnswerEvaluator
+from opencompass_fastvllm.plugin.ifbench import require_what_ifbench_needs
 from opencompass_fastvllm.plugin.judge.evaluator import RulesThenJudgeEvaluator
 from opencompass_fastvllm.plugin.preflight.findings import PreflightFinding, cause
 from opencompass_fastvllm.plugin.preflight.trial_row import missing_package
@@ -55,6 +56,8 @@ def check(
                 column = dataset.get("reader_cfg", {}).get("output_column")
                 if kind.__name__ == "IFEvaluator":
                     _require_what_ifeval_needs(rows)
+                elif kind.__name__.endswith("IFBenchEvaluator"):
+                    require_what_ifbench_needs(rows[column])
                 elif kind is ScorerEvaluator and len(rows):
                     kind(**options).try_out(rows, column, name)
                 elif kind is RulesThenJudgeEvaluator and len(rows):

@@ -94,15 +94,5 @@ def _text_block(text: str) -> dict[str, str]:
     return {"type": "text", "text": text}
 
 
-def in_blocks(messages: Sequence[Message]) -> list[Message]:
-    """Write each content as a list of blocks."""
-    return [
-        each | {"content": [_text_block(text)]}
-        if isinstance(text := each["content"], str)
-        else each
-        for each in messages
-    ]
-
-
 def has_blocks(messages: Sequence[Message]) -> bool:
     return any(isinstance(message["content"], list) for message in messages)

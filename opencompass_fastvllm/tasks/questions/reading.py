@@ -64,8 +64,6 @@ def read_questions(path: Path, given: Columns) -> QuestionSet:
     letters, note = golds.choice_golds(list(answered.values()), len(layout.choices) <= 1)
     for number, gold in zip(answered, letters, strict=True):
         questions[number] = questions[number]._replace(answers=[gold])
-    if any(has_blocks(each.messages) for each in questions):  # Arrow needs one shape in a column
-        questions = [each._replace(messages=in_blocks(each.messages)) for each in questions]
 
     used = {column for columns in layout for column in columns}
     spare = sorted({column for row in rows for column in row.cells} - used)

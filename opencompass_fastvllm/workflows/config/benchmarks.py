@@ -17,6 +17,8 @@ def benchmark_datasets(name: str) -> list[dict[str, Any]]:
     if benchmark.prompt:
         changes["infer_cfg"] = _read(benchmark.prompt)[0]["infer_cfg"]
     datasets = [copy.deepcopy(dataset | changes) for dataset in _read(benchmark.config)]
+    for dataset in datasets:
+        dataset["infer_cfg"]["inferencer"].pop("max_out_len", None)  # too short for thinking
     if benchmark.evaluator_class:
         for dataset in datasets:
             evaluator = dataset["eval_cfg"]["evaluator"] | {"type": benchmark.evaluator_class}

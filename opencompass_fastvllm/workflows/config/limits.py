@@ -30,7 +30,8 @@ def limit_questions(dataset: Config, questions: int | None) -> int | None:
     repeats, own_range = dataset.get("n", 1), dataset["reader_cfg"].get("test_range")
     if not (questions or (own_range and repeats > 1)):
         return None
-    if repeats == 1:
+    # VLMEvalKitDataset alone applies the range before it makes the repeats.
+    if repeats == 1 or "VLMEvalKitDataset" in str(dataset["type"]):
         for reader in _readers(dataset):
             first_rows = f"{_range_as_text(reader, questions)}[0:{questions}]"
             reader["reader_cfg"] = {**reader["reader_cfg"], "test_range": first_rows}

@@ -102,6 +102,7 @@ def _offered_examples(
     if is_file:
         columns = Columns(request.question_column, request.answer_column, request.choice_columns)
         columns = columns._replace(context=request.context_column, images=request.image_column)
+        columns = columns._replace(context=request.context_column, images=request.image_column)
     rows = examples.rows_of_file(request.examples, columns, dataset, is_file)
     inputs = dataset["reader_cfg"]["input_columns"]
     needed = templates.names_in(request.prompt, ()) if request.prompt else inputs

@@ -45,11 +45,17 @@ def find_tasks(request: EvalRequest) -> list[Task]:
             tasks.append(task)
     if (columns.names or request.group_by) and not any(isinstance(task, OwnFile) for task in tasks):
         raise ConfigError("Column names apply only to a question file, and no task is one.")
+    has_grader = request.judge or request.judge_server or request.scorer
     for task in tasks:
         if isinstance(task, OwnFile):
             task.found.require_groups(request.group_by)
         if isinstance(task, Benchmark) and task.runs_code and not request.allow_code:
             raise runs_code(task.name)
+        if isinstance(task, Benchmark) and task.needs_judge and not has_grader:
+            raise ConfigError(
+                f"{task.name} needs a judge, since rules alone would reject many right answers. "
+                "Add --judge MODEL, or --judge-server URL."
+            )
     return tasks
 
 
