@@ -1,7 +1,6 @@
 """What the model is asked for each question of a user's file, and what is shown of that first."""
 
 import json
-import re
 import sys
 from collections.abc import Iterator, Sequence
 from string import ascii_uppercase as LETTERS

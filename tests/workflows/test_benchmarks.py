@@ -123,4 +123,4 @@ def test_mmmu_pro_sends_images_and_reads_letters(vision, engine, monkeypatch):
     flags = ["--limit", "2", "--repeats", "2", "--temperature", "1"]
     [row] = scores(vision, "mmmu-pro", *flags).values()
     assert (row["score"], row["questions"], row["repeats"]) == (50, 2, 2)
-    assert all(request.images for request in engine.requests)
+    assert [len(request.media.images) for request in engine.requests] == [1] * 4

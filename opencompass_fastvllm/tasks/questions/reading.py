@@ -8,7 +8,7 @@ from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.tasks.questions import golds
 from opencompass_fastvllm.tasks.questions.arrow_tables import is_dataset, local_folder
 from opencompass_fastvllm.tasks.questions.cells import Row, spells_a_list, texts_of, unpacked
-from opencompass_fastvllm.tasks.questions.chats import has_blocks, in_blocks
+from opencompass_fastvllm.tasks.questions.chats import has_blocks
 from opencompass_fastvllm.tasks.questions.columns import Columns, read_rows
 from opencompass_fastvllm.tasks.questions.fields import Fields
 from opencompass_fastvllm.tasks.questions.layout import lay_out
