@@ -163,3 +163,32 @@ def test_a_class_label_is_read_as_its_name():
     rows.save_to_disk("saved")
     rows.to_parquet("q.parquet")
     assert golds("hf:saved") == golds("q.parquet") == ["yes", "no"]
+
+
+def test_a_float32_is_the_number_that_was_meant():
+    frame = pandas.DataFrame(dict(question=["Q", "R"], answer=[0.1, 0.375]))
+    assert [q.answers for q in read(frame.astype({"answer": "float32"})).questions] == [
+        ["0.1"],
+        ["0.375"],
+    ]
+
+
+def test_an_instruction_does_not_take_the_place_of_messages():
+    row = dict(instruction="Be kind.", messages=[dict(role="user", content="1+1?")], answer="2")
+    assert read([row]).questions[0].text == "1+1?"
+
+
+def test_a_reward_model_with_no_ground_truth_is_not_verls():
+    row = dict(prompt="1+1?", reward_model=dict(style="rule"), answer="2")
+    assert read([row]).questions[0].answers == ["2"]
+
+
+@pytest.mark.parametrize("row", [verl_row("<image>What?", "1"), dict(query="<image 1>?", gold=1)])
+def test_a_question_that_lost_its_image_is_refused(row):
+    with pytest.raises(ConfigError, match="place for an image"):
+        read([row])
+
+
+def test_choices_keep_their_own_letters():
+    [question] = read([dict(question="Q", choices=["B. p", "A. q"], answer="B")]).questions
+    assert (question.choices, question.answers) == (["A. q", "B. p"], ["B"])

@@ -269,3 +269,9 @@ def test_a_sheet_that_may_hold_more_questions_is_named_and_notes_are_not():
     assert len(read_book(sheets(one=first, notes=[["Written in May."]]))) == 1
     with pytest.raises(ConfigError, match=r"one row 1.*two row 1"):
         read_book(sheets(one=first, two=[["序号", "填空", "答案"], [1, "2+2", 4]]))
+
+
+def test_a_number_that_the_spreadsheet_cut_short_is_refused():
+    assert read(workbook(["question", "answer"], ["Q", 3e20]), "q.xlsx")[0].answers == ["3e+20"]
+    with pytest.raises(ConfigError, match="only 15 of its digits"):
+        read(workbook(["question", "answer"], ["Q", 1.23456789012346e17]), "q.xlsx")

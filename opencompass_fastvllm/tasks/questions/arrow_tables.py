@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.tasks.questions.cells import (
     MAX_BYTES,
@@ -136,4 +138,7 @@ def _as_in_json(value: Any) -> Any:
         return value
     if isinstance(value, float) and math.isnan(value):
         return None
+    if isinstance(value, float) and abs(value) < 1e30 and float(np.float32(value)) == value:
+        # A float32's 0.1 would otherwise be 0.10000000149011612.
+        value = float(str(np.float32(value))) if len(repr(value)) > 15 else value
     return Number(json.dumps(value)) if isinstance(value, int | float) else str(value)

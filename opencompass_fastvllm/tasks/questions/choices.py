@@ -88,6 +88,10 @@ def in_cell(cell: Cell) -> Choices | None:
     texts = ["" if item is None else str(item).strip() for item in value]
     while texts and not texts[-1]:
         texts.pop()
+    own = [re.match(LABEL.format("([A-Z])"), text.translate(HALF_WIDTH)) for text in texts]
+    letters = [label[1] for label in own if label]
+    if not any(labels) and sorted(letters) == list(LETTERS[: len(texts)]):
+        texts = [texts[letters.index(letter)] for letter in sorted(letters)]  # as in "B. p", "A. q"
     return Choices(texts, [str(label) for label in labels] if any(labels) else ())
 
 

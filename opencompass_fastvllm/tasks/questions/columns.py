@@ -19,10 +19,11 @@ NAMES = {
     "system": "system systemprompt systemmessage 系统提示词?",
     "instruction": "instructions? 指令 题目要求",
     "context": r"(context|passage|paragraph|材料)s?\d* body article story background premise "
-    "scenario table 阅读材料 背景 背景材料 上下文 文章 短文 原文 案例",
+    "hypothesis scenario table 阅读材料 背景 背景材料 上下文 文章 短文 原文 案例",
     "question": "question questions problem prompt 问题 题目 题干 试题 提问 query questiontext "
     "questionstem problemtext problemstatement stem (题目|试题|问题)(内容|描述) input 输入",
-    "text": "messages conversations? text",  # the question, if there is no other
+    "messages": "messages conversations?",
+    "text": "text",  # the question, if there is no other
     "image": r"(image|img|picture)s?(path|file|url|name)?s?\d* (图片|图像|配图)(路径)?\d*",
     "choices": "(answer)?(choices|options) choicestext option choice endings "
     "(答案|题目)?选项(内容)? [备候]选(项|答案)?",
@@ -123,7 +124,8 @@ class Header:
     def questions(self) -> list[int]:
         if self.given.question:
             return self.named(self.given.question)
-        return (self.having("question") or self.having("instruction")) + self.having("text")
+        asked = self.having("question") + self.having("messages")
+        return (asked or self.having("instruction")) + self.having("text")
 
     def answers(self) -> list[int]:
         if self.given.answer:
@@ -179,9 +181,12 @@ def read_rows(path: Path, given: Columns) -> tuple[Header, list[Row], Table]:
             "header, or name the columns with --question-column and --answer-column."
         ) from None
     rows, nested = table.rows, _nested_columns(table.header, dotted)
-    for column, (name, parent) in nested.items():
+    for column, (name, parent) in list(nested.items()):
         field = name.removeprefix(f"{table.header.cells[parent]}.")
-        if not _copy_field(rows, parent, field, column) and name in given.names:
+        if _copy_field(rows, parent, field, column):
+            continue
+        del nested[column]
+        if name in given.names:
             held = next((unpacked(row.cells[parent]) for row in rows if parent in row.cells), "")
             fields = f" Its fields are {', '.join(held):.200}." if isinstance(held, dict) else ""
             raise ConfigError(f"No row of {path} has a value at {name!r}. Check the name.{fields}")

@@ -1,6 +1,7 @@
 """Make one question from one row of a table."""
 
 import json
+import re
 from collections.abc import Sequence
 from hashlib import sha256
 from pathlib import Path
@@ -19,7 +20,13 @@ from opencompass_fastvllm.tasks.questions.cells import (
     texts_of,
     unpacked,
 )
-from opencompass_fastvllm.tasks.questions.chats import Message, asked_in, messages_in, with_images
+from opencompass_fastvllm.tasks.questions.chats import (
+    Message,
+    asked_in,
+    has_blocks,
+    messages_in,
+    with_images,
+)
 from opencompass_fastvllm.tasks.questions.choices import Choices, in_cell, in_text, letters_of
 from opencompass_fastvllm.tasks.questions.columns import Header, choice_place
 from opencompass_fastvllm.tasks.questions.fields import Fields, plain
@@ -28,6 +35,7 @@ from opencompass_fastvllm.tasks.questions.pictures import images_in
 
 # TriviaQA and SQuAD keep the accepted answers under these keys of an object.
 ANSWER_KEYS = ("value", "text", "aliases")
+NEEDS_IMAGE = re.compile(r"\A<image>|<image>\Z|<image \d+>")
 
 
 class Question(NamedTuple):
@@ -66,6 +74,11 @@ class RowReader(NamedTuple):
             golds.refuse_damage(row.place, text, each)
         cells = self._cells(row, layout.image)
         images = images_in(cells, self.folder, row.place) or ()
+        if not images and not has_blocks(messages) and NEEDS_IMAGE.search(text):
+            raise ConfigError(
+                f"{row.place} marks a place for an image, and has none. Add one, or name its "
+                "column with --image-column."
+            )
         system, fields = self._text(row, layout.system), self._named(row)
         question = Question(text, answers, (), "", system, images, messages or (), fields)
         question = self._with_messages(question, row, [*choices.texts, *wrong])

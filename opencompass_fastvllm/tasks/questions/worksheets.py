@@ -97,6 +97,9 @@ def _as_shown(cell: Any) -> Cell:
         text = _with_scripts(value) if isinstance(value, list) else str(value)
         # WPS keeps a picture in a cell as this formula. Excel escapes a carriage return.
         return PICTURE if text.startswith("=DISPIMG(") else text.replace("_x000D_", "")
+    if abs(value) >= 1e15 and not f"{value:.14e}".partition("e")[0].endswith("000"):
+        cause = "the spreadsheet kept only 15 of its digits; format it as text, and type it again"
+        return Unreadable(cause, f"{value:.0f}")
     if form.endswith("%"):
         return f"{100 * value:.13g}%"
     if re.fullmatch("00+", form) and value == int(value):
