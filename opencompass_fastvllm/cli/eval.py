@@ -152,11 +152,8 @@ def evaluate(
     typos.refuse_engine_typos(engine, own_flags())
     if len(names) < 2:
         raise click.UsageError("Give a model and a task, as in `fastvllm eval Qwen/QwQ-32B gsm8k`.")
-    columns = [name.strip() for name in options["choice_columns"].split(",") if name.strip()]
-    options["choice_columns"] = columns
-    options |= {name: list(value) for name, value in options.items() if isinstance(value, tuple)}
     models, task_names = split_models(names)
-    request = EvalRequest(models[0], task_names, more_models=models[1:], engine=engine, **options)
+    request = request_of(models, task_names, engine, options)
     tasks = find_tasks(request)
     typos.refuse_missing_folder(request.lora)
     with hubs.signed_in(engine.get("hf_token")):
@@ -179,6 +176,16 @@ def evaluate(
     if request.fail_under is not None and not dry_run:
         require_at_least(request.fail_under, result.results_by_model)
     require_grades(result.scores)
+
+
+def request_of(
+    models: list[str], task_names: list[str], engine: dict[str, Any], options: dict[str, Any]
+) -> EvalRequest:
+    """Return the request that these options make. `fastvllm sweep` takes them too."""
+    columns = [name.strip() for name in options["choice_columns"].split(",") if name.strip()]
+    lists = {name: list(value) for name, value in options.items() if isinstance(value, tuple)}
+    fields: dict[str, Any] = options | lists | {"choice_columns": columns}
+    return EvalRequest(models[0], task_names, more_models=models[1:], engine=engine, **fields)
 
 
 def _summary(result: Evaluation) -> Iterator[str]:

@@ -194,7 +194,7 @@ def test_names_and_mistakes(save, monkeypatch):
     monkeypatch.setattr(finding.time, "sleep", lambda _: Path("out/checkpoint-100/more").touch())
     assert finding.find_checkpoints("out/*")[0].note == "its files are changing"
     assert "matches no folder" in fastvllm("sweep", "config.py", "--checkpoints", "no/*").stderr
-    assert "in quotes" in fastvllm("sweep", "config.py", "--checkpoints", "a", "b").stderr
+    assert "in quotes" in fastvllm("sweep", "config.py", "--checkpoints", "out", "runs").stderr
 
 
 def test_scores_stay_when_only_the_weights_are_pruned_and_damage_spoils_one_row(save):

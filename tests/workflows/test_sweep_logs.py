@@ -43,7 +43,7 @@ from pathlib import Path
 from opencompass_fastvllm.storage.run_folder import RunFolder
 from opencompass_fastvllm.workflows.sweep.trackers import WeightsAndBiases
 
-late = {500: {"data/accuracy": 10.0}, 1000: {"data/accuracy": 25.0}}  # the fixture has the first
+late = {500: {"data/accuracy": 10.0}, 1000: {"data/accuracy": 25.0}}  # 500 was sent before
 early = {100: {"data/accuracy": 50.0}}
 for rounds in ([late, late], [late, late | early, late | early]):
     tracker = WeightsAndBiases(RunFolder(Path("sweep").absolute()))

@@ -44,16 +44,9 @@ def run_evaluation(
     preflight: bool = True,
 ) -> tuple[Evaluation, list[str]]:
     """Return the evaluation, and the names of the tasks that failed. `flags` go to OpenCompass."""
-    for task in tasks:  # before the rewording, which must not touch the user's own text
-        if isinstance(task, OwnFile):
-            for line in describe(task.path.name, task.found, not request.changes_prompt):
-                notify(line)
-    show, notify = notify, partial(_notify_reworded, notify)
     with leaving_no_trace(), tempfile.TemporaryDirectory() as scratch:
-        with hubs.signed_in(request.engine.get("hf_token")):
-            config = _config_for_all(request, tasks, notify, show)
-        with writing_configs_without_secrets():
-            text = HEADING + Config(config).pretty_text
+        config, text = make_config(request, tasks, notify)
+        notify = partial(_notify_reworded, notify)
         write_text(file := Path(scratch, "config.py"), text)
 
         def keep_config(run: RunFolder) -> None:
@@ -67,6 +60,20 @@ def run_evaluation(
         command.run()
     results = {model["abbr"]: command.results.get(model["abbr"], []) for model in config["models"]}
     return Evaluation.of(command.folder.path, results), command.failed
+
+
+def make_config(
+    request: EvalRequest, tasks: Sequence[Task], notify: Notify
+) -> tuple[dict[str, Any], str]:
+    """Make and print the choices. Return the config, and its text without secrets."""
+    for task in tasks:  # before the rewording, which must not touch the user's own text
+        if isinstance(task, OwnFile):
+            for line in describe(task.path.name, task.found, not request.changes_prompt):
+                notify(line)
+    with hubs.signed_in(request.engine.get("hf_token")):
+        config = _config_for_all(request, tasks, partial(_notify_reworded, notify), notify)
+    with writing_configs_without_secrets():
+        return config, HEADING + Config(config).pretty_text
 
 
 def _notify_reworded(notify: Notify, message: str) -> None:

@@ -46,11 +46,6 @@ def format_sweep(checkpoints: Sequence[Checkpoint]) -> str:
         for score in checkpoint.scores
     ]
     notes = [
-        f"{checkpoint.name}: {checkpoint.status}; {checkpoint.note}"
-        for checkpoint in checkpoints
-        if checkpoint.note
-    ]
-    notes += [
         f"{checkpoint.name}, {ungraded_note(score)}"
         for checkpoint in checkpoints
         for score in checkpoint.scores
@@ -61,7 +56,15 @@ def format_sweep(checkpoints: Sequence[Checkpoint]) -> str:
         rows,
         left=("checkpoint", "dataset", "metric", "from first"),
     )
-    return "\n".join([table, *notes])
+    return "\n".join(filter(None, [table, format_notes(checkpoints), *notes]))
+
+
+def format_notes(checkpoints: Sequence[Checkpoint], every: bool = False) -> str:
+    return "\n".join(
+        f"{checkpoint.name}: {checkpoint.status}; {checkpoint.note or checkpoint.folder}"
+        for checkpoint in checkpoints
+        if checkpoint.note or every
+    )
 
 
 def _write_csv(checkpoints: Sequence[Checkpoint], changes: Changes, path: Path) -> None:

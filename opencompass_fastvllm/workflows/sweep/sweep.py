@@ -15,14 +15,16 @@ from opencompass.utils import get_logger
 
 from opencompass_fastvllm.checkpoints import contents
 from opencompass_fastvllm.errors import ConfigError, FastVLLMError
-from opencompass_fastvllm.plugin import preflight
+from opencompass_fastvllm.plugin import hooks, preflight
 from opencompass_fastvllm.plugin.config import Work, files_of, is_ours
 from opencompass_fastvllm.plugin.confinement import require_sandbox
 from opencompass_fastvllm.plugin.partitioner import with_a_layout
 from opencompass_fastvllm.plugin.resuming import read_facts
-from opencompass_fastvllm.progress import terminal
+from opencompass_fastvllm.progress import relay, terminal
+from opencompass_fastvllm.progress.command_log import CommandLog
 from opencompass_fastvllm.replicas import devices
 from opencompass_fastvllm.results.paired import Means
+from opencompass_fastvllm.results.samples import DatasetResult
 from opencompass_fastvllm.results.scores import scores_of
 from opencompass_fastvllm.resume.plan import Stages, plan_resume
 from opencompass_fastvllm.storage.origins import SUFFIX, read_origin
@@ -30,6 +32,7 @@ from opencompass_fastvllm.storage.run_folder import RunFolder
 from opencompass_fastvllm.workflows import run as stages
 from opencompass_fastvllm.workflows.config import limits, rewriting
 from opencompass_fastvllm.workflows.config.loading import load_config
+from opencompass_fastvllm.workflows.config.own_modules import FOLDERS_KEY
 from opencompass_fastvllm.workflows.heartbeat import CommandHeartbeat
 from opencompass_fastvllm.workflows.sweep import runner
 from opencompass_fastvllm.workflows.sweep.finding import Checkpoint, in_step_order
@@ -58,6 +61,7 @@ class Sweep:
         require_sandbox([template, config["datasets"]])
         task = {"type": "opencompass.tasks.OpenICLEvalTask", "dump_details": True}
         self._scoring: dict[str, Any] = {"eval": {"runner": {"task": task}}}
+        self._scoring |= {FOLDERS_KEY: config[FOLDERS_KEY]} if FOLDERS_KEY in config else {}
         self._answers_only = answers_only
         changes += rewriting.score_answers(self._scoring, answers_only)
         if template.get("lora_path"):
@@ -65,11 +69,13 @@ class Sweep:
         for change in [*changes, *(limits.limit_rows(config, limit) if limit else ())]:
             notify(change)
         self._template, self._datasets = template, config["datasets"]
-        self._limit, self._notify = limit, notify
+        self._notify = notify
         self._checkpoints: list[Checkpoint] = []
 
     @contextmanager
-    def in_folder(self, given: Path | None, pattern: str, log_to: Sequence[str]) -> Iterator[Path]:
+    def in_folder(
+        self, given: Path | None, pattern: str, limit: int | None, log_to: Sequence[str]
+    ) -> Iterator[Path]:
         """Work in the given folder, or else in the one that belongs to this glob and config."""
         if given and (difference := self._difference_from(RunFolder(given))):
             raise ConfigError(
@@ -84,7 +90,7 @@ class Sweep:
                 )
             return not difference
 
-        claim = nullcontext(given) if given else claim_folder(pattern, self._limit, continues)
+        claim = nullcontext(given) if given else claim_folder(pattern, limit, continues)
         with claim as folder, CommandHeartbeat(self._has_failed) as heartbeat, ExitStack() as stack:
             self._run = RunFolder(folder.absolute())
             heartbeat.start(self._run)
@@ -93,6 +99,15 @@ class Sweep:
                 for name in dict.fromkeys(log_to)
             ]
             yield folder
+
+    @contextmanager
+    def logging_to_its_folder(self) -> Iterator[None]:
+        """Show the tasks' progress and warnings, and keep OpenCompass's own lines in the log."""
+        log = CommandLog(self._notify)
+        log.open(self._run.command_log)
+        self._notify = log.notify
+        with hooks.logging_only_to(log), relay.listening(log.notify):
+            yield
 
     def _has_failed(self) -> bool:
         has_failure = any(checkpoint.status == "failed" for checkpoint in self._checkpoints)
@@ -111,6 +126,11 @@ class Sweep:
                     if step.other_config:
                         return step.reason
         return ""
+
+    def results(self) -> dict[str, list[DatasetResult]]:
+        """Return the results of each checkpoint that has a score."""
+        scored = [self._work(checkpoint) for checkpoint in self._checkpoints if checkpoint.scores]
+        return stages.read_results(scored, self._run)
 
     def check_datasets(self) -> None:
         """Run the datasets' preflight now, since a watch may wait hours for a checkpoint."""
