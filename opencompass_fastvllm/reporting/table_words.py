@@ -10,7 +10,7 @@ from opencompass_fastvllm.results.model_table import Column, ModelTable
 
 NOT_ALIKE = "†"
 LONGEST_VALUE = 60
-NAMES_SHOWN = 6
+NAMES_SHOWN = 4
 
 
 class ShownCell(NamedTuple):

@@ -26,12 +26,19 @@ def differences(scores: Mapping[int, BenchmarkScore]) -> dict[str, dict[int, Any
         RECORD: {row: "kept" if row in settings else "missing" for row in scores},
     }
     for name in sorted({name for found in settings.values() for name in found}):
-        by_name[SHOWN_AS.get(name, name)] = {row: own.get(name) for row, own in settings.items()}
+        by_name[SHOWN_AS.get(name, name)] = {
+            row: _shown(own.get(name)) for row, own in settings.items()
+        }
     return {
         name: values
         for name, values in by_name.items()
         if any(value != next(iter(values.values())) for value in values.values())
     }
+
+
+def _shown(value: Any) -> Any:
+    """Quote the user's own text, such as a prompt, which would else run into the note."""
+    return repr(value) if isinstance(value, str) else value
 
 
 def _question_sets(scores: Mapping[int, BenchmarkScore]) -> dict[int, str]:

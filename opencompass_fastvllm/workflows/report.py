@@ -126,8 +126,12 @@ def _with_distinct_names(models: Mapping[Path, ModelResults]) -> list[ModelResul
     uses, named = Counter(models[file].name for file in runs), dict(models)
     for file, folder in runs.items():
         if uses[name := models[file].name] > 1:
-            shared = os.path.commonpath([runs[each] for each in runs if models[each].name == name])
-            named[file] = replace(models[file], name=f"{name} ({folder.relative_to(shared)})")
+            folders = [runs[each] for each in runs if models[each].name == name]
+            paths = [each.relative_to(os.path.commonpath(folders)).parts for each in folders]
+            own = paths[folders.index(folder)]
+            # The first part is the name that the user gave with -w, if that tells the runs apart.
+            place = own[:1] if len({path[:1] for path in paths}) == len(paths) else own
+            named[file] = replace(models[file], name=f"{name} ({'/'.join(place)})")
     return list(named.values())
 
 

@@ -47,7 +47,7 @@ def test_repeats_give_their_scores_a_plot_and_one_table_as_json_and_csv(path, en
         table = list(csv.DictReader(file))
     assert column(found["samples"], "output") == runs.column("data")
     for cells, sample in zip(table, found["samples"], strict=True):
-        assert tuple(cells) == tuple(sample) == COLUMNS
+        assert tuple(cells) == COLUMNS and tuple(sample) == (*COLUMNS, "columns")
         assert cells["output"] == "'" + sample["output"]
         assert cells["correct"] == str(sample["extracted"] == "1")
         assert not any(cell.startswith(tuple("=+-@")) for cell in cells.values())
