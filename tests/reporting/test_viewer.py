@@ -515,3 +515,10 @@ def test_long_names_and_64_repeats_leave_the_question_and_answer_in_view(tab):
     assert answers(tab) == ["repeat 1"] and texts(tab, ".repeat")[0] == "answer 19×20"
     tab.select_option("#order", "longest")
     assert is_in_view(tab, ".dataset, .title, .answer .text")
+
+
+def test_the_switch_to_raw_text_leaves_the_loop_in_view(tab, two_datasets):
+    tab.click("#sample-3")
+    wait_for_reader(tab)
+    press(tab, "o", "r")
+    assert texts(tab, ".thinking[open] .loop") == [DOUBT * 50]

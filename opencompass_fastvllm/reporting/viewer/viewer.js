@@ -178,6 +178,8 @@ class Viewer {
 
   toggleRaw() {
     byId("raw").ariaPressed = this.reader.isRaw = this.grid.isRaw = !this.reader.isRaw;
+    // The thinking may have been unfolded by going to the loop or to a match.
+    this.reader.thinkingOpen ||= Boolean(this.reader.element.querySelector(".thinking[open]"));
     this.grid.draw();
     this.redraw();
   }
