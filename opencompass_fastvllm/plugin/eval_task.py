@@ -19,6 +19,7 @@ from opencompass.tasks.openicl_eval_watch import OpenICLEvalWatchTask
 from opencompass.tasks.subjective_eval import SubjectiveEvalTask
 from opencompass.utils import build_dataset_from_cfg, dataset_abbr_from_cfg, get_logger
 
+from opencompass_fastvllm.errors import StorageError
 from opencompass_fastvllm.plugin import answer_rows, asked_rows, hooks, output_lists, own_stripping
 from opencompass_fastvllm.plugin.config import ScoresAnswers, files_of
 from opencompass_fastvllm.plugin.confinement import confining
@@ -65,6 +66,11 @@ class WholeOutputEvalTask(PluginTask, OpenICLEvalTask):
     def _load_and_preprocess_test_data(self) -> Any:
         dataset = self.dataset_cfg
         files = files_of(RunFolder(Path(self.work_dir)), self.model_cfg, dataset)
+        if not files.prediction_parts():
+            raise StorageError(
+                f"{dataset_abbr_from_cfg(dataset)} has no predictions to score, since its "
+                "generation has not finished."
+            )
         asked = asked_rows.load_asked_rows(files.prediction_parts(), dataset_abbr_from_cfg(dataset))
         self._has_copy = asked is not None
         if asked is None:

@@ -275,3 +275,12 @@ def test_a_number_that_the_spreadsheet_cut_short_is_refused():
     assert read(workbook(["question", "answer"], ["Q", 3e20]), "q.xlsx")[0].answers == ["3e+20"]
     with pytest.raises(ConfigError, match="only 15 of its digits"):
         read(workbook(["question", "answer"], ["Q", 1.23456789012346e17]), "q.xlsx")
+
+
+def test_a_formula_without_a_saved_value_is_not_an_empty_choice(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["question", "A", "B", "C", "answer"], ["Which?", "x", "y", "=1+2", "A"]):
+        book.active.append(row)
+    book.save(tmp_path / "q.xlsx")
+    with pytest.raises(ConfigError, match=r"=1\+2 is a formula with no saved value"):
+        read(tmp_path / "q.xlsx")

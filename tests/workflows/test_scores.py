@@ -227,3 +227,10 @@ def test_an_abbr_may_hold_any_character(path, boxing):
     run([model(path, abbr="o'b/m")], [quiz("data") | dict(abbr=name)], "--debug")
     (RUN_DIR / "fastvllm/o'b/m/report.json").unlink()
     assert [(row["name"], row["score"]) for row in scores_in("report", RUN_DIR)] == [(name, 50)]
+
+
+def test_a_dataset_without_predictions_fails_with_no_traceback(path, boxing):
+    run([model(path)], [quiz("data")], "--debug")
+    result = run([model(path)], [quiz("other")], "-m", "eval")
+    assert result.exit_code == 1 and "other has no predictions to score" in result.stderr
+    assert "Traceback" not in result.output

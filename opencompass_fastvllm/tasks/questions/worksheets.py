@@ -51,12 +51,20 @@ def _grid(sheet: Any) -> Grid:
     # openpyxl's public readers make a cell for every place up to the farthest one that was ever
     # formatted. Its parser yields only the cells that the file holds.
     from openpyxl.cell.read_only import ReadOnlyCell
-    from openpyxl.worksheet._reader import WorkSheetParser
+    from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
+
+    class Parser(WorkSheetParser):  # type: ignore[misc]
+        def parse_cell(self, element: Any) -> Any:
+            cell, formula = super().parse_cell(element), element.findtext(FORMULA_TAG)
+            # A script saves a formula, or a text that begins with "=", without its value.
+            if formula and cell["value"] is None and element.get("t") != "str":
+                cell |= {"value": f"={formula}", "data_type": "f"}
+            return cell
 
     book, grid = sheet.parent, Grid()
     with sheet._get_source() as source:
         formats = (book.epoch, book._date_formats, book._timedelta_formats)
-        parser = WorkSheetParser(source, sheet._shared_strings, True, *formats, rich_text=True)
+        parser = Parser(source, sheet._shared_strings, True, *formats, rich_text=True)
         for number, row in parser.parse():
             cells = (ReadOnlyCell(sheet, **cell) for cell in row if cell["value"] is not None)
             if kept := filled((cell.column, _as_shown(cell)) for cell in cells):
@@ -91,6 +99,8 @@ def _as_shown(cell: Any) -> Cell:
     if isinstance(value, date | time | timedelta):
         cause = f"the spreadsheet made it a date or time ({value}); format it as text"
         return Unreadable(cause, str(value).removesuffix(" 00:00:00"))
+    if cell.data_type == "f":
+        return Unreadable(f"{value} is a formula with no saved value; save it in Excel", value)
     if cell.data_type == "e":
         return Unreadable(f"it is the error {value}", value)
     if isinstance(value, bool) or not isinstance(value, int | float):
