@@ -283,4 +283,4 @@ def test_a_formula_without_a_saved_value_is_not_an_empty_choice(tmp_path):
         book.active.append(row)
     book.save(tmp_path / "q.xlsx")
     with pytest.raises(ConfigError, match=r"=1\+2 is a formula with no saved value"):
-        read(tmp_path / "q.xlsx")
+        read((tmp_path / "q.xlsx").read_bytes(), "q.xlsx")
