@@ -64,13 +64,13 @@ class VLLMFastChat(VLLMwithChatTemplate, Hooked):
         lora_path: str | None = None,
         chat_template_kwargs: Mapping[str, Any] | None = None,
         *,
-        base: bool = False,
         reasoning: Mapping[str, Any] | None = None,
         servers: str | Sequence[str] | None = None,
         max_out_len_override: int | None = None,
         truncate_prompts: bool = False,
         _layout: Mapping[str, Any] | None = None,  # from DataParallelPartitioner
         thinking_in_prediction: bool = False,
+        base: bool = False,
         **unknown: Any,
     ) -> None:
         arguments = dict(locals())

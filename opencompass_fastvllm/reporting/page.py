@@ -83,8 +83,7 @@ def _groups(models: Sequence[ModelResults]) -> list[Group]:
     shown = [model for model in models if any(result.samples for result in model.results)]
     return [
         Group(
-            (f"{model.name} · " if shown[1:] else "")
-            + (f"{result.name} (unfinished)" if result.unfinished else result.name),
+            f"{result.name} (unfinished)" if result.unfinished else result.name,
             [(samples,) for samples in result.questions.values()],
             UNFINISHED if result.unfinished else "",
             model=model.name,

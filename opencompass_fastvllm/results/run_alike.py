@@ -5,6 +5,7 @@ from typing import Any
 
 from opencompass_fastvllm.results.benchmark_scores import BenchmarkScore
 from opencompass_fastvllm.results.results_file import EARLIER_GRADER, SCORING_VERSION
+from opencompass_fastvllm.results.samples import DatasetResult
 from opencompass_fastvllm.storage.origins import SHOWN_AS
 
 QUESTIONS = "the questions"
@@ -59,14 +60,15 @@ def _question_sets(scores: Mapping[int, BenchmarkScore]) -> dict[int, str]:
 
 
 def _scoring_versions(scores: Mapping[int, BenchmarkScore]) -> dict[int, int]:
-    versions = {}
-    for row, (_, [part, *_]) in scores.items():
-        version = part.evaluator_scores[0].scoring_version
-        has_our_rules = part.origin and "FinalAnswerEvaluator" in part.origin.scoring.values()
-        if version is not None:
-            is_same = version == EARLIER_GRADER and not has_our_rules
-            versions[row] = SCORING_VERSION if is_same else version
-    return versions
+    versions = {row: grading_version(score.parts[0]) for row, score in scores.items()}
+    return {row: version for row, version in versions.items() if version is not None}
+
+
+def grading_version(result: DatasetResult) -> int | None:
+    """Return the version of the rules that graded a result. The last change was to our own only."""
+    version = next((score.scoring_version for score in result.evaluator_scores), None)
+    has_our_rules = result.origin and "FinalAnswerEvaluator" in result.origin.scoring.values()
+    return SCORING_VERSION if version == EARLIER_GRADER and not has_our_rules else version
 
 
 def _settings(score: BenchmarkScore) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from opencompass_fastvllm.results.compare import Pair, pair_up
 from opencompass_fastvllm.results.load_dataset import StoredDataset, load_dataset
 from opencompass_fastvllm.results.load_files import load_files
 from opencompass_fastvllm.results.load_run import load_run
-from opencompass_fastvllm.results.results_file import EARLIER_GRADER, SCORING_VERSION
+from opencompass_fastvllm.results.run_alike import grading_version
 from opencompass_fastvllm.results.same_questions import by_rows, by_words, row_digests
 from opencompass_fastvllm.results.samples import DatasetResult
 from opencompass_fastvllm.results.scores import score_of
@@ -102,12 +102,7 @@ def _pairs_by_words(a: Side, b: Side) -> list[Pair]:
 
 
 def _graded_differently(a: DatasetResult, b: DatasetResult) -> bool:
-    versions = {score.scoring_version for side in (a, b) for score in side.evaluator_scores}
-    versions.discard(None)
-    if versions == {EARLIER_GRADER, SCORING_VERSION}:
-        origins = filter(None, (a.origin, b.origin))
-        return any("FinalAnswerEvaluator" in origin.scoring.values() for origin in origins)
-    return len(versions) > 1
+    return len({grading_version(a), grading_version(b)} - {None}) > 1
 
 
 def _left_out(letter: str, side: Side, paired: set[str]) -> Iterator[str]:

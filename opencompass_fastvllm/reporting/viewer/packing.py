@@ -110,8 +110,7 @@ def _grade_with_rewards(sample: ScoredSample) -> str:
 
 
 def _heading(group: Group) -> Record:
-    model = group.model or group.name
-    name = group.name.removeprefix(f"{model} · ")
+    name, model = group.name, group.model or group.name
     return {"name": name, "note": group.note, "model": model, "size": len(group.questions)}
 
 
