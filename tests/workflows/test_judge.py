@@ -152,6 +152,12 @@ def test_a_bad_judge_is_refused_before_generation(path, answering, server, flags
     assert not answering.specs
 
 
+def test_a_judged_run_is_not_told_to_score_by_stricter_rules(path, answering, server):
+    Path("mine.csv").write_text("question,answer\nWhich planet?,Venus\n")
+    assert "--strict" in evaluated(path)[1]
+    assert "--strict" not in evaluated(path, "--judge-server", server.url)[1]
+
+
 def test_a_rubric_needs_no_gold(path, answering, server):
     Path("mine.csv").write_text("question,rubric\nWhich planet?,red\nWhich author?,English\n")
     flags = ["--judge-server", server.url, "--judge-prompt", "Is {prediction} {rubric}?"]

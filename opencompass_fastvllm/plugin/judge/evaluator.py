@@ -132,7 +132,7 @@ def _detail(by_rule: Detail, cascaded: Detail) -> Detail:
     verdict = cascaded.get("llm_evaluation", {}).get(VERDICT, Verdict(None))
     return by_rule | {
         "correct": cascaded.get("cascade_correct", by_rule["correct"]),
-        "unboxed": by_rule["unboxed"] and by_rule["correct"],  # the judge decided the rest
+        "unboxed": False,  # stricter rules would only leave these answers to the judge
         VERDICT: verdict.reply or None,
         GRADING_ERROR: verdict.error or None,
     }
