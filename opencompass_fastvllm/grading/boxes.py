@@ -87,3 +87,8 @@ def _rounds(text: str, exact: Box, rounded: Box) -> bool:
         and DECIMAL.fullmatch(rounded.content)
         and ROUNDING.search(text, exact.end, rounded.end)
     )
+
+
+def final_answer_of(reference: str) -> str:
+    """A reference may be a worked solution: MATH's ends in a box, and GSM8K's in "#### 18"."""
+    return boxed_answer(reference) or reference.rpartition("####")[2].strip()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.grading.answers import Found
-from opencompass_fastvllm.grading.boxes import boxed_answer, find_boxes
+from opencompass_fastvllm.grading.boxes import boxed_answer, final_answer_of, find_boxes
 from opencompass_fastvllm.grading.choices import chosen_letters
 from opencompass_fastvllm.grading.conclusions import prose_answer
 from opencompass_fastvllm.grading.counted import contradicts
@@ -79,8 +79,7 @@ def _grade(
             correct = bool(found and found.text == wanted)
         else:
             require_library()
-            # A reference may be a worked solution: MATH's ends in a box, and GSM8K's in "#### 18".
-            wanted = boxed_answer(wanted) or wanted.rpartition("####")[2].strip()
+            wanted = final_answer_of(wanted)
             offered = choices or "".join(options)
             letter, value = labelled_option(wanted, offered) or ("", wanted)
             if choices and not letter:

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from opencompass_fastvllm.errors import ConfigError
+from opencompass_fastvllm.grading.boxes import final_answer_of
 from opencompass_fastvllm.plugin.evaluator import AnswerText
 from opencompass_fastvllm.plugin.row_evaluator import Detail, RowEvaluator, columns_of, summary
 from opencompass_fastvllm.plugin.scorer.process import Reward, ScorerProcess
@@ -24,12 +25,14 @@ class ScorerEvaluator(RowEvaluator):
     Args:
         scorer: 'FILE.py:FUNCTION'. docs/judge-and-scorer.md says how it is called.
         timeout: The seconds that it has for one answer.
+        short_golds: Give it the final answer of a gold that is a worked solution.
     """
 
-    def __init__(self, scorer: str, timeout: float = SECONDS) -> None:
+    def __init__(self, scorer: str, timeout: float = SECONDS, short_golds: bool = False) -> None:
         super().__init__()
         self.scorer = require("scorer", scorer, str)
         self.timeout = require("timeout", timeout, Annotated[float, Meta(gt=0)])
+        self.short_golds = require("short_golds", short_golds, bool)
 
     def score(
         self, predictions: Sequence[str], references: Sequence[object] | None, test_set: Any
@@ -38,7 +41,7 @@ class ScorerEvaluator(RowEvaluator):
         golds = list(references or [None] * len(predictions))
         with closing(ScorerProcess(self.scorer, self.timeout)) as process:
             rewards = [
-                process.score(_input(text, gold, row, dataset))
+                process.score(_input(text, self._gold(gold), row, dataset))
                 for text, gold, row in zip(predictions, golds, test_set, strict=True)
             ]
         return summary(_details(rewards))
@@ -48,7 +51,7 @@ class ScorerEvaluator(RowEvaluator):
         problems = []
         with closing(ScorerProcess(self.scorer, self.timeout)) as process:
             for number, form in ((0, r"\boxed{%s}"), (len(rows) - 1, "%s"), (len(rows) // 2, "%s")):
-                gold = rows[number][column] if column else None
+                gold = self._gold(rows[number][column]) if column else None
                 first = gold[0] if isinstance(gold, list) and gold else gold
                 answer = form % (1 if first in (None, "") else first,)
                 problem = process.score(_input(answer, gold, rows[number], dataset)).problem
@@ -60,6 +63,12 @@ class ScorerEvaluator(RowEvaluator):
             "function(answer, gold, row) or as verl's compute_score, and must return a bool or a "
             "number for any answer."
         )
+
+    def _gold(self, reference: Any) -> Any:
+        if not (self.short_golds and isinstance(reference, str)):
+            return reference
+        gold = final_answer_of(reference)
+        return gold.replace(",", "") if "####" in reference else gold  # GSM8K writes "2,125"
 
 
 def _input(text: Any, gold: Any, row: Mapping[str, Any], dataset: str) -> ScorerInput:

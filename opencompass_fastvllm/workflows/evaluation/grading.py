@@ -32,9 +32,19 @@ def set_grading(
         scorer = "{}:{}".format(*split_scorer(request.scorer))
         notify(f"scorer: {scorer}")
         for dataset in datasets:
-            dataset["eval_cfg"] = {"evaluator": _config_of(ScorerEvaluator, scorer=scorer)}
+            dataset["eval_cfg"] = _scored_by(scorer, dataset)
     elif request.judge or request.judge_server:
         _add_judge(datasets, request, answer_tokens, notify)
+
+
+def _scored_by(scorer: str, dataset: dict[str, Any]) -> dict[str, Any]:
+    """Return an `eval_cfg` that gives the scorer the gold which the task's own rules would use."""
+    own = dataset.get("eval_cfg") or {}
+    evaluator = _config_of(ScorerEvaluator, scorer=scorer)
+    if our_evaluators(own) and not str(dataset["type"]).endswith(".QuestionFile"):
+        evaluator["short_golds"] = True
+    kept = {key: own[key] for key in own.keys() & {"dataset_postprocessor"}}
+    return {"evaluator": evaluator, **kept}
 
 
 def _add_judge(
