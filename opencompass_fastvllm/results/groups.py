@@ -52,4 +52,4 @@ def _part(whole: DatasetResult, name: str, samples: list[ScoredSample]) -> Datas
         judges_cut=0,
         ungraded=sum(bool(sample.grading_error) for sample in samples),
     )
-    return replace(part, evaluator_scores=(score,))
+    return replace(part, evaluator_scores=(score,), has_other_rewards=not whole.is_right_or_wrong)

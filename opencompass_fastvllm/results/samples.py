@@ -82,6 +82,7 @@ class DatasetResult:
     prompt_tokens: int | None = None
     group_by: tuple[str, ...] = ()  # the columns whose values each get a score
     predictions: Mapping[str, Sequence[Path]] = field(default_factory=dict)  # by dataset, in a run
+    has_other_rewards: bool = False  # of a group: the whole has rewards besides 0 and 1
 
     @cached_property
     def questions(self) -> dict[str, list[ScoredSample]]:
@@ -101,6 +102,8 @@ class DatasetResult:
     @cached_property
     def is_right_or_wrong(self) -> bool:
         """Whether each grade is 0 or 1, as pass@k and Wilson's interval need."""
+        if self.has_other_rewards:
+            return False
         return not self.has_rewards or all(each.reward in (0, 1, None) for each in self.samples)
 
     @property

@@ -147,3 +147,21 @@ def test_a_scorer_added_later_keeps_the_predictions(path, answering):
     assert fastvllm("eval", path, "mine.csv", "--debug").exit_code == 0
     assert evaluated(path, "def f(*_): return True", "-r")[0]["score"] == 100
     assert len(answering.requests) == len(NUMBERS)
+
+
+@pytest.mark.parametrize("task", ["gsm8k", "gsm8k_0shot_v2_gen_a58960"])
+def test_a_benchmarks_gold_is_its_final_answer(path, engine, public_data, task):
+    engine.answer = lambda _: engine.tokenizer.encode("18")
+    Path("reward.py").write_text(
+        "def compute_score(solution_str, ground_truth): return solution_str == ground_truth"
+    )
+    flags = ["--limit", "2", "--scorer", "reward.py", "--debug", "--json"]
+    assert json.loads(fastvllm("eval", path, task, *flags).stdout)["scores"][0]["score"] == 50
+
+
+def test_a_group_whose_rewards_happen_to_be_0_and_1_gets_students_interval(path, answering):
+    Path("mine.csv").write_text("question,answer,topic\nSay 0.,3,a\nSay 1.,3,a\nSay 5.,3,b\n")
+    Path("reward.py").write_text("def compute_score(answer, gold): return int(answer)")
+    flags = ["--scorer", "reward.py", "--group-by", "topic", "--debug", "--json"]
+    group = json.loads(fastvllm("eval", path, "mine.csv", *flags).stdout)["scores"][1]
+    assert (group["low"], group["high"]) == pytest.approx(stats.t.interval(0.95, 1, 0.5, 0.5))
