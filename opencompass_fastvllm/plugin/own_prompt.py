@@ -3,6 +3,7 @@
 import copy
 import json
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import takewhile
 from string import ascii_uppercase as LETTERS
 from typing import Any
@@ -17,7 +18,7 @@ from opencompass_fastvllm.settings.values import plain
 from opencompass_fastvllm.tasks import templates
 from opencompass_fastvllm.tasks.question_prompts import ASKED, lettered
 from opencompass_fastvllm.tasks.questions import ROW, Fields
-from opencompass_fastvllm.tasks.questions.chats import messages_in
+from opencompass_fastvllm.tasks.questions.chats import around_images, messages_in
 from opencompass_fastvllm.text_files import encodable
 
 Row = Mapping[str, Any]
@@ -55,7 +56,7 @@ class OwnPrompt:
         item = self._original.generate_item(entry, **options)
         *earlier, last = to_messages(self._parser.parse_template(item, "gen"))
         if self._template is not None:
-            text = templates.fill(self._template, self.columns(entry).__getitem__)
+            text = templates.fill(self._template, partial(_value_of, self.columns(entry)))
             last = _with_text(last, encodable(text))
             # A file's earlier messages are its data. A task's belong to the replaced prompt.
             earlier = earlier if ASKED in entry else []
@@ -89,9 +90,15 @@ class OwnPrompt:
         return str(entry.get(self._question_column, "")), [str(item) for item in choices]
 
 
+def _value_of(columns: Fields, name: str) -> Any:
+    """Choices or a nested field that only other rows have are empty, as an empty cell is."""
+    may_lack = name == "choices" or name.partition(".")[0] in columns
+    return columns.get(name) if may_lack else columns[name]
+
+
 def _with_text(message: Message, text: str) -> Message:
     """Replace a message's text, and keep its images."""
     if isinstance(message["content"], str):
         return {**message, "content": text}
     images = [block for block in message["content"] if block["type"] != "text"]
-    return {**message, "content": [*images, {"type": "text", "text": text}]}
+    return {**message, "content": around_images(text, images)}

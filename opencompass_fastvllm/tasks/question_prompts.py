@@ -8,7 +8,7 @@ from typing import Any
 
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.tasks.questions import Question, QuestionSet
-from opencompass_fastvllm.tasks.questions.chats import Message
+from opencompass_fastvllm.tasks.questions.chats import Message, around_images
 from opencompass_fastvllm.text_files import encodable
 
 OPEN_ENDING = "Work it out, and put your final answer in \\boxed{}."
@@ -49,7 +49,7 @@ def _chat(question: Question, choice_ending: str) -> list[Message]:
     images = [{"type": "image", "image": image} for image in question.images]
     text = _prompt(question, choice_ending)
     system = [{"role": "system", "content": question.system}] if question.system else []
-    return [*system, {"role": "user", "content": [*images, text] if images else text}]
+    return [*system, {"role": "user", "content": around_images(text, images) if images else text}]
 
 
 def _as_blocks(content: Any) -> list[dict[str, Any]]:

@@ -5,12 +5,11 @@ from pathlib import Path
 import pytest
 
 from opencompass_fastvllm import evaluate
-from opencompass_fastvllm.tasks.question_prompts import samples_of
-from opencompass_fastvllm.tasks.questions import Question
 from opencompass_fastvllm.tasks.templates import fill, with_line_breaks
 from tests.support import benchmark_data, recipes, runs
 from tests.support.commands import fastvllm
 from tests.support.fake_server import FakeServer
+from tests.support.pictures import ask, picture, png
 from tests.workflows.test_eval import answering, saved_config, scores  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("answering")
@@ -153,12 +152,52 @@ def test_a_system_prompt_leaves_a_configs_own_examples(path, engine):
     assert prompts("own")[1] == [("system", "S"), ("user", "One? 4\nTwo?")]
 
 
-def test_images_stand_where_the_messages_mark_them():
-    chat = [dict(role="user", content="A<image>B<image>")]
-    question = Question("", ["1"], images=["a.png", "b.png"], messages=chat)
-    [[message]] = (sample["messages"] for sample in samples_of([question]))
-    parts = [block["text"] or block["image"] for block in message["content"]]
-    assert parts == ["A", "a.png", "B", "b.png"]
+def write_rows(name, *rows):
+    benchmark_data.write_lines(Path(name), rows)
+
+
+@pytest.mark.parametrize("as_messages", [False, True])
+@pytest.mark.parametrize("flags", [[], ["--prompt", "{question}!"]])
+def test_images_stand_at_their_marks(vision, engine, as_messages, flags):
+    text = "A<image>B<image>C"
+    asked = [dict(role="user", content=text)] if as_messages else text
+    write_rows("mine.jsonl", dict(prompt=asked, images=[picture("red"), picture("blue")], answer=1))
+    scores(vision, "mine.jsonl", *flags)
+    assert sent(engine)[0].startswith("A<filename>B<filename>C")
+
+
+def test_an_image_in_a_message_is_found_from_the_files_folder(vision, engine):
+    write_rows("data/mine.jsonl", dict(messages=ask("red.png"), answer=1))
+    Path("data/red.png").write_bytes(png("red"))
+    scores(vision, "data/mine.jsonl", "--system", "S")
+    assert len(engine.requests[0].media.images) == 1
+
+
+def test_a_template_fits_every_row_and_not_only_the_first(path):
+    write_rows(
+        "mine.jsonl",
+        dict(question="Open?", answer="7", more=dict(topic="t")),
+        dict(question="Pick?", A="neon", B="iron", answer="A", more=dict(hint="H")),
+    )
+    error = fastvllm("eval", path, "mine.jsonl", "--prompt", "{question}", "--dry-run").stderr
+    assert "Put {choices} in it" in error
+    scores(path, "mine.jsonl", "--prompt", "{question}|{choices}|{more.hint}|{more.topic}")
+    assert prompts() == [[("user", "Open?|||t")], [("user", "Pick?|A) neon\nB) iron|H|")]]
+
+
+def test_an_example_never_leaks_a_question_that_is_written_in_another_form(path):
+    chat = [dict(role="system", content="S"), dict(role="user", content="Leak?")]
+    write_rows("mine.jsonl", dict(messages=chat, answer="42"))
+    Path("shots.csv").write_text("question,answer\nLeak?,42\nTwo?,2\n")
+    scores(path, "mine.jsonl", "--examples", "shots.csv", "--prompt", "{question}")
+    assert [text for _, text in prompts()[0]] == ["S", "Two?", "2", "Leak?"]
+
+
+def test_the_same_words_about_another_image_are_an_example(vision, engine):
+    red, blue = (dict(question="Colour?", image=picture(c), answer=c) for c in ("red", "blue"))
+    write_rows("mine.jsonl", red), write_rows("shots.jsonl", red, blue)
+    scores(vision, "mine.jsonl", "--examples", "shots.jsonl", "--prompt", "{question}")
+    assert sent(engine)[0].startswith("<filename>Colour?blue<filename>Colour?<")
 
 
 def test_evaluate_takes_the_same_options(path, engine):

@@ -90,6 +90,17 @@ def _blocks(content: Any, has_marks: bool, folder: Path, place: str) -> list[dic
     return blocks
 
 
+def around_images(text: str, images: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Return the blocks of a text, with the images at its marks if each has one, or else first."""
+    first, *rest = text.split(IMAGE_MARK) if images else [text]
+    if len(rest) != len(images):
+        return [*images, _text_block("".join([first, *rest]))]
+    blocks: list[dict[str, Any]] = [_text_block(first)]
+    for image, part in zip(images, rest, strict=True):
+        blocks += [image, _text_block(part)]
+    return [block for block in blocks if block != _text_block("")]
+
+
 def _text_block(text: str) -> dict[str, str]:
     return {"type": "text", "text": text}
 

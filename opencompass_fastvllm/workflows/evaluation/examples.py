@@ -12,8 +12,10 @@ from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.plugin.own_prompt import OwnPrompt, Row
 from opencompass_fastvllm.prompts.base import BETWEEN_MESSAGES, text_of
 from opencompass_fastvllm.prompts.encoder import Message
+from opencompass_fastvllm.storage.rows import asked_in
 from opencompass_fastvllm.tasks.question_prompts import ASKED, samples_of
 from opencompass_fastvllm.tasks.questions import ROW, Columns, Fields, read_questions
+from opencompass_fastvllm.tasks.questions.chats import IMAGE_MARK
 from opencompass_fastvllm.tasks.questions.columns import bare
 from opencompass_fastvllm.workflows.evaluation.request import EvalRequest
 
@@ -57,7 +59,14 @@ def choose(
     """Return the first examples that are not among the questions, whose answers they would leak."""
 
     def identity(row: Row) -> str:
-        return json.dumps([prompt.asked(row), row["messages"] if ASKED in row else None])
+        """Neither a system message nor the order of the choices makes it another question."""
+        question, choices = prompt.asked(row)
+        turns = (
+            [each for each in row["messages"] if each["role"] != "system"] if ASKED in row else []
+        )
+        earlier, images = list(map(text_of, turns[:-1])), asked_in({"origin_prompt": turns})[1]
+        words = question.replace(IMAGE_MARK, "").split()
+        return json.dumps([words, sorted(choices), earlier, images])
 
     asked = set(map(identity, tested))
     wanted = request.shots or MOST_WITHOUT_SHOTS + 1

@@ -64,7 +64,7 @@ def _set_template(
     if request.prompt:
         options["template"] = request.prompt
         golds = task.found.used.get("answer", []) if isinstance(task, OwnFile) else [gold_column]
-        names = _check_template(OwnPrompt(**options), request.prompt, first, golds, name)
+        names = _check_template(OwnPrompt(**options), request.prompt, loaded.test, golds, name)
         if isinstance(task, OwnFile) and "question" in task.found.questions[0].fields:
             used = (task.found.used.get(role, []) for role in ("instruction", "context", "input"))
             if unused := [column for columns in used for column in columns if column not in names]:
@@ -102,14 +102,14 @@ def _offered_examples(
     if is_file:
         columns = Columns(request.question_column, request.answer_column, request.choice_columns)
         columns = columns._replace(context=request.context_column, images=request.image_column)
-        columns = columns._replace(context=request.context_column, images=request.image_column)
     rows = examples.rows_of_file(request.examples, columns, dataset, is_file)
     inputs = dataset["reader_cfg"]["input_columns"]
     needed = templates.names_in(request.prompt, ()) if request.prompt else inputs
     for row in rows[: request.shots]:
         text = text_of(prompt.generate_item(row)[-1])
         for column in needed:
-            if f"{{{column}}}" in text and prompt.columns(row).get(column) is None:
+            is_shown = f"{{{column}}}" in text or "." in column  # a missing field shows as nothing
+            if is_shown and prompt.columns(row).get(column, ...) is ...:
                 raise ConfigError(
                     f"{Path(request.examples).name} has no column {column!r}, which the prompt of "
                     f"{dataset_abbr_from_cfg(dataset)} shows. Add it."
@@ -118,9 +118,10 @@ def _offered_examples(
 
 
 def _check_template(
-    prompt: OwnPrompt, template: str, row: Row, golds: list[str], task: str
+    prompt: OwnPrompt, template: str, rows: Any, golds: list[str], task: str
 ) -> list[str]:
-    """Return the columns that a template names. Raise if it would not ask the row's question."""
+    """Return the columns that a template names. Raise if it would not ask each row's question."""
+    row = max(rows, key=lambda row: len(prompt.asked(row)[1]))  # a file may mix kinds
     columns = prompt.columns(row)
     names = templates.names_in(template, columns)
     for name in names:
@@ -130,7 +131,7 @@ def _check_template(
                 f"--prompt has {{{name}}}, which would show the model the answer. Remove it. "
                 f"{literally}"
             )
-        if columns.get(name, ...) is ...:
+        if all(prompt.columns(each).get(name, ...) is ... for each in rows):
             near = get_close_matches(name, columns, n=1)
             hint = f"Did you mean {{{near[0]}}}?" if near else f"It has {some_of([*columns], 12)}."
             raise ConfigError(
