@@ -97,6 +97,7 @@ def test_the_scratch_folder_is_the_programs_own_and_is_removed():
         (socket.AF_UNIX, socket.SOCK_STREAM, "own.sock"),
         (socket.AF_UNIX, socket.SOCK_DGRAM, f"\0fastvllm-test-{os.getpid()}"),
     ],
+    ids=["tcp", "udp", "unix", "abstract"],
 )
 def test_no_server_can_be_reached(family, kind, address):
     with socket.socket(family, kind) as server:
