@@ -1,3 +1,4 @@
+import csv
 import json
 import shutil
 import time
@@ -5,6 +6,7 @@ from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
+from scipy import stats
 
 from opencompass_fastvllm.cli.eval import evaluate
 from opencompass_fastvllm.cli.sweep import NOT_FOR_A_SWEEP
@@ -140,3 +142,19 @@ def test_a_mistake_is_named(save, path, words, message):
     runs.write_config([runs.model(path)], [runs.dataset("data", ["Q"])])
     result = sweep(*words)
     assert result.exit_code and message in result.stderr
+
+
+def test_a_reward_has_students_interval_and_follows_an_edit(save, engine):
+    save(10), save(20)
+    for unit in (1, 2):
+        source = rf"def compute_score(answer, gold): return int(answer[7:9]) * int(gold) / {unit}"
+        Path("reward.py").write_text(source)
+        assert not sweep("mine.csv", "--scorer", "reward.py").exit_code
+        with (folder() / "sweep.csv").open(encoding="utf-8-sig") as file:
+            rows = list(csv.DictReader(file))
+        for step, row in zip((10, 20), rows, strict=True):
+            rewards = [step * gold / unit for gold in (10, 20, 20, 20, 10)]
+            expected = stats.t.interval(0.95, 4, sum(rewards) / 5, stats.sem(rewards))
+            assert (float(row["low"]), float(row["high"])) == pytest.approx(expected)
+        assert float(rows[1]["difference"]) == 160 / unit
+    assert len(engine.requests) == 10
