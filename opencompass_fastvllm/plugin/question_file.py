@@ -27,8 +27,9 @@ class QuestionFile(BaseDataset):
         group_by: Sequence[str] = (),
         answer_optional: bool = False,
         rows_digest: str = "",
+        images_digest: str = "",
     ) -> Any:
-        """Read the file. `columns_found` and `rows_digest` are records that `-r` compares."""
+        """Read the file. `columns_found` and the digests are records that `-r` compares."""
         given = Columns(question_column, answer_column, choice_columns, answer_optional)
         given = given._replace(context=context_column, images=image_column)
         found = read_questions(Path(path), given)

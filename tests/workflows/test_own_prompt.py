@@ -166,11 +166,15 @@ def test_images_stand_at_their_marks(vision, engine, as_messages, flags):
     assert sent(engine)[0].startswith("A<filename>B<filename>C")
 
 
-def test_an_image_in_a_message_is_found_from_the_files_folder(vision, engine):
+def test_an_image_in_a_message_is_found_beside_the_file_and_a_change_is_stale(vision, engine):
     write_rows("data/mine.jsonl", dict(messages=ask("red.png"), answer=1))
     Path("data/red.png").write_bytes(png("red"))
     scores(vision, "data/mine.jsonl", "--system", "S")
     assert len(engine.requests[0].media.images) == 1
+    scores(vision, "data/mine.jsonl", "--system", "S", "-r")
+    Path("data/red.png").write_bytes(png("blue"))
+    stale = fastvllm("eval", vision, "data/mine.jsonl", "--system", "S", "-r", "--debug")
+    assert stale.exit_code == 1 and "images_digest changed" in stale.stderr
 
 
 def test_a_template_fits_every_row_and_not_only_the_first(path):

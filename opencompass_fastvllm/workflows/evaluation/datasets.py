@@ -2,14 +2,18 @@
 
 import copy
 import re
+from pathlib import Path
 from string import ascii_uppercase as LETTERS
 from typing import Any
 
+from opencompass_fastvllm.checkpoints.fingerprint import content_digest
 from opencompass_fastvllm.digests import digest_json
 from opencompass_fastvllm.errors import ConfigError
+from opencompass_fastvllm.storage.rows import asked_in
 from opencompass_fastvllm.tasks.benchmarks import Benchmark
 from opencompass_fastvllm.tasks.questions.arrow_tables import dataset_name, is_dataset
 from opencompass_fastvllm.tasks.questions.columns import bare
+from opencompass_fastvllm.tasks.questions.pictures import URL
 from opencompass_fastvllm.workflows.config.benchmarks import benchmark_datasets
 from opencompass_fastvllm.workflows.config.files import read_plain
 from opencompass_fastvllm.workflows.evaluation.request import EvalRequest
@@ -56,6 +60,7 @@ def _of_file(task: OwnFile, request: EvalRequest) -> dict[str, Any]:
         **({"columns_found": found} if (found := _unusual_columns(task, request)) else {}),
         # `-r` sees a change in a file by itself, but a dataset has no one file to look at.
         **({"rows_digest": _digest(task)} if is_dataset(task.path) else {}),
+        **({"images_digest": digest} if (digest := _images_digest(task)) else {}),
         "reader_cfg": {"input_columns": ["messages"], "output_column": "answer"},
         "infer_cfg": {
             "prompt_template": {
@@ -71,6 +76,17 @@ def _of_file(task: OwnFile, request: EvalRequest) -> dict[str, Any]:
 
 def _digest(task: OwnFile) -> str:
     return digest_json([question.fields for question in task.found.questions])
+
+
+def _images_digest(task: OwnFile) -> str:
+    """Digest the images on disk, which may change while the file that names them does not."""
+    images = (
+        image
+        for question in task.found.questions
+        for image in (*question.images, *asked_in({"origin_prompt": list(question.messages)})[1])
+    )
+    files = [Path(image) for image in dict.fromkeys(images) if not URL.match(image)]
+    return digest_json([content_digest([file]) for file in files]) if files else ""
 
 
 def _unusual_columns(task: OwnFile, request: EvalRequest) -> list[str]:
