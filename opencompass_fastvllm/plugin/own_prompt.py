@@ -87,7 +87,10 @@ class OwnPrompt:
         choices = [entry[letter] for letter in takewhile(entry.__contains__, LETTERS)]
         if isinstance(listed := entry.get("options", entry.get("choices")), list):
             choices = [item for item in listed if item != "N/A"]  # MMLU-Pro's padding
-        return str(entry.get(self._question_column, "")), [str(item) for item in choices]
+        question = entry.get(self._question_column, "")
+        if messages := messages_in(question):  # as in MMMU-Pro
+            question = text_of(messages[-1])
+        return str(question), [str(item) for item in choices]
 
 
 def _value_of(columns: Fields, name: str) -> Any:

@@ -124,3 +124,10 @@ def test_mmmu_pro_sends_images_and_reads_letters(vision, engine, monkeypatch):
     [row] = scores(vision, "mmmu-pro", *flags).values()
     assert (row["score"], row["questions"], row["repeats"]) == (50, 2, 2)
     assert [len(request.media.images) for request in engine.requests] == [1] * 4
+
+    Path("shots.csv").write_text(f"question,image,answer\nWhich?,{picture('blue')},7\n")
+    scores(
+        vision, "mmmu-pro", "--limit", "1", "--prompt", "Q: {question}", "--examples", "shots.csv"
+    )
+    sent = engine.tokenizer.decode(list(engine.requests[-1].tokens))
+    assert sent.startswith("<filename>Q: Which?") and "<filename>Q: Question 0<|im_start|>" in sent

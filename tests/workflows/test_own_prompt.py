@@ -197,6 +197,16 @@ def test_an_example_never_leaks_a_question_that_is_written_in_another_form(path)
     assert [text for _, text in prompts()[0]] == ["S", "Two?", "2", "Leak?"]
 
 
+@pytest.mark.parametrize(
+    ("template", "reply"),
+    [('{question} Put the final answer after "####".', "#### 2"), ("#### Task\n{question}", "2")],
+)
+def test_an_example_answers_in_the_form_that_verl_asks_for(path, template, reply):
+    Path("shots.csv").write_text("question,answer\nTwo?,2\n")
+    scores(path, "mine.csv", "--examples", "shots.csv", "--prompt", template)
+    assert prompts()[0][1] == ("assistant", reply)
+
+
 def test_the_same_words_about_another_image_are_an_example(vision, engine):
     red, blue = (dict(question="Colour?", image=picture(c), answer=c) for c in ("red", "blue"))
     write_rows("mine.jsonl", red), write_rows("shots.jsonl", red, blue)

@@ -33,13 +33,17 @@ def rows_of_file(
     if is_file:
         return [sample | {ROW: question.fields.to_json()} for sample, question in pairs]
     reader = dataset["reader_cfg"]
+    template = dataset["infer_cfg"].get("prompt_template") or {}
+    holds_messages = {"expand_column": question_column(dataset)} in template.get("messages", ())
     rows: list[Row] = []
-    for question in questions:
+    for sample, question in pairs:
         row = {**question.fields, **dict(zip(LETTERS, question.choices, strict=False))}
         if question.choices:
             row["options"] = list(question.choices)
             row["options_str"] = "\n".join(map("{}. {}".format, LETTERS, question.choices))
         row |= {question_column(dataset): question.text, "answer": question.answers[0]}
+        if holds_messages:
+            row[question_column(dataset)] = sample["messages"]
         # MATH-500's gold is its `solution`, which an example may also have.
         if reader["output_column"] not in WORKED or not row.get(reader["output_column"]):
             row[reader["output_column"]] = question.answers[0]
@@ -107,6 +111,8 @@ def _reply(asked: str, worked: str, gold: str) -> str:
         final = f"\\boxed{{{gold}}}"
     elif "ANSWER:" in asked and (worked or not asked.rstrip().lower().endswith("answer:")):
         final = f"ANSWER: {gold}"
+    elif re.search(r"""####["'”`]|after\W+####""", asked):  # as verl's GSM8K prompt asks
+        final = f"#### {gold}"
     else:
         final = gold
     is_said = re.search(rf"(?<!\w){re.escape(final)}\W*$", worked) or "\\boxed" in worked
