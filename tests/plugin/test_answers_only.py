@@ -232,7 +232,7 @@ def test_every_cut_row_is_at_stake(path, engine):
         entry = runs.report(abbr)["datasets"]["forced"]
         assert (entry["score_at_stake"], entry["cut"]) == (100, 2)
         assert column("forced", "finish_reason", abbr) == [reason] * 2
-    assert re.findall(r"forced +accuracy +0.0 .* 2 +1 +2 +(\d)", output) == ["2", "0"]  # looping
+    assert len(re.findall(r"forced +accuracy +0.0 .* 2 +1 +2 +0", output)) == 2
 
 
 def test_each_output_in_a_list_is_cut_to_its_answer(path, engine, monkeypatch):

@@ -15,9 +15,10 @@ def test_a_budget_is_enforced_to_the_token_and_an_answer_follows(real_model):
     model = real_model | dict(chat_template_kwargs=template, reasoning=reasoning)
     opencompass([model], [dataset("data", [question])])
     [row] = predictions("data")
-    thought, closing, answer = row["prediction"].partition("\nTime is up.\n</think>\n\n")
+    whole = row["thinking"] + row["prediction"]
+    thought, closing, answer = whole.partition("\nTime is up.\n</think>\n\n")
     assert (thought, row["finish_reason"]) == (first_12_tokens, "budget")
     assert len(free.tokenizer.encode(thought)) == 12
     assert 0 < row["output_tokens"] - 12 - len(free.tokenizer.encode(closing)) <= 10
-    assert extract_non_reasoning_content(row["prediction"]) == answer.strip() != ""
+    assert extract_non_reasoning_content(whole) == answer.strip() == row["prediction"].strip() != ""
     assert report()["datasets"]["data"]["forced_answers"] == 1

@@ -508,7 +508,7 @@ def test_long_names_and_64_repeats_leave_the_question_and_answer_in_view(tab):
         for n in range(64)
     ]
     models = [f"{'long-' * 40}{step}" for step in (1, 2)]
-    show(tab, page_of(*(Group(f"{name} · aime", [(repeats,)], model=name) for name in models)))
+    show(tab, page_of(*(Group("aime", [(repeats,)], model=name) for name in models)))
     assert texts(tab, ".heading .dataset") == ["aime"] * 2
     assert is_in_view(tab, ".dataset, .title, .answer .text")
     tab.click(".repeat")
