@@ -30,8 +30,8 @@ def is_thinking_at_risk(rows: Rows, situation: Situation) -> bool:
     if isinstance(calling_task(), ScoresAnswers):  # this is its judge
         return False
     config = _config_of(situation)
-    may_be_scored_by_any = config.get(SCORED_LATER_KEY) and not config.get(KEEP_THINKING_KEY)
-    return bool(may_be_scored_by_any) or is_scored_by_opencompass(situation)
+    is_ours_to_score = scores_answers_only(config) and not config.get(SCORED_LATER_KEY)
+    return not (config.get(KEEP_THINKING_KEY) or is_ours_to_score)
 
 
 def is_scored_by_opencompass(situation: Situation) -> bool:

@@ -7,7 +7,7 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from opencompass_fastvllm import credentials
@@ -25,7 +25,8 @@ def holding_output(debug: bool) -> Iterator[None]:
         return
     with tempfile.TemporaryFile("w+", errors="replace") as held:
         try:
-            with _descriptors_sent_to(held.fileno()):
+            # By descriptor, since a library's log handler keeps the stream that it finds at import.
+            with descriptors_sent_to(held.fileno(), (1, 2)):
                 yield
         except BaseException:
             held.seek(0)
@@ -36,9 +37,9 @@ def holding_output(debug: bool) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _descriptors_sent_to(target: int) -> Iterator[None]:
-    # By descriptor, since a library's log handler keeps the stream that it finds at import.
-    kept = {number: os.dup(number) for number in (1, 2)}
+def descriptors_sent_to(target: int, descriptors: Sequence[int]) -> Iterator[None]:
+    """Point these file descriptors at `target` for the block, which child processes inherit."""
+    kept = {number: os.dup(number) for number in descriptors}
 
     def send(targets: dict[int, int]) -> None:
         sys.stdout.flush()
