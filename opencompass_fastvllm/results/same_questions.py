@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 from operator import and_
@@ -12,17 +12,40 @@ from typing import Any
 
 from opencompass_fastvllm.checkpoints.fingerprint import content_digest
 from opencompass_fastvllm.digests import digest_json
+from opencompass_fastvllm.results.compare import Pair, pair_up
 from opencompass_fastvllm.results.samples import DatasetResult, ScoredSample
 from opencompass_fastvllm.storage.run_folder import ASKED_ROWS, PREDICTIONS_KEY
 
-# The digest of each row of each dataset, by the dataset's name.
-RowDigests = Mapping[str, Sequence[str]]
+Results = Sequence[DatasetResult]
 ADDED_BY_OPENCOMPASS = ("idx", "subdivision")
 # A question file's other columns, such as an id, may change while the question does not.
 OF_A_QUESTION_FILE = ("messages", "choice_letters")
 WORD = re.compile(r"[A-Za-z]{2,}|\d+|\S")
 # With fewer words of its own, a question cannot be told from its template.
 FEWEST_OWN_WORDS = 4
+
+
+def _pair_by_rows(a: Results, b: Results) -> list[Pair]:
+    if not (a and b):
+        return []
+    return pair_up(*(list(filter(None, map(by_rows, side))) for side in (a, b)))
+
+
+def _pair_by_words(a: Results, b: Results) -> list[Pair]:
+    pairs: list[Pair] = []
+    for first in a:
+        paired = {second.name for _, second in pairs}
+        renamed = (by_words(first, second) for second in b if second.name not in paired)
+        pairs += pair_up([first], list(filter(None, renamed)))
+    return pairs
+
+
+# The ways to pair questions, in the order to try them, each under the name of its evidence.
+PAIRINGS: dict[str, Callable[[Results, Results], list[Pair]]] = {
+    "prompts": pair_up,
+    "saved rows": _pair_by_rows,
+    "order and words": _pair_by_words,
+}
 
 
 def row_digests(predictions: Sequence[Path]) -> list[str]:
@@ -46,8 +69,9 @@ def row_digests(predictions: Sequence[Path]) -> list[str]:
     return digests
 
 
-def by_rows(result: DatasetResult, rows: RowDigests) -> DatasetResult | None:
+def by_rows(result: DatasetResult) -> DatasetResult | None:
     """Name each question after its row in the dataset and its gold, and not after its prompt."""
+    rows = {name: row_digests(result.predictions.get(name, ())) for name in result.datasets}
     names = {}
     copies: Counter[str] = Counter()
     for sample in _one_for_each_question(result):

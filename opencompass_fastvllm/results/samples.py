@@ -81,7 +81,7 @@ class DatasetResult:
     # The total over the finished datasets, if the report gives it and each sample is one output.
     prompt_tokens: int | None = None
     group_by: tuple[str, ...] = ()  # the columns whose values each get a score
-    predictions: Mapping[str, Sequence[Path]] = field(default_factory=dict)  # by dataset, in a run
+    predictions: Mapping[str, Sequence[Path]] = field(default_factory=dict)  # files, by dataset
     has_other_rewards: bool = False  # of a group: the whole has rewards besides 0 and 1
 
     @cached_property

@@ -1,7 +1,7 @@
 """Which scores cannot be told from the best. docs/report.md has the method."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from statistics import NormalDist, fmean
 from typing import Literal, NamedTuple
 
@@ -9,7 +9,7 @@ from opencompass_fastvllm.results.benchmark_scores import BenchmarkScore
 from opencompass_fastvllm.results.compare import Pair, comparisons_of
 from opencompass_fastvllm.results.intervals import Z
 from opencompass_fastvllm.results.paired import LEVEL, holm
-from opencompass_fastvllm.results.same_questions import by_rows, by_words, row_digests
+from opencompass_fastvllm.results.same_questions import PAIRINGS
 from opencompass_fastvllm.results.samples import DatasetResult
 
 Standing = Literal["best", "tied", "worse"]
@@ -39,23 +39,12 @@ def lead_over(best: BenchmarkScore, other: BenchmarkScore) -> Lead | None:
 
 
 def _paired(a: DatasetResult, b: DatasetResult) -> Pair | None:
-    """Pair the questions as `fastvllm compare` does: by prompt, by saved row, or by words."""
-
-    def by_saved_rows(result: DatasetResult) -> DatasetResult | None:
-        files = result.predictions
-        return by_rows(result, {name: row_digests(files.get(name, ())) for name in result.datasets})
-
-    def candidates() -> Iterator[tuple[DatasetResult | None, DatasetResult | None]]:
-        yield a, b
-        yield by_saved_rows(a), by_saved_rows(b)
-        yield a, by_words(a, b)
-
-    for first, second in candidates():
+    """Pair the questions as `fastvllm compare` does."""
+    for first, second in (pair for find in PAIRINGS.values() for pair in find([a], [b])):
         # A few questions that two sets happen to share say less than the two whole scores do.
-        if first and second:
-            shared = first.questions.keys() & second.questions.keys()
-            if 2 * len(shared) > min(len(first.questions), len(second.questions)):
-                return first, second
+        shared = first.questions.keys() & second.questions.keys()
+        if 2 * len(shared) > min(len(first.questions), len(second.questions)):
+            return first, second
     return None
 
 

@@ -1,16 +1,17 @@
 """Finds the two sides of a comparison: runs, models of a run, or files of outputs."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from opencompass_fastvllm.errors import ConfigError, some_of
-from opencompass_fastvllm.results.compare import Pair, pair_up
+from opencompass_fastvllm.results.compare import Pair
 from opencompass_fastvllm.results.load_dataset import StoredDataset, load_dataset
 from opencompass_fastvllm.results.load_files import load_files
 from opencompass_fastvllm.results.load_run import load_run
 from opencompass_fastvllm.results.run_alike import grading_version
-from opencompass_fastvllm.results.same_questions import by_rows, by_words, row_digests
+from opencompass_fastvllm.results.same_questions import PAIRINGS
 from opencompass_fastvllm.results.samples import DatasetResult
 from opencompass_fastvllm.results.scores import score_of
 from opencompass_fastvllm.storage.run_folder import DatasetFiles, RunFolder
@@ -20,7 +21,6 @@ class Side(NamedTuple):
     label: str
     results: list[DatasetResult]  # empty for a file that has no grades of its own
     file: Path | None = None
-    predictions: Mapping[str, Sequence[Path]] = {}  # the files of each dataset, if it is a run's
 
 
 class Pairing(NamedTuple):
@@ -42,12 +42,14 @@ def pair(first: str, second: str | None) -> Pairing:
             else "The file was graded as `fastvllm score` does, and the run by its own evaluator."
         )
         a, b = (
-            side._replace(results=load_files([side.file])) if side.file else side for side in (a, b)
+            _of_file(side.label, side.file, load_files([side.file])) if side.file else side
+            for side in (a, b)
         )
-    pairs = pair_up(*([result.graded for result in side.results] for side in (a, b)))
-    for find, evidence in ((_pairs_by_rows, "saved rows"), (_pairs_by_words, "order and words")):
-        if found := find(_unpaired(a, pairs, 0), _unpaired(b, pairs, 1)):
-            pairs += found
+    pairs: list[Pair] = []
+    for evidence, find in PAIRINGS.items():
+        found = find(_unpaired(a, pairs, 0), _unpaired(b, pairs, 1))
+        pairs += found
+        if found and evidence != "prompts":
             names = some_of([result.name for result, _ in found])
             notes.append(f"The prompts of {names} differ. Questions pair by their {evidence}.")
     order = [result.name for result in a.results]
@@ -78,27 +80,9 @@ def _is_complete(result: DatasetResult) -> bool:
     return result.is_graded and not (result.unfinished or has_failures or score_of(result).partial)
 
 
-def _unpaired(side: Side, pairs: Sequence[Pair], number: int) -> Side:
+def _unpaired(side: Side, pairs: Sequence[Pair], number: int) -> list[DatasetResult]:
     paired = {both[number].name for both in pairs}
-    return side._replace(results=[each.graded for each in side.results if each.name not in paired])
-
-
-def _pairs_by_rows(a: Side, b: Side) -> list[Pair]:
-    def renamed(side: Side) -> Iterator[DatasetResult]:
-        for result in side.results:
-            rows = {name: row_digests(side.predictions.get(name, ())) for name in result.datasets}
-            if found := by_rows(result, rows):
-                yield found
-
-    return pair_up(list(renamed(a)), list(renamed(b))) if a.results and b.results else []
-
-
-def _pairs_by_words(a: Side, b: Side) -> list[Pair]:
-    pairs: list[Pair] = []
-    for first in a.results:
-        renamed = (by_words(first, second) for second in _unpaired(b, pairs, 1).results)
-        pairs += pair_up([first], [result for result in renamed if result])
-    return pairs
+    return [result.graded for result in side.results if result.name not in paired]
 
 
 def _graded_differently(a: DatasetResult, b: DatasetResult) -> bool:
@@ -146,7 +130,7 @@ def _side(name: str) -> Side:
     runs = map(RunFolder, (path.absolute(), *path.absolute().parents))
     run = next((run for run in runs if path.absolute().is_relative_to(run.predictions)), None)
     if path.is_file():
-        return Side(name, _with_own_grades(run, path) if run else [], path, {path.stem: [path]})
+        return _of_file(name, path, _with_own_grades(run, path) if run else [])
     if run and path.absolute() != run.predictions:
         model = path.absolute().relative_to(run.predictions).as_posix()
     run = run or RunFolder(path)
@@ -160,10 +144,11 @@ def _side(name: str) -> Side:
 
 
 def _of_model(run: RunFolder, model: str) -> Side:
-    results = load_run(run, model)
-    names = (name for result in results for name in result.datasets)
-    files = {name: run.files(model, name).prediction_parts() for name in names}
-    return Side(f"{run.path}:{model}", results, None, files)
+    return Side(f"{run.path}:{model}", load_run(run, model))
+
+
+def _of_file(label: str, file: Path, results: Sequence[DatasetResult]) -> Side:
+    return Side(label, [replace(each, predictions={file.stem: [file]}) for each in results], file)
 
 
 def _with_own_grades(run: RunFolder, file: Path) -> list[DatasetResult]:
