@@ -20,10 +20,15 @@ from opencompass_fastvllm.reporting.score_table import format_scores
 from opencompass_fastvllm.reporting.table import format_table
 from opencompass_fastvllm.reporting.table_formats import FORMATS, as_plain_text
 from opencompass_fastvllm.results.model_table import model_table
+from opencompass_fastvllm.results.scores import scores_of
 from opencompass_fastvllm.storage.run_folder import page_for
 from opencompass_fastvllm.workflows.report import blaming_damage, load_runs
 
 FILE = click.Path(dir_okay=False, path_type=Path)
+NO_SCORE = (
+    "No model here has a score yet. Give the folder of a whole run. If the run has stopped, add -r "
+    "to its command to finish and score it."
+)
 
 
 @click.command()
@@ -60,7 +65,7 @@ def report(
     """Print the scores of runs, and write them and their samples as one HTML page.
 
     Several models get one table. A run may be stopped or still going. Its whole repeats are then
-    scored with its own config.
+    scored with its own config. The exit code is 1 if there is no score yet.
 
     RUN is a folder such as outputs/eval/20260101_120000. Given a folder of runs, the table has
     them all, and everything else is of the newest.
@@ -74,9 +79,12 @@ def report(
     with all_output_to_stderr() if is_for_scripts else nullcontext():
         with without_collecting():  # the samples are many small objects, and all stay alive
             models, rows, older_runs = load_runs(runs)
-        if table_format and not rows:
-            raise StorageError("No model here has a score. Give the folder of a whole run.")
         with blaming_damage(*runs):
+            has_score = any(
+                score.score is not None for results in rows.values() for score in scores_of(results)
+            )
+            if table_format and not has_score:
+                raise StorageError(NO_SCORE)
             table = model_table(rows)
             if not is_for_scripts:
                 if len(rows) > 1 or older_runs:
@@ -97,6 +105,8 @@ def report(
                 output.write_text(page, encoding="utf-8", errors="replace")
     if is_for_scripts:
         click.echo(FORMATS[table_format](table) if table_format else as_json(models, table))
+    if not has_score:  # last, since the diagnosis and the samples may show why
+        raise StorageError(NO_SCORE)
 
 
 def _usual_page(models: Sequence[ModelResults]) -> Path:

@@ -104,7 +104,9 @@ def stop_after(boxing, path, datasets, samples, pooled=True):
 
 def test_a_stopped_run_shows_its_whole_repeats_and_changes_no_file(path, boxing):
     stop_after(boxing, path, [quiz("data", n=8)], samples=11)
-    output = fastvllm("report", RUN_DIR).stdout
+    result = fastvllm("report", RUN_DIR)
+    output = result.stdout
+    assert result.exit_code == 0
     assert row(output, "data") == "50.0 (partial) 15.0 to 85.0 4 2 of 8 2 2 2"
     assert "A partial score is" in output and not (RUN_DIR / "results").exists()
 
@@ -121,6 +123,16 @@ def test_answers_to_earlier_prompts_are_not_counted(path, boxing):
     prompt = dict(type="PromptTemplate", template="Please {question}")
     stop_after(boxing, path, [quiz("data", n=8, template=prompt)], samples=3)
     assert "none yet" in fastvllm("report", RUN_DIR).stdout
+
+
+def test_a_report_with_no_score_shows_what_there_is_and_fails(path, boxing):
+    stop_after(boxing, path, [quiz("data", n=8)], samples=3)
+    plain, as_json, table = results = [
+        fastvllm("report", RUN_DIR, *flags) for flags in ([], ["--json"], ["--table", "csv"])
+    ]
+    assert all(each.exit_code == 1 and "has a score yet" in each.stderr for each in results)
+    assert "none yet" in plain.stdout and (RUN_DIR / "fastvllm/report.html").exists()
+    assert json.loads(as_json.stdout)["samples"] and not table.stdout
 
 
 def test_stock_predictions_are_scored_again():
