@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
+import msgspec
 from safetensors import SafetensorError, safe_open
 
 from opencompass_fastvllm.checkpoints import verl
@@ -39,8 +40,11 @@ def flaws(folder: Path) -> list[str]:
 def _json_flaws(file: Path) -> Iterator[str]:
     if re.search(r"config\.json$|index\.json$|^tokenizer\.json$", file.name):
         try:
-            json.loads(file.read_bytes())
-        except (OSError, ValueError):
+            if file.name == "tokenizer.json":  # it has megabytes, so check it and build nothing
+                msgspec.json.decode(file.read_bytes(), type=msgspec.Raw)
+            else:  # a config may hold Infinity, which only Python's parser takes
+                json.loads(file.read_bytes())
+        except (OSError, ValueError, msgspec.DecodeError):
             yield f"{file.name} is not valid JSON"
 
 

@@ -39,3 +39,14 @@ def test_torch_files_and_lfs_pointers():
     assert flaws(Path()) == ["pytorch_model.bin is cut short"]
     file.write_text("version https://git-lfs.github.com/spec/v1\n")
     assert "git lfs pull" in flaws(Path())[0]
+
+
+def test_a_tokenizer_cut_at_any_byte_is_found_and_a_config_may_hold_infinity():
+    write_weights("model.safetensors")
+    Path("config.json").write_text('{"time_step_limit": [0.0, Infinity]}')
+    whole = '{"vocab": {"\\u0120a": 0, "中": 1}, "merges": [["a", "b"]], "dropout": null}'.encode()
+    for size in range(len(whole)):
+        Path("tokenizer.json").write_bytes(whole[:size])
+        assert flaws(Path()) == ["tokenizer.json is not valid JSON"]
+    Path("tokenizer.json").write_bytes(whole)
+    assert flaws(Path()) == []
