@@ -42,6 +42,8 @@ HARMLESS = {
     ],
 }
 confines = pytest.mark.skipif(bool(sandbox.why_unavailable()), reason="this machine cannot confine")
+# Each process that confines a scorer starts a server, which imports OpenCompass.
+pytestmark = pytest.mark.xdist_group("sandbox")
 
 
 @pytest.mark.filterwarnings("ignore:invalid escape sequence")

@@ -1,10 +1,10 @@
 """Real OpenCompass and a real tokenizer, over scripted replicas."""
 
-import copy
 import json
 import re
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from packaging.version import Version
@@ -77,7 +77,10 @@ def shared_tokenizer(path, kwargs, load=installed.load_tokenizer):
     key = tokenizer_fingerprint(kwargs.get("tokenizer") or path), kwargs.get("tokenizer_mode")
     if key not in _tokenizers:
         _tokenizers[key] = load(path, kwargs)
-    return copy.copy(_tokenizers[key])
+    # copy.copy() would have vLLM read the whole vocabulary again.
+    own = object.__new__(type(_tokenizers[key]))
+    vars(own).update(vars(_tokenizers[key]))
+    return own
 
 
 @pytest.fixture
@@ -90,6 +93,21 @@ def engine(monkeypatch, tokenizer):
     monkeypatch.setattr(installed, "load_tokenizer", shared_tokenizer)
     yield scripted
     pools.close_all()
+
+
+@pytest.fixture
+def evaluating_here(engine, monkeypatch):
+    """Makes `evaluate()` do here what its child processes would, which saves their imports."""
+    from opencompass_fastvllm.workflows.evaluation import api, running
+
+    def start(command, env, descriptor):
+        return mock.Mock(wait=lambda: api.serve(Path(command[-1])))
+
+    def with_debug(request, tasks, flags, notify, run=running.run_evaluation):
+        return run(request, tasks, [*flags, "--debug"], notify)
+
+    monkeypatch.setattr(api, "GuardedProcess", start)
+    monkeypatch.setattr(running, "run_evaluation", with_debug)
 
 
 # It can read only blocks, as some vision templates can.

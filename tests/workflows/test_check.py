@@ -77,8 +77,9 @@ class MadeUpEngine:
 
 
 @pytest.fixture
-def check(qwq, path, engine, monkeypatch):
+def check(qwq, path, engine, monkeypatch, tmp_path):
     started = []
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))  # the engines' log outlives the command
     monkeypatch.setattr(engines, "LocalReplica", lambda spec, _: MadeUpEngine(spec, started))
     monkeypatch.setattr(running, "launch_ahead", lambda _: None)
     torch.manual_seed(0)

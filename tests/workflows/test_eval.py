@@ -1,12 +1,10 @@
 import json
-import os
 import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-import psutil
 import pytest
 
 from opencompass_fastvllm import FinalAnswerEvaluator, evaluate
@@ -16,7 +14,6 @@ from opencompass_fastvllm.tasks.benchmarks import BENCHMARKS, most_like
 from opencompass_fastvllm.workflows.config.files import read_plain
 from tests.support import benchmark_data, recipes, runs
 from tests.support.commands import fastvllm
-from tests.support.fake_server import FakeServer
 from tests.support.model_configs import folder
 
 
@@ -52,6 +49,7 @@ def thinking(path, name):
     return name
 
 
+@pytest.mark.xdist_group("sandbox")
 def test_every_built_in_benchmark_reaches_its_score(path, answering, public_data, monkeypatch):
     monkeypatch.setenv("COMPASS_DATA_CACHE", recipes.data_folder(public_data))
     Path("cache/data/gsm8k").symlink_to(public_data / "data/gsm8k")
@@ -164,17 +162,12 @@ def test_an_opencompass_config_that_runs_code_needs_the_flag_too(path):
     assert "--allow-code" in fastvllm("eval", path, "humaneval_gen").stderr
 
 
-def test_evaluate_gives_typed_results_and_leaves_nothing_behind(path, answering):
-    server = FakeServer(answering.script, path)
-    before = dict(os.environ), set(Path().iterdir()), set(psutil.Process().children())
-    result = evaluate(Path(path), "mine.csv", server=server.url, work_dir="runs", max_tokens=99)
-    server.stop()
+def test_evaluate_gives_typed_results(path, answering, evaluating_here):
+    result = evaluate(Path(path), "mine.csv", work_dir="runs", max_tokens=99)
     assert [score.score for score in result.scores] == [50]
     grades = [(row.answer, row.extracted, row.gold, row.correct) for row in result.samples]
     assert grades == [(r"\boxed{204}", "204", "204", True), (r"\boxed{204}", "204", "007", False)]
-    assert (result.run_dir / "config.py").exists() and dict(os.environ) == before[0]
-    assert set(Path().iterdir()) - before[1] == {Path("runs")}
-    assert set(psutil.Process().children()) <= before[2]
+    assert (result.run_dir / "config.py").exists()
     with pytest.raises(ConfigError, match="repeats=0"):
         evaluate(path, "gsm8k", repeats=0)
     with pytest.raises(ConfigError, match="pass allow_code=True"):

@@ -214,7 +214,7 @@ def test_the_same_words_about_another_image_are_an_example(vision, engine):
     assert sent(engine)[0].startswith("<filename>Colour?blue<filename>Colour?<")
 
 
-def test_evaluate_takes_the_same_options(path, engine):
+def test_evaluate_takes_the_same_options(path, engine, evaluating_here):
     server = FakeServer(engine.script, path)
     options = dict(system="S", prompt="Q: {question}", stop="4}", presence_penalty=0.5)
     result = evaluate(path, "mine.csv", server=server.url, **options)

@@ -71,7 +71,7 @@ def test_a_model_that_needs_its_code_is_told_the_flag(shipping, file, change):
     assert not Path("it-ran").exists()
 
 
-def test_audit_and_evaluate_load_a_models_own_tokenizer_only_when_trusted(shipping):
+def test_audit_and_evaluate_load_own_tokenizers_only_when_trusted(shipping, evaluating_here):
     path = shipping("tokenizer_config.json", OWN_TOKENIZER)
     with pytest.raises(ConfigError, match="pass trust_remote_code=True"):
         evaluate(path, "mine.csv")

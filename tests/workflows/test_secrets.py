@@ -19,7 +19,7 @@ from opencompass_fastvllm.workflows.config.conversion import from_huggingface
 from tests.plugin.test_runs import saying
 from tests.support import runs
 from tests.support.commands import fastvllm, run
-from tests.support.fake_server import FakeServer, Handler
+from tests.support.fake_server import Handler
 from tests.support.model_configs import folder
 
 SECRET = "made-up-4f9a1c77"
@@ -59,17 +59,6 @@ def test_the_token_of_eval_reaches_the_engine_and_nothing_else(
     printed.append(succeeding("run", config, "--debug", "-w", "again", "--config-verbose"))
     assert engine.specs[-1].kwargs["hf_token"] == SECRET and len(engine.requests) == 2
     assert leaks(*printed) == []
-
-
-def test_evaluate_and_its_tasks_keep_a_token_and_a_servers_key(
-    path, engine, questions, monkeypatch, capfd
-):
-    server = FakeServer(engine.script, path)
-    server.key = f"{SECRET}-server"
-    monkeypatch.setenv("VLLM_API_KEY", server.key)
-    result = evaluate(path, questions, server=server.url, hf_token=SECRET, max_tokens=9)
-    server.stop()
-    assert len(result.samples) == 1 and leaks(*capfd.readouterr()) == []
 
 
 @pytest.mark.parametrize(

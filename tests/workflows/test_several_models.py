@@ -1,7 +1,9 @@
 import json
+import os
 import shutil
 from pathlib import Path
 
+import psutil
 import pytest
 
 from opencompass_fastvllm import evaluate
@@ -9,6 +11,7 @@ from opencompass_fastvllm.workflows.evaluation.tasks import split_models
 from tests.support import runs
 from tests.support.commands import fastvllm
 from tests.support.fake_server import FakeServer
+from tests.workflows.test_secrets import SECRET, leaks
 
 
 @pytest.fixture
@@ -50,12 +53,22 @@ def test_each_model_has_its_own_sampling_and_repeats_and_one_can_be_added(two, e
     assert len(engine.requests) == 16 and "on data." not in again.stderr
 
 
-def test_evaluate_gives_each_model_to_its_own_server(two, engine):
+def test_evaluate_gives_each_model_its_server_and_leaves_no_secret_or_process(
+    two, engine, monkeypatch, capfd
+):
+    """The one test of `evaluate()` with all its processes, each of which is slow to start."""
     scripts = [lambda _, n=n: [*engine.tokenizer.encode(rf"\boxed{{{n}}}"), 2] for n in (4, 9)]
     servers = [FakeServer(s, str(Path(m).absolute())) for s, m in zip(scripts, two, strict=True)]
     urls = [server.url for server in reversed(servers)]
+    servers[0].key = servers[1].key = f"{SECRET}-server"
+    monkeypatch.setenv("VLLM_API_KEY", servers[0].key)
+    env, files, children = dict(os.environ), set(Path().iterdir()), psutil.Process().children()
+    options = dict(server=urls, hf_token=SECRET, work_dir="runs", fail_under=0)
     try:
-        result = evaluate(list(two), "mine.csv", server=urls, fail_under=0)
+        result = evaluate(list(two), "mine.csv", **options)
+        assert dict(os.environ) == env and set(Path().iterdir()) - files == {Path("runs")}
+        assert set(psutil.Process().children()) <= set(children)
+        assert leaks(*capfd.readouterr()) == []
         refused = evaluated(*two, "mine.csv", "--server", urls[0])
     finally:
         for server in servers:
