@@ -5,7 +5,8 @@ VENV ?= .venv
 ENGINE ?= $(shell nvidia-smi -L 2>/dev/null | grep -q GPU && echo gpu || echo cpu)
 
 BIN := $(VENV)/bin
-PARALLEL := --numprocesses 2 --dist loadgroup
+# Tests also wait, for the clock and for other processes, so three keep two cores busy.
+PARALLEL := --numprocesses 3 --dist loadgroup
 READY := $(VENV)/.ready-$(ENGINE)
 SOURCES := pyproject.toml requirements/dev.in --extra opencompass --override requirements/overrides.txt
 # The tests check our use of vLLM's internals against these GPU wheels, with no GPU.
@@ -37,6 +38,8 @@ endif
 # The tests run side by side, and an engine's threads wait for each other on busy cores.
 test test-quick: export VLLM_CPU_OMP_THREADS_BIND := nobind
 test test-quick: export OMP_NUM_THREADS := 1
+# The tests start dozens of processes, and each would compile this package again.
+test test-quick: export PYTHONDONTWRITEBYTECODE :=
 
 test: $(READY) $(WHEELS)
 	$(BIN)/pytest $(PARALLEL)

@@ -15,6 +15,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 os.environ.update(VLLM_NO_USAGE_STATS="1", VLLM_HOST_IP="127.0.0.1", GLOO_SOCKET_IFNAME="lo")
+STARTUP = str(Path(__file__).parent / "support/startup")
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), STARTUP]))
 if not Path("/dev/nvidiactl").exists():
     os.environ.setdefault("VLLM_CPU_KVCACHE_SPACE", "1")
     # Test processes run side by side, and their engines would pin themselves to one core.

@@ -29,7 +29,8 @@ def test_on_the_real_wheel(version):
     if not wheel.exists():
         pytest.skip(f"`make test` fetches vLLM {version} into .vllm")
     env = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
-    env |= dict(PYTHONPATH=str(wheel), FASTVLLM_TEST_WHEEL=version, CUDA_VISIBLE_DEVICES="")
+    search_path = os.pathsep.join([str(wheel), env["PYTHONPATH"]])
+    env |= dict(PYTHONPATH=search_path, FASTVLLM_TEST_WHEEL=version, CUDA_VISIBLE_DEVICES="")
     env.pop("PYTHONDONTWRITEBYTECODE", None)
     command = [sys.executable, "-m", "pytest", "--noconftest", "--tb=short", INSIDE]
     result = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)

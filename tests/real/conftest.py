@@ -10,6 +10,8 @@ from transformers import AutoConfig, AutoModelForImageTextToText
 from tests.support import runs
 
 GPUS = int(Path("/dev/nvidiactl").exists())
+# A CPU engine fills its whole KV cache with zeros as it starts.
+SMALL_CACHE = {} if GPUS else dict(block_size=128, num_gpu_blocks_override=48)
 ENGINE = dict(
     dtype="float32",
     enforce_eager=True,
@@ -18,12 +20,17 @@ ENGINE = dict(
     # An engine warms up on a step of this size.
     max_num_batched_tokens=512,
     max_num_seqs=16,
+    **SMALL_CACHE,
     long_prefill_token_threshold=512,  # or scoring would restart the engine to set it
 )
-WITH_ENGINES_OF_THEIR_OWN = (
-    "test_check", "test_local_contract", "test_ray", "test_server_contract",
-    "test_tensor_parallel",
-)  # fmt: skip
+# Each group runs in one process. The files that are not named here share an engine.
+GROUPS = {
+    "test_check": "ray",
+    "test_local_contract": "ray",
+    "test_ray": "ray",
+    "test_server_contract": "server",
+    "test_tensor_parallel": "server",  # it watches /dev/shm, which a server also uses
+}
 # Under this template the real model copies out the answer to the first row of AIME and of MATH.
 COPYING = (
     "{% set asked = messages[-1].content %}"
@@ -43,9 +50,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if Path(__file__).parent in item.path.parents:
             item.add_marker(pytest.mark.engine)
-            # Those that share an engine must run in one process, and two groups bound the engines.
-            shares = item.path.stem not in WITH_ENGINES_OF_THEIR_OWN
-            item.add_marker(pytest.mark.xdist_group("shared" if shares else "own"))
+            item.add_marker(pytest.mark.xdist_group(GROUPS.get(item.path.stem, "shared")))
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,7 @@ from PIL import Image
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from opencompass_fastvllm.replicas.protocol import Ready, Request, Streamed
+from tests.real.conftest import SMALL_CACHE
 from tests.support.pictures import ask, data_url, picture, png
 
 WINDOW = 512
@@ -25,6 +26,7 @@ VISION_ENGINE = dict(
     # At the default size no image fits this window, and at 512 vLLM counts no tiles and dies.
     mm_processor_kwargs=dict(size=dict(longest_edge=1024)),
     skip_mm_profiling=True,
+    **SMALL_CACHE,
 )
 STORY = "Count from 1 to 100: 1, 2, 3,"
 

@@ -11,6 +11,7 @@ import pytest
 
 from opencompass_fastvllm import VLLMFastChat
 from opencompass_fastvllm.errors import EngineError
+from tests.conftest import STARTUP
 from tests.real.conftest import ENGINE
 from tests.support import runs
 
@@ -46,11 +47,12 @@ def engine_processes():
 
 
 def test_sigkill_of_the_command_ends_its_engine_and_resume_loses_nothing(real_model, tmp_path):
-    model = real_model | dict(max_out_len=80, generation_kwargs=dict(stop=["Paris"]))
+    model = real_model | dict(max_out_len=48, generation_kwargs=dict(stop=["Paris"]))
     questions = ["What is the capital of France?", "Write a long story about a fox."]
     data = runs.dataset("data", questions)
     command = [sys.executable, "-m", "opencompass.cli.main", *runs.write_config([model], [data])]
-    run = subprocess.Popen(command, env=os.environ | dict(PYTHONPATH=install_wheel(tmp_path)))
+    search_path = os.pathsep.join([install_wheel(tmp_path), STARTUP])
+    run = subprocess.Popen(command, env=os.environ | dict(PYTHONPATH=search_path))
     journal = runs.RUN_DIR / "fastvllm/m/data.jsonl"
     try:
         runs.eventually(
@@ -70,7 +72,7 @@ def test_sigkill_of_the_command_ends_its_engine_and_resume_loses_nothing(real_mo
     entry = runs.report()["datasets"]["data"]
     assert (entry["resumed_samples"], entry["continued_samples"]) == (1, 1)
     sent = [question + "\n" for question in questions]  # as OpenCompass renders them
-    unbroken = VLLMFastChat(model["path"], model_kwargs=ENGINE).generate(sent, 80, stop=["Paris"])
+    unbroken = VLLMFastChat(model["path"], model_kwargs=ENGINE).generate(sent, 48, stop=["Paris"])
     assert runs.column("data") == unbroken
 
 

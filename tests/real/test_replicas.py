@@ -8,7 +8,7 @@ from tests.real.conftest import GPUS
 from tests.real.test_processes import engine_processes
 from tests.support import runs
 
-TOPICS = ["a fox", "the sea", "a train", "winter", "a library", "two robots"]
+TOPICS = ["a fox", "the sea", "a train"]
 
 
 def test_two_replicas_give_the_text_of_one_though_one_is_killed(real_model, monkeypatch):

@@ -10,6 +10,7 @@ import pytest
 from opencompass_fastvllm import VLLMFastChat
 from opencompass_fastvllm.replicas.process import GuardedProcess
 from opencompass_fastvllm.replicas.server_api import read_load
+from tests.real.conftest import GPUS
 from tests.real.contract import STORY, VISION_ENGINE, Contract
 from tests.support.runs import eventually
 
@@ -44,6 +45,8 @@ class Server:
 def server(tiny_vision_path):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("VLLM_API_KEY", "sk-test")
+        if not GPUS:
+            patch.setenv("FASTVLLM_TEST_FORK", "all")
         server = Server(tiny_vision_path)
         server.start()
         eventually(server.load, seconds=600)

@@ -24,6 +24,8 @@ ON_TWO_CORES = dict(
 @pytest.mark.skipif(GPUS and torch.cuda.device_count() < 2, reason="it needs two GPUs, or none")
 def test_two_ranks_give_the_text_of_transformers(model_path, tokenizer, monkeypatch):
     monkeypatch.setenv("VLLM_ENABLE_V1_MULTIPROCESSING", "1")
+    if not GPUS:
+        monkeypatch.setenv("FASTVLLM_TEST_FORK", "ranks")  # the engine core is still spawned
     torch.manual_seed(0)
     sizes = dict(hidden_size=256, intermediate_size=256, num_hidden_layers=2, initializer_range=0.2)
     heads = dict(num_attention_heads=4, num_key_value_heads=2)
