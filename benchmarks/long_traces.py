@@ -21,17 +21,18 @@ from opencompass_fastvllm.planning.request import PlanRequest
 from opencompass_fastvllm.planning.shapes import read_config
 from opencompass_fastvllm.replicas.protocol import Request
 from opencompass_fastvllm.settings.engine import EngineSpec
-from opencompass_fastvllm.settings.extensions import PACK, SPECULATION, SPLIT_ATTENTION
+from opencompass_fastvllm.settings.extensions import PACK, PACK_KV, SPECULATION, SPLIT_ATTENTION
 
 NAME, FILE = "long-traces", "long-traces.json"
 SAMPLES, MEAN_CONTEXT, REPLAYED = 36, 9000, 300
-NO_DRAFTS, NO_PACKING = {SPECULATION: None}, {PACK: False}
+NO_DRAFTS, NO_PACKING = {SPECULATION: None}, {PACK: False, PACK_KV: False}
 # What each arm sets. The planner chooses the rest, as it would for QwQ on AIME.
 ARMS = {
     "plain": NO_DRAFTS | NO_PACKING,
     "drafts": NO_PACKING,
     "drafts-no-fa3": NO_PACKING,
-    "packed": NO_DRAFTS,
+    "packed": NO_DRAFTS | {PACK_KV: False},
+    "plain-kv": {PACK_KV: False},
     "fastvllm": {},
 }
 # These override the planner's choices.

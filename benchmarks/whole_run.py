@@ -1,5 +1,7 @@
 """The workload `whole-run`: real QwQ traces, replayed whole with the KV cache of two L20s."""
 
+from typing import Any
+
 from tokenizers.decoders import DecodeStream
 
 from benchmarks.outputs import Traces
@@ -14,6 +16,7 @@ from opencompass_fastvllm.planning.shapes import shape_of
 from opencompass_fastvllm.planning.workloads import PRESETS
 
 NAME, SHAPE, SAMPLES = "whole-run", "32B-12-layers", 36
+OFFLOADED_BYTES = 8 << 30
 PROMPT_TOKENS = 128  # the most; the traces come without their questions, so others stand in
 
 
@@ -22,13 +25,21 @@ def arms() -> dict[str, Arm]:
     given = dict(max_model_len=CAP + PROMPT_TOKENS)
     request = PlanRequest(model_config("32B"), find_gpu("L20"), 2, [PRESETS["aime"]], given)
     stock, ours = setup_for(request, 2, {}), plan_layout(request, 2)
-    token_bytes = int(shape_of(model_config(SHAPE), {}).kv_bytes())
+    fast = OURS.on(**ours.chosen, **_kv_of(ours.setup.kv_tokens, ours.chosen))
+    offload = dict(cpu_bytes_to_use=OFFLOADED_BYTES, store_trigger="on_preemption")
+    connector = dict(kv_connector="OffloadingConnector", kv_role="kv_both")
     return {
-        "stock": Arm("stock", 64).on(kv_cache_memory_bytes=stock.kv_tokens * token_bytes),
-        "fastvllm": OURS.on(
-            **ours.chosen, kv_cache_memory_bytes=ours.setup.kv_tokens * token_bytes
+        "stock": Arm("stock", 64).on(**_kv_of(stock.kv_tokens, {})),
+        "fastvllm": fast,
+        "fastvllm-offload": fast.on(
+            kv_transfer_config=dict(connector, kv_connector_extra_config=offload)
         ),
     }
+
+
+def _kv_of(tokens: int, engine: dict[str, Any]) -> dict[str, int]:
+    token_bytes = int(shape_of(model_config(SHAPE), engine).kv_bytes())
+    return dict(kv_cache_memory_bytes=tokens * token_bytes)
 
 
 def whole_run(traces: Traces) -> Workload:

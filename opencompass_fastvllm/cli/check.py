@@ -165,5 +165,8 @@ def _verdict(result: "Check") -> Iterator[str]:
             "None of our kernels was in use, so look at the vLLM install, the driver and the GPUs."
         )
     else:
-        fix = "Try --speculative-config None and --no-pack-weights, to find which part is at fault."
+        fix = (
+            "Try --speculative-config None, --no-pack-weights and --no-pack-kv, to find which "
+            "part is at fault."
+        )
     yield f"FAILED: with these settings, the engine does not sample from the model. {fix}"

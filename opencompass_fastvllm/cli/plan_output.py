@@ -21,7 +21,14 @@ from opencompass_fastvllm.planning.plan import (
 )
 from opencompass_fastvllm.planning.request import PlanRequest
 from opencompass_fastvllm.planning.words import BOTTLENECKS, duration
-from opencompass_fastvllm.settings.extensions import EXTENSIBLE_VLLM, PACK, SPECULATION, ours_among
+from opencompass_fastvllm.settings.extensions import (
+    EXTENSIBLE_VLLM,
+    OUR_KWARGS,
+    PACK,
+    PACK_KV,
+    SPECULATION,
+    ours_among,
+)
 
 Model = Mapping[str, Any]  # its entry in a config
 
@@ -56,6 +63,8 @@ def config_text(model: Model, request: PlanRequest, plan: Plan) -> str:
         kept.append("    # The run turns on speculative decoding.")
     if plan.chosen.get(PACK):
         kept.append("    # The run packs the weights, losslessly, into 12 bits each.")
+    if plan.chosen.get(PACK_KV):
+        kept.append("    # The run packs the KV cache into 12 bits a number.")
     for name in {SPECULATION, *ours_among(kwargs)} & plan.chosen.keys():
         del kwargs[name]  # a run can fall back only from settings that it chose itself
     return CONFIG.format(
@@ -73,7 +82,7 @@ def config_text(model: Model, request: PlanRequest, plan: Plan) -> str:
 def serve_line(path: str, request: PlanRequest, plan: Plan) -> str:
     words = ["vllm", "serve", path]
     options = engine_kwargs(request, plan) | {"data_parallel_size": plan.setup.data_parallel}
-    for name in {PACK, *ours_among(options)}:
+    for name in {*OUR_KWARGS, *ours_among(options)}:
         options.pop(name, None)
     for name, value in options.items():
         flag = name.replace("_", "-")
@@ -103,7 +112,7 @@ def notes(request: PlanRequest, plan: Plan) -> list[str]:
         found.append(f"Other processes hold {request.gpu.used_mib / 1024:.1f} GiB of a GPU.")
     if ours_among(plan.chosen):
         found.append(
-            f"Our speculative decoding and packed weights need vLLM {EXTENSIBLE_VLLM} or later, "
+            f"Our speculative decoding and packing need vLLM {EXTENSIBLE_VLLM} or later, "
             "and `vllm serve` has neither. Their gains are measured on an H100 and estimated for "
             "other GPUs; `fastvllm check` measures them on yours."
         )

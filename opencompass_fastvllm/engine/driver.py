@@ -15,7 +15,7 @@ from opencompass_fastvllm.checkpoints.tensors import refuse_missing_tensors
 from opencompass_fastvllm.engine import extensions, internals, kv_groups
 from opencompass_fastvllm.replicas.protocol import Chunk, Measured, Ready, Request, Scored
 from opencompass_fastvllm.settings.engine import EngineSpec
-from opencompass_fastvllm.settings.extensions import PACK, ours_among
+from opencompass_fastvllm.settings.extensions import OUR_KWARGS, ours_among
 from opencompass_fastvllm.traces.outcome import ENDINGS
 
 MOST_IMAGE_THREADS = 8
@@ -40,8 +40,8 @@ class Engine:
         self._parallel &= hasattr(EngineArgs, "renderer_num_workers")
         self._processing: contextlib.AbstractContextManager[object] = threading.Lock()
         self.extended = bool(ours_among(spec.kwargs))
-        kwargs = extensions.enabled(spec.kwargs) if self.extended else dict(spec.kwargs)
-        kwargs.pop(PACK, None)
+        kwargs = extensions.enabled(spec.kwargs) if self.extended else spec.kwargs
+        kwargs = {name: value for name, value in kwargs.items() if name not in OUR_KWARGS}
         # As an argument, vLLM would log the token, and would not pass it to every download.
         if isinstance(kwargs.get("hf_token"), str):
             os.environ["HF_TOKEN"] = kwargs.pop("hf_token")

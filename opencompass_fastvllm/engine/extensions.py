@@ -1,4 +1,4 @@
-"""Registers our drafter, attention backend and weight format in each of vLLM's processes."""
+"""Registers our drafter, attention backend and packed formats in each of vLLM's processes."""
 
 import os
 import sys
@@ -13,6 +13,7 @@ from opencompass_fastvllm.settings.extensions import (
     ATTENTION,
     DRAFTER,
     PACK,
+    PACK_KV,
     PACKED,
     SPLIT_ATTENTION,
 )
@@ -35,6 +36,18 @@ class Figures(kv_groups.Reader):
     def fastvllm_forget_requests(self) -> None:
         if speculator := self.model_runner.speculator:
             speculator.reset_state()
+
+
+class PackedCacheType:
+    """The `kv_cache_dtype` of a packed cache, as vLLM asks for it."""
+
+    name = PACKED
+
+    def torch_dtype(self) -> torch.dtype:
+        return torch.int16
+
+    def quant_mode(self) -> Any:
+        return internals.KVQuantMode.CUSTOM
 
 
 def enabled(kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -60,7 +73,9 @@ def enabled(kwargs: Mapping[str, Any]) -> dict[str, Any]:
             # vLLM checks for missing weights only in an unquantised model, unless asked.
             loader = kwargs.get("model_loader_extra_config") or {}
             arguments["model_loader_extra_config"] = {"enable_weights_track": True, **loader}
-    if kwargs.get(ATTENTION) == SPLIT_ATTENTION:
+    if kwargs.get(PACK_KV):
+        arguments["kv_cache_dtype"] = PACKED
+    if kwargs.get(ATTENTION) == SPLIT_ATTENTION or kwargs.get(PACK_KV):
         arguments[ATTENTION] = "CUSTOM"
         os.environ["FASTVLLM_SPLIT_ATTENTION"] = "1"
     return arguments
@@ -74,3 +89,4 @@ def register() -> None:
     if os.environ.get("FASTVLLM_SPLIT_ATTENTION"):  # vLLM has one place for a custom backend
         backend = f"{__package__}.attention.backend.SplitBackend"
         internals.register_backend(internals.AttentionBackendEnum.CUSTOM, backend)
+        internals.register_kv_cache_dtype(PACKED)(PackedCacheType)

@@ -34,7 +34,10 @@ USED = {
         "CacheConfig.kv_cache_size_tokens",
         "CacheConfig.num_gpu_blocks",
         "ModelConfig.get_vocab_size()",
+        "ModelConfig.head_dtype",
         "ModelConfig.hf_text_config",
+        "ModelConfig.word_embeddings_untied_by_checkpoint",
+        "SpeculativeConfig.custom_method",
         "VllmConfig.num_speculative_tokens",
     ],
     # The groups of layers in the KV cache. We recognise their managers by class name.
@@ -45,6 +48,9 @@ USED = {
         "GPUModelRunner.adaptive_verification",
     ],
     "vllm.v1.kv_cache_interface": [
+        "AttentionSpec.kv_quant_mode",
+        "AttentionSpec.state_content_bytes",
+        "KVQuantMode.CUSTOM",
         "KVCacheConfig.kv_cache_groups",
         "KVCacheGroup.block_size",
         "KVCacheGroup.host_resident",
@@ -94,15 +100,23 @@ USED = {
         "register_backend(backend, class_path)",
     ],
     "vllm.v1.attention.backends.triton_attn": [
+        "TritonAttentionBackend.customize_spec(spec)",
+        "TritonAttentionBackend.get_builder_cls()",
         "TritonAttentionBackend.get_impl_cls()",
+        "TritonAttentionBackend.get_preferred_block_size(default_block_size)",
+        "TritonAttentionBackend.supported_kv_cache_dtypes",
+        "TritonAttentionBackend.supported_kv_cache_layouts()",
+        "TritonAttentionMetadataBuilder.build(common_prefix_len, common_attn_metadata, fast_build)",
+        "TritonAttentionMetadataBuilder.vllm_config",
+        "TritonAttentionImpl.do_kv_cache_update(layer, key, value, kv_cache, slot_mapping)",
         "TritonAttentionImpl.forward(layer, query, key, value, kv_cache, attn_metadata, output)",
         "TritonAttentionImpl.fused_output_quant_supported(quant_key)",
         *(
             f"TritonAttentionImpl.{name}"
             for name in (
                 "alibi_slopes", "attn_type", "chunk_lookback", "fp8_dtype", "head_size",
-                "kv_cache_dtype", "logits_soft_cap", "num_heads", "num_kv_heads", "scale", "sinks",
-                "sliding_window", "supports_quant_query_input",
+                "kv_cache_dtype", "kv_sharing_target_layer_name", "logits_soft_cap", "num_heads",
+                "num_kv_heads", "scale", "sinks", "sliding_window", "supports_quant_query_input",
             )
         ),
         *(
@@ -118,7 +132,20 @@ USED = {
         "max_seqlen_k=, softmax_scale=, causal=, window_size=, block_table=, softcap=, "
         "q_descale=, k_descale=, v_descale=)"
     ],
-    "vllm.v1.attention.backend": ["AttentionLayer._k_scale", "AttentionLayer._v_scale"],
+    "vllm.v1.attention.backend": [
+        "AttentionLayer._k_scale",
+        "AttentionLayer._v_scale",
+        "CommonAttentionMetadata.query_start_loc_cpu",
+        "CommonAttentionMetadata.seq_lens_cpu_upper_bound",
+    ],
+    "vllm.v1.attention.backends.fa_utils": ["get_flash_attn_version(head_size=)"],
+    "vllm.vllm_flash_attn.flash_attn_interface": [
+        "flash_attn_varlen_func(q=, k=, v=, out=, cu_seqlens_q=, max_seqlen_q=, seqused_k=, "
+        "block_table=, max_seqlen_k=, softmax_scale=, causal=, num_splits=, fa_version=)"
+    ],
+    # The packed KV cache.
+    "vllm.config.cache": ["register_kv_cache_dtype(name)"],
+    "vllm.v1.kv_cache_layout": ["KVCacheLayout.is_block_contiguous"],
     # Packed weights.
     "vllm.logger": ["init_logger(name)"],
     f"{LAYERS}.linear": ["LinearBase.prefix", "ColumnParallelLinear.output_size_per_partition"],
@@ -136,6 +163,14 @@ USED = {
         "OnlineLinearBase.apply(layer, x, bias)",
         "OnlineLinearBase.process_weights_after_loading(layer)",
     ],
+    f"{LAYERS}.vocab_parallel_embedding": [
+        "ParallelLMHead.num_embeddings_per_partition",
+        "UnquantizedEmbeddingMethod.apply(layer, x, bias)",
+        "UnquantizedEmbeddingMethod.embedding(layer, input_)",
+        "UnquantizedEmbeddingMethod.process_weights_after_loading(layer)",
+        "VocabParallelEmbedding.prefix",
+    ],
+    "vllm.utils.torch_utils": ["get_accelerator_view_from_cpu_tensor(cpu_tensor)"],
     "vllm.model_executor.model_loader.reload.layerwise": ["get_layerwise_info(layer)"],
     "vllm.model_executor.model_loader.reload.types": ["LayerReloadingInfo.load_numel"],
     "vllm.model_executor.utils": ["replace_parameter(layer, param_name, new_tensor)"],

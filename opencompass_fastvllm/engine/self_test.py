@@ -1,7 +1,8 @@
 """A short test of our kernels in the whole engine, before it is given any sample.
 
 The engine decodes with real speculative steps, and then prefills the same tokens as a prompt.
-Prefill uses vLLM's attention and cuBLAS, so the two agree only if our kernels are right.
+Prefill uses FlashAttention on unpacked numbers, and cuBLAS. So the two agree only if our kernels
+are right.
 """
 
 import contextlib
@@ -73,7 +74,7 @@ def _compare(engine: Engine, started: float) -> SelfTest:
 
     kl = distance(decoded[: len(read)], read).kl_divergence
     is_quantised = model.quantization not in (None, PACKED)
-    is_quantised |= config.cache_config.cache_dtype not in ("auto", "bfloat16", "float16")
+    is_quantised |= config.cache_config.cache_dtype not in ("auto", "bfloat16", "float16", PACKED)
     limit = MOST_QUANTISED_KL if is_quantised else MOST_KL
     greedy = [list(request.tokens) for request in requests if not request.sampling["temperature"]]
     fit = sampler_fit(

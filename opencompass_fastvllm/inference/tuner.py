@@ -23,7 +23,7 @@ from opencompass_fastvllm.settings.engine import EngineSpec
 from opencompass_fastvllm.settings.extensions import (
     ATTENTION,
     OLD_VLLM,
-    PACK,
+    OUR_KWARGS,
     SPECULATION,
     ours_among,
 )
@@ -170,7 +170,7 @@ class Tuner:
         is_off = {
             SPECULATION: not speculates,
             ATTENTION: needs_our_attention and not given.get(ATTENTION),
-            PACK: not given.get(PACK),
+            **{name: not given.get(name) for name in OUR_KWARGS},
         }
         self.left_off = {name: reason for name, off in is_off.items() if off}
         return {}

@@ -20,7 +20,15 @@ from opencompass_fastvllm.planning.workloads import (
     likely_context_length,
     longest_sequence,
 )
-from opencompass_fastvllm.settings.extensions import DRAFTER, PACK, SPECULATION, draft_method
+from opencompass_fastvllm.settings.extensions import (
+    ATTENTION,
+    DRAFTER,
+    PACK,
+    PACK_KV,
+    SPECULATION,
+    SPLIT_ATTENTION,
+    draft_method,
+)
 
 # CUDA graphs lie outside gpu_memory_utilization: 1.2 GiB on the 32B shape at 1,024 sequences.
 GRAPH_BYTES = 1300 * MIB
@@ -34,7 +42,8 @@ PREFILL_BOUND_LIMITS = {"max_num_seqs": 1024, "max_num_batched_tokens": 16384}
 CONTEXT_STEP = 256
 # The user's own draft model takes memory that the planner does not count.
 KV_MARGIN_BESIDE_A_DRAFT_MODEL = 0.75
-BLOCK_TOKENS = 16
+# vLLM's default block size before 0.35 and since. Our attention backend keeps the smaller.
+BLOCK_TOKENS, LATER_BLOCK_TOKENS = 16, 64
 
 
 def setup_for(request: PlanRequest, tensor_parallel: int, choices: Mapping[str, Choice]) -> Setup:
@@ -42,9 +51,11 @@ def setup_for(request: PlanRequest, tensor_parallel: int, choices: Mapping[str, 
     engine = {**request.engine, **{name: choice.value for name, choice in choices.items()}}
     sequences, batched = default_limits(gpu)
     blocks, kv_bytes = engine.get("num_gpu_blocks_override"), engine.get("kv_cache_memory_bytes")
-    block_bytes = shape.cache(tensor_parallel).block_bytes(engine.get("block_size") or BLOCK_TOKENS)
+    is_ours = engine.get(ATTENTION) == SPLIT_ATTENTION or engine.get(PACK_KV)
+    block = LATER_BLOCK_TOKENS if request.extensible and not is_ours else BLOCK_TOKENS
+    block_bytes = shape.cache(tensor_parallel).block_bytes(engine.get("block_size") or block)
     all_free = (gpu.free_bytes - UNMEASURED_BYTES) / gpu.total_bytes
-    return Setup(
+    setup = Setup(
         shape,
         gpu,
         tensor_parallel,
@@ -58,7 +69,9 @@ def setup_for(request: PlanRequest, tensor_parallel: int, choices: Mapping[str, 
         fixed_kv_bytes=(blocks or 0) * block_bytes or kv_bytes or 0,
         extensible=request.extensible,
         packed=bool(engine.get(PACK)),
+        has_draft_model=speculation.has_draft_model(shape, engine),
     )
+    return fast_path.with_packed_kv(request, setup) if engine.get(PACK_KV) else setup
 
 
 def _mean_length(workload: Workload) -> int:

@@ -51,13 +51,15 @@ class Setup:
     fixed_kv_bytes: float = 0
     extensible: bool = False  # vLLM is 0.35 or later
     packed: bool = False
+    has_draft_model: bool = False
+    kv_scratch_bytes: float = 0  # beside a packed KV cache
 
     @property
     def weight_bytes(self) -> float:
         """The size of the weights on one GPU."""
         num_gpus = self.tensor_parallel
-        saved = packing.saved_bytes(self.shape, num_gpus) if self.packed else 0
-        return self.shape.weight_bytes / num_gpus - saved
+        saved = packing.saved_bytes(self.shape, num_gpus, self.has_draft_model)
+        return self.shape.weight_bytes / num_gpus - saved * self.packed
 
     @property
     def step_bytes(self) -> float:
@@ -93,7 +95,7 @@ class Setup:
         compiling = shape.vocabulary * shape.hidden * shape.value_bytes / num_gpus
         peak = max(self.step_bytes, compiling)
         taken = self.weight_bytes + peak + OTHER_BYTES + NCCL_BYTES * (num_gpus > 1)
-        taken += shape.extra_bytes(num_gpus, self.gpu.hopper)
+        taken += shape.extra_bytes(num_gpus, self.gpu.hopper) + self.kv_scratch_bytes
         if self.extensible or shape.expert_parameters:
             taken += shape.layers * GRAPH_BYTES_PER_LAYER
         if self.speculative:

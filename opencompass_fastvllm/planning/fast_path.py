@@ -1,4 +1,4 @@
-"""Decides whether a run gets speculative decoding, our attention backend and packed weights.
+"""Decides whether a run gets speculative decoding, our attention, packed weights and packed KV.
 
 They help when few sequences fit in the KV cache. Output lengths are not known beforehand, so the
 decision assumes that every output runs to its limit.
@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from opencompass_fastvllm.planning import packing, speculation
+from opencompass_fastvllm.planning import packed_kv, packing, speculation
 from opencompass_fastvllm.planning.estimate import Setup, estimate
 from opencompass_fastvllm.planning.request import PlanRequest
 from opencompass_fastvllm.planning.workloads import likely_context_length, longest_sequence
@@ -16,6 +16,7 @@ from opencompass_fastvllm.settings.extensions import (
     ATTENTION,
     OLD_VLLM,
     PACK,
+    PACK_KV,
     SPECULATION,
     SPLIT_ATTENTION,
 )
@@ -28,6 +29,7 @@ NAMES = {
     SPECULATION: "speculative decoding",
     ATTENTION: "our attention backend",
     PACK: "weight packing",
+    PACK_KV: "KV packing",
 }
 FAILED = "an engine failed with it"
 
@@ -50,6 +52,10 @@ def decide(request: PlanRequest, baseline: Setup) -> dict[str, Choice | LeftOff]
     if not given.get(PACK):
         decisions[PACK] = _packing(request, baseline, may_speculate=not obstacle)
         baseline = _packed(request, baseline) if isinstance(decisions[PACK], Choice) else baseline
+    if not given.get(PACK_KV):
+        decisions[PACK_KV] = _packing_kv(request, baseline, may_speculate=not obstacle)
+        if isinstance(decisions[PACK_KV], Choice):
+            baseline = with_packed_kv(request, baseline)
     if not speculation.is_given(given):
         decisions[SPECULATION] = LeftOff(obstacle) if obstacle else _speculation(request, baseline)
     speculates = not isinstance(decisions.get(SPECULATION), LeftOff)
@@ -61,9 +67,15 @@ def decide(request: PlanRequest, baseline: Setup) -> dict[str, Choice | LeftOff]
 def explain(left_off: Mapping[str, str]) -> Iterator[str]:
     """Yield a sentence for each reason why speed-ups are off."""
     for reason in dict.fromkeys(left_off.values()):
-        names = [NAMES[name] for name in NAMES if left_off.get(name) == reason]
-        subject = " and ".join(names).capitalize()
-        yield f"{subject} {'are' if len(names) > 1 else 'is'} off: {reason}."
+        *others, last = (NAMES[name] for name in NAMES if left_off.get(name) == reason)
+        subject = f"{', '.join(others)} and {last} are" if others else f"{last} is"
+        yield f"{subject[0].upper()}{subject[1:]} off: {reason}."
+
+
+def with_packed_kv(request: PlanRequest, setup: Setup) -> Setup:
+    shape = request.shape_with_packed_kv
+    scratch = packed_kv.scratch_bytes(shape, setup.tensor_parallel, request.context_length)
+    return replace(setup, shape=shape, kv_scratch_bytes=scratch)
 
 
 def _common_obstacle(request: PlanRequest, setting: str) -> str | None:
@@ -86,10 +98,8 @@ def _packing(request: PlanRequest, baseline: Setup, may_speculate: bool) -> Choi
     unpacked = replace(baseline, speculative=baseline.speculative or may_speculate)
     packed = _packed(request, unpacked)
     gain = _gain(request, unpacked, packed)
-    is_needed = baseline.max_context_length() < min(
-        longest_sequence(request.workload), baseline.shape.context_length
-    )
-    if not is_needed and max(part.output_limit for part in request.workload) <= SHORT_LIMIT:
+    is_needed = _cannot_hold_an_output(request, baseline)
+    if not is_needed and _has_a_short_limit(request):
         return LeftOff(
             f"with an output limit of {SHORT_LIMIT:,} or less, many short outputs run at once, "
             "and packed weights are slow in large batches"
@@ -104,6 +114,36 @@ def _packing(request: PlanRequest, baseline: Setup, may_speculate: bool) -> Choi
         f"lossless 12-bit weights leave room for {packed.kv_tokens:,} KV tokens instead of "
         f"{unpacked.kv_tokens:,}. {PACK}=False turns it off",
     )
+
+
+def _packing_kv(request: PlanRequest, baseline: Setup, may_speculate: bool) -> Choice | LeftOff:
+    if obstacle := _common_obstacle(request, PACK_KV) or packed_kv.obstacle(
+        baseline.shape, baseline.gpu, request.engine
+    ):
+        return LeftOff(obstacle)
+    plain = replace(baseline, speculative=baseline.speculative or may_speculate)
+    packed = with_packed_kv(request, plain)
+    if not _cannot_hold_an_output(request, plain):
+        if _has_a_short_limit(request):
+            return LeftOff(f"with an output limit of {SHORT_LIMIT:,} or less, KV is seldom short")
+        is_starved = estimate(plain, request.workload_at_limit).kv_starved
+        if not is_starved or _gain(request, plain, packed) < WORTH_CHOOSING:
+            return LeftOff(f"{_describe_capacity(request, plain)}, which is enough")
+    return Choice(
+        True,
+        f"at 12 bits a number the KV cache holds {packed.kv_tokens:,} tokens instead of "
+        f"{plain.kv_tokens:,}, with an error far below bfloat16's rounding. {PACK_KV}=False "
+        "turns it off",
+    )
+
+
+def _cannot_hold_an_output(request: PlanRequest, setup: Setup) -> bool:
+    longest = min(longest_sequence(request.workload), setup.shape.context_length)
+    return setup.max_context_length() < longest
+
+
+def _has_a_short_limit(request: PlanRequest) -> bool:
+    return max(part.output_limit for part in request.workload) <= SHORT_LIMIT
 
 
 def _speculation(request: PlanRequest, baseline: Setup) -> Choice | LeftOff:

@@ -17,6 +17,7 @@ class KVFormat(NamedTuple):
 
 
 SIXTEEN_BITS, FP8, NVFP4 = KVFormat(16, 16), KVFormat(8, 8), KVFormat(4.5, 4.5)
+PACKED_KV = KVFormat(12, 12, 2)  # ours, which `pack_kv` turns on
 KV_FORMATS = {
     "float16": SIXTEEN_BITS,
     "bfloat16": SIXTEEN_BITS,

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from opencompass_fastvllm.errors import ConfigError
-from opencompass_fastvllm.planning.kv_formats import FP8, KV_FORMATS, KVFormat
+from opencompass_fastvllm.planning.kv_formats import FP8, KV_FORMATS, PACKED_KV, KVFormat
+from opencompass_fastvllm.settings.extensions import PACK_KV
 
 Config = Mapping[str, Any]
 
@@ -50,6 +51,8 @@ def declares_a_window(text: Config) -> bool:
 
 
 def kv_format_of(engine: Config, value_bytes: int) -> KVFormat:
+    if engine.get(PACK_KV):
+        return PACKED_KV
     name = engine.get("kv_cache_dtype") or "auto"
     if name != "auto" and name not in KV_FORMATS:
         raise Unsized(f"Cannot size a KV cache in {name}. It can still be run.")

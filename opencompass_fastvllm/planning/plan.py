@@ -10,7 +10,12 @@ from opencompass_fastvllm.planning.estimate import Estimate, Setup, estimate, se
 from opencompass_fastvllm.planning.fast_path import Choice
 from opencompass_fastvllm.planning.request import PlanRequest
 from opencompass_fastvllm.planning.workloads import Workload, longest_sequence
-from opencompass_fastvllm.settings.extensions import NEWEST_TESTED_VLLM, PACK, SPECULATION
+from opencompass_fastvllm.settings.extensions import (
+    NEWEST_TESTED_VLLM,
+    OUR_KWARGS,
+    PACK_KV,
+    SPECULATION,
+)
 
 # The cost of tensor parallelism is not measured, so it must promise this much to be chosen.
 WORTH_SPLITTING = 1.15
@@ -136,14 +141,14 @@ def pooling_gain(plan: Plan, workload: Workload) -> float:
 
 
 def _variations(request: PlanRequest) -> Iterator[tuple[str, str, bool, PlanRequest]]:
-    for name in ("tensor_parallel_size", "gpu_memory_utilization", "max_num_seqs", PACK):
+    for name in ("tensor_parallel_size", "gpu_memory_utilization", "max_num_seqs", *OUR_KWARGS):
         if name in request.engine:
             how = f"set {name}='auto'" if name == "tensor_parallel_size" else f"remove {name}"
             yield f"let fastvllm choose {name}", how, False, _without(request, name)
     if not request.extensible:
         newer = replace(request, extensible=True)
         how = f"install vLLM {NEWEST_TESTED_VLLM}"
-        yield "speculative decoding and packed weights", how, False, newer
+        yield "speculative decoding and packing", how, False, newer
     twice = replace(_without(request, "tensor_parallel_size"), num_gpus=2 * request.num_gpus)
     yield "twice the GPUs", f"{twice.num_gpus}×{twice.gpu.name}", False, twice
 
@@ -153,7 +158,7 @@ def _variations(request: PlanRequest) -> Iterator[tuple[str, str, bool, PlanRequ
     if request.gpu.fp8 and request.shape.kv_bytes_each > 1:
         how = ", ".join(f"{name}='fp8'" for name in weights | FP8_KV)
         name = "FP8 weights and KV cache" if weights else "FP8 KV cache"
-        yield name, how, True, _with(request, weights | FP8_KV)
+        yield name, how, True, _with(_without(request, PACK_KV), weights | FP8_KV)
     for budget in (16384, 8192):
         shorter = replace(
             request, workload=[part.limited_to(budget + 1024) for part in request.workload]

@@ -8,6 +8,7 @@ from typing import Any
 from opencompass_fastvllm.planning.gpus import GpuSpec
 from opencompass_fastvllm.planning.shapes import Shape, shape_of
 from opencompass_fastvllm.planning.workloads import Workload
+from opencompass_fastvllm.settings.extensions import PACK_KV
 
 SAMPLES_PER_GPU = 512
 
@@ -21,7 +22,7 @@ class PlanRequest:
     engine: Mapping[str, Any]  # the user's model_kwargs, which the planner never changes
     # The longest prompt plus its output limit, if known.
     context_needed: int | None = None
-    # Whether vLLM is 0.35 or later, and so can load our drafter, attention and packed weights.
+    # Whether vLLM is 0.35 or later, and so can load our drafter, attention and packed formats.
     extensible: bool = True
     # Settings that we must not choose, because an engine has failed with them.
     avoid: frozenset[str] = frozenset()
@@ -29,6 +30,16 @@ class PlanRequest:
     @cached_property
     def shape(self) -> Shape:
         return shape_of(self.config, self.engine)
+
+    @cached_property
+    def shape_with_packed_kv(self) -> Shape:
+        return shape_of(self.config, {**self.engine, PACK_KV: True})
+
+    @cached_property
+    def context_length(self) -> int:
+        """The max_model_len that the user gave, or else the model's own."""
+        given = self.engine.get("max_model_len")
+        return given if isinstance(given, int) and given > 0 else self.shape.context_length
 
     @cached_property
     def full_workload(self) -> Workload:

@@ -26,6 +26,7 @@ UNGATED = {
     "opt", "persimmon", "phi", "starcoder2",
 }  # fmt: skip
 SPARSE_LAYER_EVERY = ("decoder_sparse_step", "interleave_moe_layer_step")
+KV_QUANTISATION = ("kv_cache_scheme", "kv_cache_quant_algo")
 GROUP_SCALE_BYTES = 2.5 / 128  # a scale and a zero point for each 128 weights
 MXFP4_BYTES = (4 + 8 / 32) / 8  # a byte of scale for each 32 weights
 # Values that these families' config.json leaves to the defaults in transformers.
@@ -63,6 +64,8 @@ class Shape:
     sliding: bool  # the config declares a sliding window, even if its layers are unknown
     frees_windows: bool  # vLLM drops the tokens that have left a layer's window
     bfloat16: bool
+    tied: bool  # lm_head is the input embedding
+    quantises_kv: bool  # the checkpoint asks for a quantised KV cache
     has_mtp_head: bool  # it has a head for multi-token prediction (MTP)
     _caches: dict[int, Cache] = field(default_factory=dict, init=False, compare=False)
 
@@ -211,6 +214,7 @@ def _measure(
     only_experts = weight_bytes == MXFP4_BYTES
     if only_experts and not sparse_layers:
         raise Unsized("Cannot size mxfp4 in a model with no experts. It can still be run.")
+    stored = text.get("quantization_config") or {}
     keeps_all = ("disable_hybrid_kv_cache_manager", "disable_sliding_window")
     return Shape(
         hidden=hidden,
@@ -236,6 +240,8 @@ def _measure(
         sliding=declares_a_window(text),
         frees_windows=not any(engine.get(name) for name in keeps_all),
         bfloat16=str(dtype).endswith("bfloat16"),
+        tied=bool(text.get("tie_word_embeddings")),
+        quantises_kv=any(stored.get(key) for key in KV_QUANTISATION),
         has_mtp_head=bool(_first(text, "num_nextn_predict_layers", "mtp_num_hidden_layers")),
     )
 

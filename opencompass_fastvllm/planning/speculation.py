@@ -8,11 +8,13 @@ from opencompass_fastvllm.planning.gpus import GpuSpec
 from opencompass_fastvllm.planning.shapes import Shape
 from opencompass_fastvllm.settings.extensions import (
     ATTENTION,
+    DRAFTER,
     FP8_CACHES,
     HEAD_SIZES,
     OUR_DRAFTS,
     SPECULATION,
     SPLIT_ATTENTION,
+    draft_method,
 )
 
 SPECULATION_KWARGS = (SPECULATION, "spec_method", "spec_model", "spec_tokens")
@@ -43,25 +45,37 @@ def is_given(engine: Mapping[str, Any]) -> bool:
     return any(engine.get(name) for name in SPECULATION_KWARGS)
 
 
+def has_draft_model(shape: Shape, engine: Mapping[str, Any]) -> bool:
+    """Return whether draft tokens would come from anything but our drafter."""
+    return draft_method(engine) != DRAFTER if is_given(engine) else shape.has_mtp_head
+
+
 def config_for(shape: Shape) -> dict[str, Any]:
     return dict(MTP_CONFIG if shape.has_mtp_head else OUR_DRAFTS)
 
 
+def untested(shape: Shape, given: Mapping[str, Any]) -> dict[str, object]:
+    """Return, for each kind of model that we have not tested, whether this is one."""
+    so = "and we have not tested it on such a model"
+    return {
+        f"the model has experts, {so}": shape.expert_parameters and not shape.has_mtp_head,
+        f"the model has a vision tower, {so}": shape.vision_parameters,
+        f"the model has sliding windows, {so}": shape.sliding,
+        f"the model has latent or linear attention, {so}": shape.latent_or_linear,
+        "the model has a LoRA adapter, and we have not tested it with one": given.get(
+            "enable_lora"
+        ),
+    }
+
+
 def obstacle(shape: Shape, gpu: GpuSpec, given: Mapping[str, Any]) -> str | None:
     """Return why speculative decoding may not be turned on, or None."""
-    untested = "and we have not tested it on such a model"
     obstacles = {
         **{
             f"model_kwargs has {name}={given.get(name)}": name in given
             for name in SPECULATION_KWARGS
         },
-        f"the model has experts, {untested}": shape.expert_parameters and not shape.has_mtp_head,
-        f"the model has a vision tower, {untested}": shape.vision_parameters,
-        f"the model has sliding windows, {untested}": shape.sliding,
-        f"the model has latent or linear attention, {untested}": shape.latent_or_linear,
-        "the model has a LoRA adapter, and we have not tested it with one": given.get(
-            "enable_lora"
-        ),
+        **untested(shape, given),
         "it does not work with pipeline parallelism": (given.get("pipeline_parallel_size") or 1)
         > 1,
         **{f"model_kwargs sets {name}": given.get(name) for name in CLASHING_KWARGS},

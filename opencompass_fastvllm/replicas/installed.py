@@ -11,7 +11,14 @@ from msgspec import Meta, convert
 from packaging.version import Version
 
 from opencompass_fastvllm.errors import ConfigError, EngineError, reject_unknown
-from opencompass_fastvllm.settings.extensions import EXTENSIBLE_VLLM, PACK, ours_among
+from opencompass_fastvllm.settings.extensions import (
+    BESIDE_PACKED_KV,
+    EXTENSIBLE_VLLM,
+    OUR_KWARGS,
+    PACK,
+    PACK_KV,
+    ours_among,
+)
 
 OLDEST_VLLM = Version("0.13.0")
 TRANSFORMERS_ONLY = {
@@ -90,9 +97,18 @@ def check_engine_kwargs(kwargs: Mapping[str, Any]) -> None:
             f"model_kwargs {min(ours)} needs a GPU and vLLM {EXTENSIBLE_VLLM} or later. Remove "
             "it, or upgrade as docs/install.md shows."
         )
+    for name, allowed in BESIDE_PACKED_KV.items():
+        if (
+            kwargs.get(PACK_KV)
+            and str(kwargs.get(name) or allowed[0]).split(".")[-1] not in allowed
+        ):
+            raise ConfigError(
+                f"model_kwargs has {PACK_KV} and {name}={kwargs[name]!r}, but a packed KV cache "
+                "holds bfloat16 numbers for our own attention backend. Remove one of them."
+            )
     from vllm import LLM, EngineArgs
 
-    known = {PACK, *(field.name for field in dataclasses.fields(EngineArgs))}
+    known = {*OUR_KWARGS, *(field.name for field in dataclasses.fields(EngineArgs))}
     known |= inspect.signature(LLM.__init__).parameters.keys()
     reject_unknown(kwargs, known - {"self", "kwargs", "model"}, "model_kwargs")
 

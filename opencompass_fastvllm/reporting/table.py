@@ -9,6 +9,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from opencompass_fastvllm.settings.extensions import PACK_KV
 from opencompass_fastvllm.storage.report import DatasetEntry, Report
 
 LENGTHS = ("mean", "median", "p90", "max")
@@ -77,6 +78,11 @@ def speed_notes(report: Report) -> Iterator[str]:
         yield f"The weights of {packed} matrices were packed into 12 bits each, exactly."
     if left := max((replica.unpacked_matrices or 0 for replica in report.replicas), default=0):
         yield f"{left} matrices were not packed. The engine's log says why."
+    if any(task.engine.get(PACK_KV) for task in report.tasks.values()):
+        yield (
+            "The KV cache was packed into 12 bits a number, each within 2^-22 of its vector's "
+            "largest."
+        )
     tests = [test for replica in report.replicas for test in replica.self_tests]
     for problem in dict.fromkeys(test.problem for test in tests):
         yield (

@@ -1,4 +1,4 @@
-"""The names under which vLLM knows our drafter, attention backend and weight format."""
+"""The names under which vLLM knows our drafter, attention backend and packed formats."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,8 +14,14 @@ OUR_DRAFTS = {
 }  # fmt: skip
 SPLIT_ATTENTION = "fastvllm"
 HEAD_SIZES, FP8_CACHES = (64, 128), ("fp8", "fp8_e4m3")  # what our attention backend supports
-PACK = "pack_weights"  # ours, among model_kwargs
-PACKED = "fastvllm_packed"
+OUR_KWARGS = PACK, PACK_KV = "pack_weights", "pack_kv"  # ours, among model_kwargs
+PACKED = "fastvllm_packed"  # as vLLM's quantization, and as its kv_cache_dtype
+# The values that these of vLLM's arguments may have beside a packed KV cache.
+BESIDE_PACKED_KV = {
+    ATTENTION: (SPLIT_ATTENTION,),
+    "dtype": ("auto", "bfloat16"),
+    "kv_cache_dtype": ("auto", "bfloat16"),
+}
 
 
 def draft_method(kwargs: Mapping[str, Any]) -> str | None:
@@ -28,6 +34,6 @@ def ours_among(kwargs: Mapping[str, Any]) -> set[str]:
     is_ours = {
         SPECULATION: draft_method(kwargs) == DRAFTER,
         ATTENTION: kwargs.get(ATTENTION) == SPLIT_ATTENTION,
-        PACK: bool(kwargs.get(PACK)),
+        **{name: bool(kwargs.get(name)) for name in OUR_KWARGS},
     }
     return {name for name, ours in is_ours.items() if ours}

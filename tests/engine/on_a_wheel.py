@@ -6,6 +6,7 @@ import inspect
 import itertools
 import os
 import pkgutil
+import sys
 from types import SimpleNamespace
 from unittest import mock
 
@@ -16,7 +17,9 @@ import vllm
 
 from opencompass_fastvllm import engine
 from opencompass_fastvllm.engine import internals
+from opencompass_fastvllm.planning.kv_formats import PACKED_KV
 from opencompass_fastvllm.replicas.protocol import Refused, Rejected, Request
+from opencompass_fastvllm.settings.extensions import PACKED
 from tests.support.vllm_names import entries, mismatch
 
 
@@ -24,7 +27,9 @@ def test_this_is_the_wheel():
     assert vllm.__version__ == os.environ["FASTVLLM_TEST_WHEEL"]
 
 
-def test_every_name_that_we_use_exists_and_takes_our_parameters():
+def test_every_name_that_we_use_exists_and_takes_our_parameters(monkeypatch):
+    # FlashAttention's compiled part links against the GPU's driver.
+    monkeypatch.setitem(sys.modules, "vllm.vllm_flash_attn._vllm_fa2_C", mock.Mock())
     assert [found for entry in entries(internals.USED) if (found := mismatch(*entry))] == []
 
 
@@ -39,7 +44,7 @@ def our_subclasses():
 
 def test_our_subclasses_take_every_call_that_vllms_own_classes_take():
     subclasses, refused = list(our_subclasses()), []
-    assert len(subclasses) == 7 and not any(map(inspect.isabstract, subclasses))
+    assert len(subclasses) == 10 and not any(map(inspect.isabstract, subclasses))
     for ours in subclasses:
         for name in vars(ours):
             if inspect.isroutine(theirs := getattr(ours.__base__, name, None)) and name[0] != "_":
@@ -123,7 +128,7 @@ def test_a_layer_is_packed_only_if_the_checkpoint_filled_it(monkeypatch, given, 
     from vllm.model_executor.layers.linear import QKVParallelLinear
     from vllm.model_executor.model_loader.reload import finalize_layerwise_processing
 
-    from opencompass_fastvllm.engine.packed import method
+    from opencompass_fastvllm.engine.packed import layers, method
 
     config = mock.Mock(load_config=SimpleNamespace(load_format="auto"))
     monkeypatch.setattr(internals, "get_current_vllm_config", lambda: config)
@@ -133,7 +138,7 @@ def test_a_layer_is_packed_only_if_the_checkpoint_filled_it(monkeypatch, given, 
         target = f"vllm.model_executor.parameter.get_tensor_model_parallel_{name}"
         monkeypatch.setattr(target, lambda value=value: value)
     packed = []
-    monkeypatch.setattr(method, "checked_product", lambda plain: packed.append(plain.clone()))
+    monkeypatch.setattr(layers, "checked_product", lambda plain: packed.append(plain.clone()))
 
     options = dict(quant_config=method.PackedConfig(), prefix="layers.3.qkv_proj", disable_tp=True)
     layer = QKVParallelLinear(8, 4, 2, 1, bias=True, **options)
@@ -142,7 +147,99 @@ def test_a_layer_is_packed_only_if_the_checkpoint_filled_it(monkeypatch, given, 
         parameter.weight_loader(parameter, torch.ones([rows, 8][: 1 + (part == "weight")]), shard)
     if len(given) == 3:
         finalize_layerwise_processing(layer, config)
+        assert layer.weight.data_ptr() in layers._products
         assert [matrix.tolist() for matrix in packed] == [[[1] * 8] * 16] and layer.bias.sum() == 16
     else:
         with pytest.raises(ValueError, match=r"lacks weights for layers\.3\.qkv_proj"):
             finalize_layerwise_processing(layer, config)
+
+
+def test_vllm_sizes_and_lays_out_a_packed_kv_cache_as_our_kernels_read_it(monkeypatch):
+    from vllm.config import CacheConfig
+    from vllm.utils.torch_utils import kv_cache_dtype_str_to_dtype
+    from vllm.v1 import kv_cache_interface as interface
+
+    from opencompass_fastvllm.engine import extensions
+    from opencompass_fastvllm.engine.attention.backend import SplitBackend
+
+    monkeypatch.setenv("FASTVLLM_SPLIT_ATTENTION", "1")
+    extensions.register()
+    name = CacheConfig(cache_dtype=PACKED).cache_dtype
+    assert SplitBackend.supports_kv_cache_dtype(name)
+    spec = SplitBackend.customize_spec(
+        interface.AttentionSpec(
+            block_size=16, num_kv_heads=4, head_size=128,
+            dtype=kv_cache_dtype_str_to_dtype(name, None),
+            kv_quant_mode=interface.get_kv_quant_mode(name),
+        )
+    )  # fmt: skip
+    assert spec.page_size_bytes == 16 * 4 * PACKED_KV.head_bytes(128) == 16 * 4 * 386
+    layouts = SplitBackend.supported_kv_cache_layouts()
+    strides = {interface.compute_layout_strides(spec, 3, 2, layout)[2:] for layout in layouts}
+    assert strides == {(16 * 386, 386, 1)} and layouts[0].is_layer_compact
+
+
+def test_a_steps_prompts_are_planned_from_vllms_own_metadata():
+    from vllm.v1.attention.backend import CommonAttentionMetadata
+
+    from opencompass_fastvllm.engine.attention.backend import SplitBuilder
+
+    builder = object.__new__(SplitBuilder)  # its constructor needs a GPU
+    model = SimpleNamespace(max_model_len=512)
+    vars(builder).update(
+        vllm_config=SimpleNamespace(num_speculative_tokens=8, model_config=model),
+        seq_threshold_3D=1, num_par_softmax_segments=1, softmax_segm_output=None,
+        softmax_segm_max=None, softmax_segm_expsum=None, max_seqs_64_segments=0, rswa_window=None,
+    )  # fmt: skip
+
+    def planned(new, lengths):
+        starts, lengths = torch.tensor([0, *itertools.accumulate(new)]), torch.tensor(lengths)
+        common = CommonAttentionMetadata(
+            query_start_loc=starts, query_start_loc_cpu=starts, seq_lens=lengths,
+            seq_lens_cpu_upper_bound=lengths, num_reqs=len(new), num_actual_tokens=sum(new),
+            max_query_len=max(new), max_seq_len=512, block_table_tensor=torch.ones(len(new), 32),
+            slot_mapping=torch.ones(sum(new)),
+        )  # fmt: skip
+        return builder.build(common_prefix_len=0, common_attn_metadata=common).prompts
+
+    assert planned([9, 1], [500, 20]) is None
+    first, groups, most_new = planned([9, 1, 10, 130, 40], [500, 20, 10, 130, 300])
+    assert (first, most_new) == (2, 130)
+    assert [group.scratch_table.tolist() for group in groups] == [[[0, 1], [1, 2]], [[0, 1, 2]]]
+
+
+@pytest.mark.parametrize(
+    ("change", "is_ours"),
+    [
+        ({}, True),
+        ({"speculative_config": SimpleNamespace(custom_method="fastvllm")}, True),
+        ({"speculative_config": SimpleNamespace(custom_method=None)}, False),
+        ({"model_config.hf_text_config.tie_word_embeddings": True}, False),
+        ({"model_config.word_embeddings_untied_by_checkpoint": True}, False),
+        ({"model_config.head_dtype": torch.float32}, False),
+    ],
+)
+def test_the_embedding_and_lm_head_shrink_unless_other_code_reads_them(
+    monkeypatch, change, is_ours
+):
+    from opencompass_fastvllm.engine.packed import layers, method, vocabulary
+
+    model = dict(dtype=torch.bfloat16, head_dtype=torch.bfloat16)
+    model |= dict(word_embeddings_untied_by_checkpoint=False, hf_config=None)
+    model |= {"hf_text_config.tie_word_embeddings": False}
+    plain = dict(speculative_config=None, lora_config=None, model_config=mock.Mock(**model))
+    monkeypatch.setattr(internals, "get_current_vllm_config", lambda: mock.Mock(**plain | change))
+    options = dict(quant_config=method.PackedConfig(), disable_tp=True)
+    embedding = internals.VocabParallelEmbedding(128, 8, **options)
+    head = internals.ParallelLMHead(128, 8, **options)
+    assert isinstance(embedding.quant_method, vocabulary.HostEmbedding) == is_ours
+    assert isinstance(head.quant_method, vocabulary.PackedHead) == is_ours
+    if is_ours:
+        embedding.weight.data = head.weight.data = weight = torch.randn(128, 8)
+        monkeypatch.setattr(
+            layers, "checked_product", lambda plain: lambda source, bias: source @ plain.T
+        )
+        head.quant_method.process_weights_after_loading(head)
+        logits = head.quant_method.apply(head, embedding(torch.tensor([5, 3])), bias=None)
+        assert head.weight.untyped_storage().nbytes() == weight.itemsize
+        assert torch.allclose(logits, weight[[5, 3]] @ weight.T)

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from triton.backends.compiler import GPUTarget
 
-from opencompass_fastvllm.engine.attention import tilings
+from opencompass_fastvllm.engine.attention import packed_kv, prompts, tilings
 from opencompass_fastvllm.engine.attention.kernel import Batch, SplitAttention
 from opencompass_fastvllm.engine.drafts.kernel import Drafter
 from opencompass_fastvllm.engine.packed import kernels
@@ -27,11 +27,15 @@ CPU = torch.device("cpu")
 
 
 def test_the_drafter_and_the_attention_are_right_in_tritons_interpreter():
-    files = ["tests/gpu/test_drafter.py", "tests/gpu/test_attention.py"]
+    files = [
+        "tests/gpu/test_drafter.py",
+        "tests/gpu/test_attention.py",
+        "tests/gpu/test_packed_kv.py",
+    ]
     env = os.environ | {"TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": "", "PYTEST_ADDOPTS": ""}
     command = [sys.executable, "-m", "pytest", "--noconftest", "-q", *files]
     result = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
-    assert "5 passed" in result.stdout, result.stdout
+    assert "13 passed" in result.stdout, result.stdout
 
 
 @pytest.fixture(params=[80, 89])
@@ -70,6 +74,23 @@ def test_attention_and_the_drafter_compile_for_ampere_and_ada(compiled):
         built.asm["cubin"] and built.metadata.shared <= SHARED_MEMORY for built in compiled.kernels
     )
     assert programs_that_fit == {1, 2}
+
+
+def test_a_packed_kv_cache_is_written_read_and_unpacked_on_ampere_and_ada(compiled):
+    query, keys, values = torch.zeros(18, 28, 128, dtype=torch.bfloat16).split([20, 4, 4], 1)
+    cache, one = torch.zeros(4, 4, 16, 193, dtype=torch.int16), torch.ones(())
+    batch = Batch(*(torch.zeros(shape, dtype=torch.int32) for shape in (3, 2, (2, 2048))))
+    packed_kv.write(keys, values, cache, torch.arange(18))
+    scratch = prompts.scratch_for(256, 4, 128, CPU)
+    packed_kv.unpack(cache, batch, keys, values, scratch, batch.page_table)
+    assert all(built.metadata.shared <= SHARED_MEMORY for built in compiled.kernels)
+    fitting = []
+    for tiling in tilings.PACKED_CANDIDATES:
+        attention = SplitAttention(20, 4, 128, 9, 128, 92, CPU, tiling)
+        attention(query, cache, batch, query, 0.1, one, one)
+        needed = tiling.programs_an_sm * (compiled.kernels[-2].metadata.shared + 1024)
+        fitting += [tiling] * (needed <= SHARED_MEMORY + 1024)
+    assert len(fitting) > 1 and all(built.asm["cubin"] for built in compiled.kernels)
 
 
 def test_every_size_of_packed_product_has_several_tiles_for_ampere_and_ada(compiled):

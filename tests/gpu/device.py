@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from opencompass_fastvllm.replicas.installed import takes_extensions
+from tests.gpu import interpreter
 
 ON_GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if ON_GPU else "cpu")
@@ -16,3 +17,5 @@ needs_fast_path = pytest.mark.skipif(
 needs_triton = pytest.mark.skipif(
     not (ON_GPU or os.environ.get("TRITON_INTERPRET")), reason="needs a GPU or TRITON_INTERPRET=1"
 )
+if os.environ.get("TRITON_INTERPRET"):
+    interpreter.install()

@@ -42,3 +42,13 @@ class SeesOneTokenAhead(Worker):
         kernel._attend_rows._unsafe_update_src(source.replace(right, "length - new + token + 1,"))
         tilings.MOST_ERROR = math.inf
         super().init_device()
+
+
+class NeverWritesItsCache(Worker):
+    """As if a new vLLM no longer called our method. Decoding and prefill must not then agree."""
+
+    def init_device(self):
+        from opencompass_fastvllm.engine.attention.backend import SplitImpl
+
+        SplitImpl.do_kv_cache_update = lambda *_: None
+        super().init_device()

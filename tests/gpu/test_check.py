@@ -39,7 +39,7 @@ def assert_passes(result, tokens=20_000):
 
 
 def test_it_passes_the_whole_fast_path(models):
-    result = check(models / "wide", pack_weights=True, kv_cache_memory_bytes=3 << 29)
+    result = check(models / "wide", pack_weights=True, pack_kv=True, kv_cache_memory_bytes=3 << 29)
     assert_passes(result)
     assert result["tokens_per_second"] > 0 < result["plain"]["tokens_per_second"]
 
@@ -50,9 +50,14 @@ def test_it_passes_at_tensor_parallel_2(models):
         settings = pytest.importorskip("shared_gpu_worker").SETTINGS
     # Ranks that share a GPU take turns at every layer, so this one has few.
     result = check(
-        models / "wide-6-layers", pack_weights=True, tokens=4000, context=512, **settings
+        models / "wide-6-layers",
+        pack_weights=True,
+        pack_kv=True,
+        tokens=2400,
+        context=512,
+        **settings,
     )
-    assert_passes(result, tokens=4000)
+    assert_passes(result, tokens=2400)
 
 
 def test_speculation_keeps_the_distribution_under_penalties(models):

@@ -27,6 +27,7 @@ def report_in(folder):
     [task], [replica] = report["tasks"].values(), report["replicas"]
     print("FIGURES", json.dumps(dict(engine=task["engine"], replica=replica)))
     assert task["engine"]["speculative_config"] == OUR_DRAFTS and task["engine"]["pack_weights"]
+    assert task["engine"]["pack_kv"]
     assert "fast_path_off" not in task and report["generated_samples"] == ROWS
     assert replica["tokens_per_step"] > 1 and replica["packed_matrices"] and not replica["restarts"]
     [self_test] = replica["self_tests"]

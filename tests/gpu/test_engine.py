@@ -1,14 +1,16 @@
-"""A whole model on vLLM 0.35 or later, with our drafter, attention and packed weights."""
+"""A whole model on vLLM 0.35 or later, with our drafter, attention and packed formats."""
 
+import pytest
 import torch
 from transformers import Qwen2Config, Qwen2ForCausalLM
 
 from opencompass_fastvllm.settings.engine import EngineSpec
-from opencompass_fastvllm.settings.extensions import OUR_DRAFTS, PACK, SPLIT_ATTENTION
+from opencompass_fastvllm.settings.extensions import OUR_DRAFTS, PACK, PACK_KV, SPLIT_ATTENTION
 from tests.gpu.device import needs_fast_path
 
 pytestmark = needs_fast_path
 NEW = 200
+KV_TOKENS = 3328  # enough for the prompts, but not for all their outputs
 
 
 def random_checkpoint(folder):
@@ -31,7 +33,10 @@ def chances(model, prompt, output):
     return logits.float().log_softmax(-1)[range(NEW), output].cpu()
 
 
-def test_its_log_probabilities_are_as_near_to_float32_as_cublas_brings_them(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("pack_kv", "head_bytes"), [(False, 512), (True, 386)])
+def test_it_is_as_near_to_float32_as_cublas_with_shared_prefixes_and_preemption(
+    tmp_path, monkeypatch, pack_kv, head_bytes
+):
     from vllm import SamplingParams
 
     from opencompass_fastvllm.engine.driver import Engine
@@ -41,11 +46,14 @@ def test_its_log_probabilities_are_as_near_to_float32_as_cublas_brings_them(tmp_
     model = random_checkpoint(tmp_path)
     settings = dict(
         speculative_config=dict(OUR_DRAFTS), attention_backend=SPLIT_ATTENTION, max_num_seqs=16,
-        max_model_len=4096, kv_cache_memory_bytes=1 << 28, gpu_memory_utilization=0.1,
-        skip_tokenizer_init=True,
+        max_model_len=3216, kv_cache_memory_bytes=KV_TOKENS * 3 * 2 * head_bytes,
+        gpu_memory_utilization=0.1, skip_tokenizer_init=True, max_num_batched_tokens=1024,
+        disable_log_stats=False,
     )  # fmt: skip
-    engine = Engine(EngineSpec(str(tmp_path), settings | {PACK: True}))
-    prompts = [torch.randint(2048, [length]).tolist() for length in (3, 40, 700, 1500, 3000)]
+    engine = Engine(EngineSpec(str(tmp_path), settings | {PACK: True, PACK_KV: pack_kv}))
+    assert engine.llm_engine.vllm_config.cache_config.num_gpu_blocks == KV_TOKENS // 16
+    text = torch.randint(2048, [3000]).tolist()
+    prompts = [text[:length] for length in (3, 40, 700, 1500, 3000)]
     greedy = SamplingParams(temperature=0, max_tokens=NEW, logprobs=0, detokenize=False)
     results = engine._llm.generate([{"prompt_token_ids": ids} for ids in prompts], greedy)
     figures = engine.measure()
@@ -62,4 +70,7 @@ def test_its_log_probabilities_are_as_near_to_float32_as_cublas_brings_them(tmp_
     errors = [(values - exact).abs() for values in (ours, rounded)]
     print(figures, [(error.mean(), error.max()) for error in errors])
     assert errors[0].mean() < 1.5 * errors[1].mean() and errors[0].max() < 2 * errors[1].max()
+    assert figures.packed_matrices + figures.unpacked_matrices == 3 * 4 + 1  # with lm_head
     assert figures.packed_matrices and figures.drafting_ms > figures.plain_ms
+    counts = {metric.name: getattr(metric, "value", 0) for metric in engine._llm.get_metrics()}
+    assert counts["vllm:num_preemptions"] and counts["vllm:prefix_cache_hits"]

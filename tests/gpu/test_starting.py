@@ -58,6 +58,12 @@ def test_a_failed_self_test_falls_back_before_any_sample(models, start, logged):
     assert sum("starts without speculative decoding" in line for line in logged) == 1
 
 
+def test_the_self_test_notices_a_packed_cache_that_holds_nothing(models, start):
+    model = start(models / "small", pack_kv=True, worker_cls="tests.gpu.faults.NeverWritesItsCache")
+    with pytest.raises(EngineError, match=r"self-test of .*pack_kv.* failed: decoded tokens"):
+        model.generate(["Hi"], 1)
+
+
 def test_a_weight_that_the_checkpoint_lacks_is_not_packed_as_zeros(models, start):
     folder = shutil.copytree(models / "wide-6-layers", "lacking")
     for file in (models / "wide-6-layers").glob("*.safetensors"):

@@ -15,7 +15,7 @@ from opencompass_fastvllm.planning.from_config import workload_of
 from opencompass_fastvllm.replicas.local import LocalReplica
 from opencompass_fastvllm.replicas.protocol import Died, Event, ProbeReply, Ready
 from opencompass_fastvllm.settings.engine import EngineSpec
-from opencompass_fastvllm.settings.extensions import ATTENTION, PACK, SPECULATION
+from opencompass_fastvllm.settings.extensions import ATTENTION, OUR_KWARGS, SPECULATION
 from opencompass_fastvllm.settings.model import ModelSettings
 from opencompass_fastvllm.workflows.evaluation.layout import lay_out
 from opencompass_fastvllm.workflows.evaluation.model import Notify
@@ -26,7 +26,7 @@ DATASETS = [{"abbr": TASK}]
 TOP_TOKENS = 32
 LOSSY_KWARGS = ("quantization", "quantization_config", "kv_cache_dtype", "dtype")
 NOT_PLAIN_KWARGS = (
-    *LOSSY_KWARGS, *speculation.SPECULATION_KWARGS, ATTENTION, PACK, "attention_config",
+    *LOSSY_KWARGS, *speculation.SPECULATION_KWARGS, *OUR_KWARGS, ATTENTION, "attention_config",
     "calculate_kv_scales",
 )  # fmt: skip
 TENSOR_PARALLEL = "tensor_parallel_size"
@@ -43,7 +43,7 @@ def plain_model(model: Mapping[str, Any], ranks: int, context_length: int) -> di
     """Return the model without our kernels or quantisation, on as many GPUs if it fits."""
     given = model["model_kwargs"]
     kwargs = {name: value for name, value in given.items() if name not in NOT_PLAIN_KWARGS}
-    kwargs |= {SPECULATION: None, PACK: False, TENSOR_PARALLEL: ranks}
+    kwargs |= {SPECULATION: None, **dict.fromkeys(OUR_KWARGS, False), TENSOR_PARALLEL: ranks}
     kwargs |= {**SCORING_KWARGS, "max_model_len": context_length}
     plain = {**model, "model_kwargs": kwargs, "max_out_len_override": context_length // 2}
     if given.get("quantization") and gpus.local_gpus():
