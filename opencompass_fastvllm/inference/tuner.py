@@ -24,6 +24,7 @@ from opencompass_fastvllm.settings.extensions import (
     ATTENTION,
     OLD_VLLM,
     OUR_KWARGS,
+    PACK_KV,
     SPECULATION,
     ours_among,
 )
@@ -129,7 +130,8 @@ class Tuner:
         vLLM's defaults come last, because they often cannot hold a long context.
         """
         self._chosen = self._fallbacks.pop(0) if self._fallbacks else {}
-        dropped = [name for name in fast_path.NAMES if name in failed.keys() - self._chosen]
+        kept = {*self._chosen, *[ATTENTION] * (PACK_KV in self._chosen)}  # which implies it
+        dropped = [name for name in fast_path.NAMES if name in failed.keys() - kept]
         self.left_off |= dict.fromkeys(dropped, f"{fast_path.FAILED} ({cause.splitlines()[-1]})")
         self.left_off = {key: why for key, why in self.left_off.items() if key not in self._chosen}
         without = " or ".join(fast_path.NAMES[name] for name in dropped)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from opencompass_fastvllm.planning.choices import setup_for
-from opencompass_fastvllm.planning.estimate import estimate, seconds_without_pool
+from opencompass_fastvllm.planning.estimate import estimate_pool, seconds_without_pool
 from opencompass_fastvllm.planning.plan import plan_layout
 from opencompass_fastvllm.planning.request import PlanRequest
 from opencompass_fastvllm.planning.workloads import longest_sequence
@@ -52,7 +52,7 @@ def as_it_stands(
     )
     replicas = "1 replica" if setup.data_parallel == 1 else f"{setup.data_parallel} replicas"
     if has_pool and _class_name(infer.get("runner", {}).get("task", {})) == "FastInferTask":
-        return AsItStands(estimate(setup, request.workload).seconds, f"one pool on {replicas}")
+        return AsItStands(estimate_pool(setup, request.workload).seconds, f"one pool on {replicas}")
     batch = (model.get("batch_size") or 1) if model_class == OPENCOMPASS_CLASS else None
     order = f"in batches of {batch}" if batch else "a dataset at a time"
     how = f"{model_class} on {replicas}, {order}"

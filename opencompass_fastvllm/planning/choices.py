@@ -71,7 +71,9 @@ def setup_for(request: PlanRequest, tensor_parallel: int, choices: Mapping[str, 
         packed=bool(engine.get(PACK)),
         has_draft_model=speculation.has_draft_model(shape, engine),
     )
-    return fast_path.with_packed_kv(request, setup) if engine.get(PACK_KV) else setup
+    if engine.get(PACK_KV):
+        return fast_path.with_packed_kv(request, setup, engine.get("max_model_len"))
+    return setup
 
 
 def _mean_length(workload: Workload) -> int:

@@ -125,6 +125,15 @@ def estimate(setup: Setup, workload: Workload) -> Estimate:
     return min((_at_depth(setup, workload, depth) for depth in depths), key=attrgetter("seconds"))
 
 
+def estimate_pool(setup: Setup, workload: Workload) -> Estimate:
+    """Estimate a pool, which is never slower than its datasets one by one.
+
+    `estimate` alone can say that it is, since it assumes one batch size for all datasets.
+    """
+    together = estimate(setup, workload)
+    return replace(together, seconds=min(together.seconds, seconds_without_pool(setup, workload)))
+
+
 def seconds_without_pool(setup: Setup, workload: Workload, batch_size: int | None = None) -> float:
     """Estimate the time without a pool: one dataset at a time, and one batch at a time."""
     seconds = 0.0

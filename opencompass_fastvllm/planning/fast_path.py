@@ -31,6 +31,10 @@ NAMES = {
     PACK: "weight packing",
     PACK_KV: "KV packing",
 }
+SHORT_OUTPUTS = (
+    f"with an output limit of {SHORT_LIMIT:,} or less, many short outputs run at once, and "
+    "packing pays only where few do"
+)
 FAILED = "an engine failed with it"
 
 
@@ -72,9 +76,14 @@ def explain(left_off: Mapping[str, str]) -> Iterator[str]:
         yield f"{subject[0].upper()}{subject[1:]} off: {reason}."
 
 
-def with_packed_kv(request: PlanRequest, setup: Setup) -> Setup:
-    shape = request.shape_with_packed_kv
-    scratch = packed_kv.scratch_bytes(shape, setup.tensor_parallel, request.context_length)
+def with_packed_kv(request: PlanRequest, setup: Setup, max_model_len: object = None) -> Setup:
+    """Return the setup with a packed KV cache. `max_model_len` is the engine's, once known."""
+    shape, asked = (
+        request.shape_with_packed_kv,
+        max_model_len or request.engine.get("max_model_len"),
+    )
+    context_length = asked if isinstance(asked, int) and asked > 0 else shape.context_length
+    scratch = packed_kv.scratch_bytes(shape, setup.tensor_parallel, context_length)
     return replace(setup, shape=shape, kv_scratch_bytes=scratch)
 
 
@@ -100,10 +109,7 @@ def _packing(request: PlanRequest, baseline: Setup, may_speculate: bool) -> Choi
     gain = _gain(request, unpacked, packed)
     is_needed = _cannot_hold_an_output(request, baseline)
     if not is_needed and _has_a_short_limit(request):
-        return LeftOff(
-            f"with an output limit of {SHORT_LIMIT:,} or less, many short outputs run at once, "
-            "and packed weights are slow in large batches"
-        )
+        return LeftOff(SHORT_OUTPUTS)
     if not is_needed and gain < WORTH_CHOOSING:
         return LeftOff(
             f"it would take the KV cache from {unpacked.kv_tokens:,} tokens to "
@@ -125,10 +131,11 @@ def _packing_kv(request: PlanRequest, baseline: Setup, may_speculate: bool) -> C
     packed = with_packed_kv(request, plain)
     if not _cannot_hold_an_output(request, plain):
         if _has_a_short_limit(request):
-            return LeftOff(f"with an output limit of {SHORT_LIMIT:,} or less, KV is seldom short")
-        is_starved = estimate(plain, request.workload_at_limit).kv_starved
-        if not is_starved or _gain(request, plain, packed) < WORTH_CHOOSING:
+            return LeftOff(SHORT_OUTPUTS)
+        if not estimate(plain, request.workload_at_limit).kv_starved:
             return LeftOff(f"{_describe_capacity(request, plain)}, which is enough")
+        if _gain(request, plain, packed) < WORTH_CHOOSING:
+            return LeftOff("a third more KV tokens would gain under 10%")
     return Choice(
         True,
         f"at 12 bits a number the KV cache holds {packed.kv_tokens:,} tokens instead of "

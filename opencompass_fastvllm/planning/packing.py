@@ -21,7 +21,7 @@ FIXED_KV_KWARGS = ("kv_cache_memory_bytes", "num_gpu_blocks_override")
 def saved_bytes(shape: Shape, num_gpus: int, has_draft_model: bool) -> float:
     """Return the bytes that packing frees on one GPU."""
     saved = shape.dense_parameters * SAVED_SHARE
-    if not (shape.tied or has_draft_model):  # the input embedding moves to host memory
+    if shape.may_move_embedding and not has_draft_model:
         saved += shape.vocabulary * shape.hidden * (1 + SAVED_SHARE)
     return saved * shape.value_bytes / num_gpus - SCRATCH_BYTES
 

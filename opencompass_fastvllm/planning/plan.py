@@ -6,7 +6,12 @@ from typing import Any, NamedTuple
 
 from opencompass_fastvllm.errors import ConfigError
 from opencompass_fastvllm.planning.choices import choose, setup_for
-from opencompass_fastvllm.planning.estimate import Estimate, Setup, estimate, seconds_without_pool
+from opencompass_fastvllm.planning.estimate import (
+    Estimate,
+    Setup,
+    estimate_pool,
+    seconds_without_pool,
+)
 from opencompass_fastvllm.planning.fast_path import Choice
 from opencompass_fastvllm.planning.request import PlanRequest
 from opencompass_fastvllm.planning.workloads import Workload, longest_sequence
@@ -49,7 +54,7 @@ class Lever(NamedTuple):
 def plan_layout(request: PlanRequest, tensor_parallel: int) -> Plan:
     choices, left_off = choose(request, tensor_parallel)
     setup = setup_for(request, tensor_parallel, choices)
-    return Plan(setup, choices, estimate(setup, request.workload), left_off)
+    return Plan(setup, choices, estimate_pool(setup, request.workload), left_off)
 
 
 def best_plan(request: PlanRequest) -> Plan | None:

@@ -36,12 +36,6 @@ class PlanRequest:
         return shape_of(self.config, {**self.engine, PACK_KV: True})
 
     @cached_property
-    def context_length(self) -> int:
-        """The max_model_len that the user gave, or else the model's own."""
-        given = self.engine.get("max_model_len")
-        return given if isinstance(given, int) and given > 0 else self.shape.context_length
-
-    @cached_property
     def full_workload(self) -> Workload:
         """The workload at a fixed size, so a trial gets its full run's settings."""
         samples = SAMPLES_PER_GPU * self.num_gpus

@@ -26,6 +26,8 @@ UNGATED = {
     "opt", "persimmon", "phi", "starcoder2",
 }  # fmt: skip
 SPARSE_LAYER_EVERY = ("decoder_sparse_step", "interleave_moe_layer_step")
+# vLLM offers these families' embeddings to our weight format. It keeps some, such as InternLM2's.
+MOVABLE_EMBEDDINGS = ("llama", "qwen2", "qwen3")
 KV_QUANTISATION = ("kv_cache_scheme", "kv_cache_quant_algo")
 GROUP_SCALE_BYTES = 2.5 / 128  # a scale and a zero point for each 128 weights
 MXFP4_BYTES = (4 + 8 / 32) / 8  # a byte of scale for each 32 weights
@@ -64,7 +66,7 @@ class Shape:
     sliding: bool  # the config declares a sliding window, even if its layers are unknown
     frees_windows: bool  # vLLM drops the tokens that have left a layer's window
     bfloat16: bool
-    tied: bool  # lm_head is the input embedding
+    may_move_embedding: bool  # to host memory, with lm_head packed
     quantises_kv: bool  # the checkpoint asks for a quantised KV cache
     has_mtp_head: bool  # it has a head for multi-token prediction (MTP)
     _caches: dict[int, Cache] = field(default_factory=dict, init=False, compare=False)
@@ -240,7 +242,8 @@ def _measure(
         sliding=declares_a_window(text),
         frees_windows=not any(engine.get(name) for name in keeps_all),
         bfloat16=str(dtype).endswith("bfloat16"),
-        tied=bool(text.get("tie_word_embeddings")),
+        may_move_embedding=text.get("model_type") in MOVABLE_EMBEDDINGS
+        and not text.get("tie_word_embeddings"),
         quantises_kv=any(stored.get(key) for key in KV_QUANTISATION),
         has_mtp_head=bool(_first(text, "num_nextn_predict_layers", "mtp_num_hidden_layers")),
     )

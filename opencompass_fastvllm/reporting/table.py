@@ -80,8 +80,8 @@ def speed_notes(report: Report) -> Iterator[str]:
         yield f"{left} matrices were not packed. The engine's log says why."
     if any(task.engine.get(PACK_KV) for task in report.tasks.values()):
         yield (
-            "The KV cache was packed into 12 bits a number, each within 2^-22 of its vector's "
-            "largest."
+            "The KV cache was packed into 12 bits a number. Each is off by at most 2^-22 of the "
+            "largest in its key or value."
         )
     tests = [test for replica in report.replicas for test in replica.self_tests]
     for problem in dict.fromkeys(test.problem for test in tests):

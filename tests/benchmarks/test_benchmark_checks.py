@@ -75,17 +75,18 @@ def test_whole_run_replays_real_token_ids_with_the_kv_of_two_l20s(public_data, m
         script = replay._rest_of_script(Path("staged/model"), prompt)
         assert tokenizer.decode(script, skip_special_tokens=True) == "".join(output)
         assert len(prompt) <= workload.prompt_tokens and len(script) == len(output) + 1 > 7000
-    stock, ours = (arm.engine for arm in workload.arms.values())
-    tokens = [kwargs["kv_cache_memory_bytes"] / (12 * 4096) for kwargs in (stock, ours)]
-    assert tokens == pytest.approx([80_000, 135_000], rel=0.02) and len(ours_among(ours)) == 3
+    stock, ours = (workload.arms[name].engine for name in ("stock", "fastvllm"))
+    assert stock["kv_cache_memory_bytes"] / (12 * 8 * 512) == pytest.approx(80_000, rel=0.02)
+    assert ours["kv_cache_memory_bytes"] / (12 * 8 * 386) == pytest.approx(189_000, rel=0.02)
+    assert len(ours_among(ours)) == 4
 
 
 def test_dummy_logits_are_as_peaked_as_a_real_models():
     torch.manual_seed(0)
     head = torch.randn(VOCABULARY, 128) * replay.spread_of(VOCABULARY, 128)
     hidden = torch.randn(20, 128)  # vLLM gives the last norm dummy weights of 1
-    chances = (hidden @ head.T / 0.6).softmax(-1).topk(128).values
-    assert chances.sum(-1).median() > 0.95 and replay.spread_of(5120, 128) == replay.SPREAD
+    chances = (hidden @ head.T / 0.6).softmax(-1).topk(64).values
+    assert chances.sum(-1).min() > 0.95 and replay.spread_of(5120, 128) == replay.SPREAD
 
 
 def test_an_arm_past_its_limit_is_stopped_with_its_engine():

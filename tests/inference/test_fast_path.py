@@ -16,6 +16,7 @@ from opencompass_fastvllm.settings.extensions import (
     ATTENTION,
     OUR_DRAFTS,
     PACK,
+    PACK_KV,
     SPECULATION,
     ours_among,
 )
@@ -29,7 +30,7 @@ from tests.support.runs import (
     write_config,
 )
 
-ALL = {SPECULATION, ATTENTION, PACK}
+ALL, BOTH_PACKED = {SPECULATION, ATTENTION, PACK, PACK_KV}, {PACK, PACK_KV}
 EAGLE = dict(method="eagle3", model="head", num_speculative_tokens=3)
 
 
@@ -74,29 +75,39 @@ def test_neither_sampling_nor_the_template_turns_it_off(run, model):
 @pytest.mark.parametrize(
     ("given", "ours", "why"),
     [
-        (dict(card=H100), {SPECULATION, PACK}, None),
-        (dict(async_scheduling=True, max_num_seqs=256), ALL, None),
-        (dict(attention_backend="fastvllm"), ALL, None),
-        (dict(speculative_config=EAGLE), {ATTENTION, PACK}, None),
-        (dict(speculative_config=EAGLE, card=H100), {PACK}, None),
-        (dict(speculative_config=OUR_DRAFTS), ALL, None),
-        (dict(speculative_config=EAGLE, kv_cache_dtype="fp8_e5m2"), {PACK}, "cache is fp8_e5m2"),
-        (dict(pack_weights=False), {SPECULATION, ATTENTION}, "has pack_weights=False"),
-        (dict(speculative_config=None), {PACK}, "has speculative_config=None"),
-        (dict(attention_backend="FLASHINFER"), {PACK}, "sets attention_backend"),
-        (dict(enforce_eager=True), {PACK}, "sets enforce_eager"),
-        (dict(quantization="fp8"), {SPECULATION, ATTENTION}, "weights are quantised"),
-        (dict(dtype="float16"), {SPECULATION, ATTENTION}, "weights are not bfloat16"),
-        (dict(kv_cache_memory_bytes=10 << 30), {SPECULATION, ATTENTION}, "fixes the KV cache"),
-        (dict(cpu_offload_gb=4), set(), "with cpu_offload_gb"),
-        (dict(vllm="0.34.0"), set(), "vLLM is older than 0.35"),
-        (dict(vllm="0.26.0", card=H100), set(), "vLLM is older than 0.35"),
-        (dict(vllm="0.26.0", speculative_config=EAGLE), set(), "Our attention backend and"),
-        (dict(speculative_config=EAGLE, cpu_offload_gb=4), set(), "Our attention backend and"),
-        (dict(card=H100, model=dict(max_out_len=4096)), {SPECULATION}, "many short outputs"),
-        (dict(card=H200, max_num_seqs=4), {SPECULATION, PACK}, None),
-        (dict(card=H200, pack_weights=True, model=dict(max_out_len=16)), {PACK}, "with so many"),
-        (dict(model=dict(run_cfg=dict(num_gpus=0))), set(), "runs on no GPU"),
+        (dict(card=H100), ALL - {ATTENTION}, []),
+        (dict(async_scheduling=True, max_num_seqs=256), ALL, []),
+        (dict(attention_backend="fastvllm"), ALL, []),
+        (dict(speculative_config=EAGLE), {ATTENTION, PACK}, ["beside a draft model"]),
+        (dict(speculative_config=EAGLE, card=H100), {PACK}, ["beside a draft model"]),
+        (dict(speculative_config=OUR_DRAFTS), ALL, []),
+        (
+            dict(speculative_config=EAGLE, kv_cache_dtype="fp8_e5m2"),
+            {PACK},
+            ["sets kv_cache_dtype", "cache is fp8_e5m2"],
+        ),
+        (dict(kv_cache_dtype="bfloat16"), ALL - {PACK_KV}, ["sets kv_cache_dtype"]),
+        (dict(pack_weights=False), ALL - {PACK}, ["has pack_weights=False"]),
+        (dict(pack_kv=False), ALL - {PACK_KV}, ["KV packing is off: model_kwargs has pack_kv="]),
+        (dict(speculative_config=None), BOTH_PACKED, ["has speculative_config=None"]),
+        (dict(attention_backend="FLASHINFER"), {PACK}, ["sets attention_backend"]),
+        (dict(enforce_eager=True), {PACK}, ["sets enforce_eager"]),
+        (dict(quantization="fp8"), ALL - {PACK}, ["weights are quantised"]),
+        (dict(dtype="float16"), {SPECULATION, ATTENTION}, ["weights are not bfloat16"]),
+        (dict(kv_cache_memory_bytes=10 << 30), ALL - {PACK}, ["fixes the KV cache"]),
+        (dict(cpu_offload_gb=4), set(), ["with cpu_offload_gb"]),
+        (dict(vllm="0.34.0"), set(), ["vLLM is older than 0.35"]),
+        (dict(vllm="0.26.0", card=H100), set(), ["vLLM is older than 0.35"]),
+        (dict(vllm="0.26.0", speculative_config=EAGLE), set(), ["Our attention backend, weight"]),
+        (dict(speculative_config=EAGLE, cpu_offload_gb=4), set(), ["packing and KV packing are"]),
+        (dict(card=H100, model=dict(max_out_len=4096)), {SPECULATION}, ["many short outputs"]),
+        (dict(card=H200, max_num_seqs=4), {SPECULATION, PACK}, ["which is enough"]),
+        (
+            dict(card=H200, pack_weights=True, model=dict(max_out_len=16)),
+            {PACK},
+            ["many short outputs", "with so many"],
+        ),
+        (dict(model=dict(run_cfg=dict(num_gpus=0))), set(), ["runs on no GPU"]),
     ],
 )
 def test_it_is_chosen_around_what_the_user_set_and_one_line_says_why_not(
@@ -105,10 +116,10 @@ def test_it_is_chosen_around_what_the_user_set_and_one_line_says_why_not(
     [kwargs] = run(**given)
     assert ours_among(kwargs) == ours and kwargs.get(SPECULATION) in (None, OUR_DRAFTS, EAGLE)
     assert all(kwargs[name] == given[name] for name in given.keys() - {"card", "model", "vllm"})
-    assert [why in line for line in why_off(logged)] == ([True] if why else [])
+    assert all(part in line for part, line in zip(why, why_off(logged), strict=True))
     [task] = report()["tasks"].values()
     reasons = task.get("fast_path_off", {}).values()
-    assert bool(why) == bool(reasons) and all(reason in why_off(logged)[0] for reason in reasons)
+    assert bool(why) == bool(reasons) and all(reason in "".join(logged) for reason in reasons)
 
 
 @pytest.mark.parametrize("names", [["aime"], ["aime", "next"]])
@@ -152,25 +163,28 @@ def test_replicas_on_ray_get_what_suits_every_node(on_ray, cards):
 
 def test_replicas_on_ray_fall_back_too(on_ray, failing_starts):
     failing_starts(lambda kwargs: [Died("no")] * (SPECULATION in kwargs))
-    assert list(map(ours_among, on_ray(L20, L20))) == [ALL, ALL, {PACK}, {PACK}]
+    assert list(map(ours_among, on_ray(L20, L20))) == [
+        kept for kept in (ALL, ALL - {PACK_KV}, {PACK}) for _ in range(2)
+    ]
 
 
 @pytest.mark.parametrize(
     ("given", "broken", "left"),
     [
+        ({}, {PACK_KV}, ALL - {PACK_KV}),
         ({}, {ATTENTION}, {PACK}),
         ({}, {PACK}, {SPECULATION, ATTENTION}),
         ({}, {SPECULATION, PACK}, set()),
         (dict(speculative_config=EAGLE), {ATTENTION}, {PACK}),
     ],
 )
-def test_only_what_fails_is_given_up(run, failing_starts, given, broken, left):
+def test_only_packed_kv_and_what_fails_are_given_up(run, failing_starts, given, broken, left):
     failing_starts(lambda kwargs: [Died("no")] * bool(broken & ours_among(kwargs)))
     tried = run(datasets=("aime", "next"), **given)
     assert ours_among(tried[-1]) == left and len(column("aime")) == 60
     assert len({kwargs["max_model_len"] for kwargs in tried}) == 1
     [task] = report()["tasks"].values()
-    assert task["fast_path_off"].keys() == ours_among(tried[0]) - left
+    assert task["fast_path_off"].keys() == ours_among(tried[0]) - left | {PACK_KV}
 
 
 def test_a_failed_self_test_falls_back_at_once_and_is_reported(run, engine, failing_starts, logged):
@@ -180,9 +194,12 @@ def test_a_failed_self_test_falls_back_at_once_and_is_reported(run, engine, fail
         return [SelfTest("", 700, 0, 0.001, 3)]
 
     failing_starts(events)
-    assert list(map(ours_among, run())) == [ALL, {PACK}] and not engine.replicas[0].requests
+    assert (
+        list(map(ours_among, run())) == [ALL, ALL - {PACK_KV}, {PACK}]
+        and not engine.replicas[0].requests
+    )
     [replica] = report()["replicas"]
-    assert [test["passed"] for test in replica["self_tests"]] == [False, True]
+    assert [test["passed"] for test in replica["self_tests"]] == [False, False, True]
     assert replica["restarts"] == 0 and replica["self_tests"][0]["kl_divergence"] == 0.3
     assert sum("starts without speculative decoding" in line for line in logged) == 1
     assert any("A self-test failed: it is off by one." in line for line in logged)
@@ -196,10 +213,11 @@ def test_a_checkpoint_that_lacks_a_weight_is_not_run_unpacked_instead(run, engin
     assert len(engine.specs) == 1
 
 
-def test_a_run_resumes_across_packing_and_speculation(run):
-    run()
+@pytest.mark.parametrize("first", [{}, dict(pack_kv=True)])
+def test_a_run_resumes_across_packing_and_speculation(run, first):
+    run(**first)
     Path(next(Path().glob("**/predictions/*/aime.json"))).unlink()
-    run(pack_weights=False, speculative_config=None)
+    run(pack_weights=False, pack_kv=False, speculative_config=None)
     assert (report()["generated_samples"], report()["resumed_samples"]) == (0, 60)
 
 
@@ -209,11 +227,13 @@ def test_the_report_gives_what_the_engine_measured(run, failing_starts, logged):
     [replica] = report()["replicas"]
     assert (replica["tokens_per_step"], replica["draft_gain"]) == (1.8, 1.5)
     assert any("1.80 tokens a step" in line and "256 matrices" in line for line in logged)
+    assert any("The KV cache was packed into 12 bits" in line for line in logged)
 
 
 @pytest.mark.parametrize(
     ("kwargs", "message"),
     [
+        (dict(pack_kv=True), "needs a GPU and vLLM 0.35"),
         (dict(pack_weights=True), "needs a GPU and vLLM 0.35"),
         (dict(speculative_config=OUR_DRAFTS), "needs a GPU and vLLM 0.35"),
         (dict(pack_weights=True, quantization="fp8"), "Remove one of them"),
@@ -223,3 +243,12 @@ def test_asking_for_what_cannot_be_had_is_refused(monkeypatch, kwargs, message):
     monkeypatch.setattr(installed, "gpu_build", lambda: Version("0.26.0"))
     with pytest.raises(ConfigError, match=message):
         installed.check_engine_kwargs(kwargs)
+
+
+@pytest.mark.parametrize(
+    "clash", [dict(kv_cache_dtype="fp8"), dict(attention_backend="FLASH_ATTN"), dict(dtype="half")]
+)
+def test_a_packed_kv_cache_never_overrides_the_users_setting(monkeypatch, clash):
+    monkeypatch.setattr(installed, "gpu_build", lambda: Version("0.36.0"))
+    with pytest.raises(ConfigError, match=f"has pack_kv and {next(iter(clash))}=.*Remove one"):
+        installed.check_engine_kwargs(dict(clash, pack_kv=True))

@@ -8,7 +8,7 @@ from tests.plugin.test_runs import saying
 from tests.support.machines import H200, L20, aime
 from tests.support.runs import column, opencompass, pooled, report
 
-PLAIN = dict(speculative_config=None, pack_weights=False)
+PLAIN = dict(speculative_config=None, pack_weights=False, pack_kv=False)
 
 
 def test_each_choice_is_explained_and_reported(qwq, engine, logged):

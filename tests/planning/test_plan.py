@@ -13,12 +13,14 @@ from benchmarks.planner_check import comparisons
 from benchmarks.results import recorded
 from opencompass_fastvllm.cli.main import main
 from opencompass_fastvllm.planning import speculation
+from opencompass_fastvllm.planning.choices import setup_for
+from opencompass_fastvllm.planning.fallbacks import with_fallbacks
 from opencompass_fastvllm.planning.from_config import workload_of
 from opencompass_fastvllm.planning.gpus import KNOWN_GPUS, find_gpu
-from opencompass_fastvllm.planning.plan import best_plan
+from opencompass_fastvllm.planning.plan import best_plan, plan_layout
 from opencompass_fastvllm.planning.request import PlanRequest
 from opencompass_fastvllm.planning.shapes import Unsized, shape_of
-from opencompass_fastvllm.planning.workloads import PRESETS
+from opencompass_fastvllm.planning.workloads import PRESETS, guess, longest_sequence
 from opencompass_fastvllm.settings.model import ModelSettings
 from tests.progress.test_report import FIXTURE
 from tests.support.model_configs import CONFIGS, folder
@@ -45,9 +47,9 @@ def plan(name, *flags):
 def test_qwq_on_two_l20s(gpus):
     answer = plan("32B", "--gpus", gpus)
     assert (answer["tensor_parallel"], answer["data_parallel"]) == (2, 1)
-    assert answer["bottleneck"] == "kv" and 130_000 <= answer["kv_tokens"] <= 145_000
+    assert answer["bottleneck"] == "kv" and 180_000 <= answer["kv_tokens"] <= 195_000
     assert answer["model_kwargs"]["pack_weights"] and "fastvllm" not in answer["serve"]
-    assert answer["kv_bytes_per_token"] == 256 * 1024
+    assert answer["kv_bytes_per_token"] == 64 * 8 * 386 and answer["estimated_seconds"] < 3 * 3600
 
 
 def test_the_text_says_what_is_impossible_and_what_fp8_buys():
@@ -96,7 +98,7 @@ def test_predictions_match_what_was_measured_on_a_gpu():
     ("name", "gpus", "message"),
     [
         ("32B", "RTX 4090", "It would fit with 4×4090"),
-        ("32B", "L20", "2×L20; or 4-bit AWQ"),
+        ("32B", "L20", "2×L20; or FP8 weights, which can change a score; or 4-bit AWQ"),
         ("state space", "8xH200", "Cannot size qwen2: it has state-space layers"),
         ("latent and linear", "8xH200", "this mix of layers, which has linear_attention"),
         ("7B", "2xMI300", "--gpu-memory"),
@@ -192,9 +194,9 @@ def test_a_config_is_also_timed_as_it_stands():
     configs += [dict(type=ours), dict(type=ours, infer=pooled("auto"))]
     answers, texts = zip(*(plan_of_config(**config) for config in configs), strict=True)
     times = [answer["seconds_as_it_stands"] for answer in answers]
-    assert times == sorted(set(times), reverse=True)
+    assert times == sorted(times, reverse=True) and len(set(times[:4])) == 4
     assert {answer["estimated_seconds"] for answer in answers} == {times[-1]}
-    assert 2 < times[2] / times[-1] < 3
+    assert 2.5 < times[2] / times[-1] < 3.5
     gain = f"in batches of 64), so the plan is {times[2] / times[-1]:.1f}× as fast"
     assert gain in texts[2] and "as it stands" in texts[-1] and "so the plan" not in texts[-1]
     assert plan("32B", "--gpus", "2xL20")["seconds_as_it_stands"] is None
@@ -214,14 +216,44 @@ def on(config, gpu, gpus=1, **engine):
 
 
 def test_kv_tokens_on_vllm_0_35_are_what_the_engine_had():
+    # These engines kept the embedding and lm_head unpacked on the GPU, as with a draft model.
     for arm in recorded("long-traces")["arms"].values():
-        planned = on(CONFIGS["32B"], "H100", **arm["settings"]).setup.kv_tokens
+        setup = on(CONFIGS["32B"], "H100", pack_kv=False, **arm["settings"]).setup
+        planned = replace(setup, has_draft_model=True).kv_tokens
         assert planned == pytest.approx(arm["kv_tokens"], rel=0.02)
+
+
+def test_the_embedding_lm_head_and_packed_kv_each_add_their_tokens():
+    plain = on(CONFIGS["32B"], "L20", 2, pack_kv=False, max_model_len=32768).setup
+    with_vocabulary = replace(plain, has_draft_model=True)
+    assert plain.kv_tokens - with_vocabulary.kv_tokens == pytest.approx(7400, abs=50)
+    tied = on(CONFIGS["32B"] | dict(tie_word_embeddings=True), "L20", 2, pack_kv=False).setup
+    assert tied.weight_bytes == replace(tied, has_draft_model=True).weight_bytes
+    packed = on(CONFIGS["32B"], "L20", 2, max_model_len=32768).setup
+    scratch_tokens = 32768 / 64  # one layer of one sequence
+    assert packed.kv_tokens == pytest.approx((plain.kv_tokens - scratch_tokens) * 512 / 386, abs=3)
+
+
+def test_a_checkpoint_that_quantises_its_kv_cache_keeps_its_own_format():
+    stored = dict(quant_method="fp8", kv_cache_scheme=dict(num_bits=8))
+    plan = on(CONFIGS["32B"] | dict(quantization_config=stored), "L20", 2)
+    assert plan.left_off["pack_kv"] == "the checkpoint quantises its KV cache"
+
+
+@pytest.mark.parametrize(
+    ("engine", "tokens"),
+    [({}, 64_000), (dict(block_size=32), 32_000), (dict(attention_backend="fastvllm"), 16_000)],
+)
+def test_a_number_of_blocks_is_counted_in_the_engines_block_size(engine, tokens):
+    request = PlanRequest(
+        CONFIGS["7B"], find_gpu("H100"), 1, [], dict(engine, num_gpu_blocks_override=1000)
+    )
+    assert setup_for(request, 1, {}).kv_capacity == tokens
 
 
 def test_packing_makes_a_model_fit():
     config = CONFIGS["32B"] | dict(num_hidden_layers=36)
-    assert on(config, "L20", pack_weights=False, max_model_len=40_000) is None
+    assert on(config, "L20", pack_weights=False, pack_kv=False, max_model_len=40_000) is None
     assert on(config, "L20", max_model_len=40_000).setup.packed
 
 
@@ -305,3 +337,20 @@ def test_repeats_teach_the_drafter_whether_they_are_n_or_copies():
     copies = [dict(abbr=f"aime-{run}", path="aime", n=2) for run in range(4)]
     parts = workload_of(ModelSettings.parse(dict(path="m")), [*copies, dict(abbr="b", path="b")])
     assert [part.repeats for part in parts] == [8, 8, 8, 8, 1]
+
+
+@pytest.mark.parametrize(("shape", "gpu", "gpus"), [("32B", "L20", 2), ("32B", "H100", 1)])
+def test_packed_kv_never_shortens_the_context_and_can_be_given_up(shape, gpu, gpus):
+    config = CONFIGS[shape] | dict(max_position_embeddings=131_072)
+    for limit in range(32_768, 131_072, 6000):
+        workload = [guess("aime", limit, 240)]
+
+        def plans(workload=workload, **engine):
+            request = PlanRequest(config, find_gpu(gpu), gpus, workload, engine)
+            return with_fallbacks(request, plan_layout(request, gpus))
+
+        packed, [plain, *_] = plans(), plans(pack_kv=False)
+        if plain.setup.max_context_length() >= longest_sequence(workload):
+            lengths = (plan.chosen.get("max_model_len", 131_072) for plan in (packed[0], plain))
+            assert next(lengths) >= next(lengths) and packed[0].chosen["pack_kv"]
+            assert not packed[-1].chosen.get("pack_kv")
