@@ -32,7 +32,7 @@ ARMS = {
     "drafts": NO_PACKING,
     "drafts-no-fa3": NO_PACKING,
     "packed": NO_DRAFTS | {PACK_KV: False},
-    "plain-kv": {PACK_KV: False},
+    "drafts-packed": {PACK_KV: False},
     "fastvllm": {},
 }
 # These override the planner's choices.

@@ -8,6 +8,7 @@ PAGE = RESULTS.parents[1] / "docs" / "benchmarks.md"
 TABLE = re.compile(r"^\| workload \| card \|.*?\n(?!\|)", re.MULTILINE | re.DOTALL)
 # Each results file that is shown, and the arm that the others in it are compared with.
 BASELINES = {
+    "whole-run": "stock",
     "long-traces": "plain",
     "kv-starved": "stock",
     "fp8-weights": "stock",
