@@ -6,7 +6,12 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 import triton.language as tl
-from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
+from triton.runtime.interpreter import (
+    GridExecutor,
+    InterpretedFunction,
+    InterpreterBuilder,
+    TensorHandle,
+)
 
 
 def _lop3(a, b, c, table):
@@ -37,7 +42,25 @@ def _assemble(builder, text, constraints, values, kinds, is_pure, pack):
     return SimpleNamespace(get_result=lambda _: result)
 
 
+def _patch_once_a_launch():
+    """The interpreter patches its whole language at each call of a function, which is slow."""
+    launch, call, called = GridExecutor.__call__, InterpretedFunction.__call__, set()
+
+    def launch_afresh(*args, **kwargs):
+        called.clear()
+        return launch(*args, **kwargs)
+
+    def call_quickly(function, *args, **kwargs):
+        if function in called:
+            return function.rewrite()(*args, **kwargs)
+        called.add(function)
+        return call(function, *args, **kwargs)
+
+    GridExecutor.__call__, InterpretedFunction.__call__ = launch_afresh, call_quickly
+
+
 def install():
+    _patch_once_a_launch()
     cast, dot = InterpreterBuilder.cast_impl, InterpreterBuilder.create_dot
 
     def cast_exactly(builder, value, kind):

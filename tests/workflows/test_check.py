@@ -97,7 +97,7 @@ def test_a_clean_engine_passes_and_its_gain_is_measured(check):
     answer, (ours, plain) = json.loads(result.stdout), check.started
     assert result.exit_code == 0 and answer["ok"] and 20_000 <= answer["tokens"] < 22_000
     assert (answer["sequences"], answer["plain"]["sequences"], answer["gain"]) == (14, 8, 1.75)
-    assert len(ours_among(ours.kwargs)) == 3 and plain.kwargs["tensor_parallel_size"] == 2
+    assert len(ours_among(ours.kwargs)) == 4 and plain.kwargs["tensor_parallel_size"] == 2
     assert ours.requests[:-14] == plain.requests[:-8] and len(ours.requests[-1].tokens) == 8192
     assert (
         len({tuple(request.tokens[:64]) for request in ours.requests[-14:]}) == 14
