@@ -17,7 +17,7 @@ from opencompass_fastvllm.planning.shapes import Unsized, read_config
 from opencompass_fastvllm.planning.words import BOTTLENECKS, duration
 from opencompass_fastvllm.pool.sample import GenerationSpec
 from opencompass_fastvllm.prompts.inputs import Input
-from opencompass_fastvllm.replicas.faults import Fault
+from opencompass_fastvllm.replicas.faults import Fault, last_cause
 from opencompass_fastvllm.replicas.protocol import Died
 from opencompass_fastvllm.settings.engine import EngineSpec
 from opencompass_fastvllm.settings.extensions import (
@@ -132,7 +132,7 @@ class Tuner:
         self._chosen = self._fallbacks.pop(0) if self._fallbacks else {}
         kept = {*self._chosen, *[ATTENTION] * (PACK_KV in self._chosen)}  # which implies it
         dropped = [name for name in fast_path.NAMES if name in failed.keys() - kept]
-        self.left_off |= dict.fromkeys(dropped, f"{fast_path.FAILED} ({cause.splitlines()[-1]})")
+        self.left_off |= dict.fromkeys(dropped, f"{fast_path.FAILED} ({last_cause(cause)})")
         self.left_off = {key: why for key, why in self.left_off.items() if key not in self._chosen}
         without = " or ".join(fast_path.NAMES[name] for name in dropped)
         log.warning(

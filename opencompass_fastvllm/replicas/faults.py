@@ -5,6 +5,8 @@ from enum import Enum
 
 # A failed rank logs this and stays alive, while the other ranks wait minutes for it.
 RANK_FAILED = "WorkerProc hit an exception"
+# vLLM ends a failed start with this, whatever the cause.
+ONLY_POINTS_BACK = "See root cause above"
 
 
 class Fault(Enum):
@@ -23,3 +25,9 @@ class Fault(Enum):
 
 def classify(message: object) -> Fault:
     return next(fault for fault in Fault if re.search(fault.value, str(message), re.IGNORECASE))
+
+
+def last_cause(message: str) -> str:
+    """Return the last line of an error that says what went wrong."""
+    lines = message.strip().splitlines() or [""]
+    return next((line for line in reversed(lines) if ONLY_POINTS_BACK not in line), lines[-1])

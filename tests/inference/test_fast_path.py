@@ -187,6 +187,17 @@ def test_only_packed_kv_and_what_fails_are_given_up(run, failing_starts, given, 
     assert task["fast_path_off"].keys() == ours_among(tried[0]) - left | {PACK_KV}
 
 
+def test_the_report_keeps_the_cause_of_a_fallback(run, failing_starts):
+    died = Died(
+        "ValueError: The KV cache is too small.\n"
+        "RuntimeError: Engine core initialization failed. See root cause above."
+    )
+    failing_starts(lambda kwargs: [died] * (PACK_KV in kwargs))
+    run()
+    [task] = report()["tasks"].values()
+    assert task["fast_path_off"][PACK_KV].endswith("(ValueError: The KV cache is too small.)")
+
+
 def test_a_failed_self_test_falls_back_at_once_and_is_reported(run, engine, failing_starts, logged):
     def events(kwargs):
         if SPECULATION in kwargs:
