@@ -15,7 +15,7 @@ from opencompass_fastvllm.settings.extensions import (
     PACK,
     PACK_KV,
     PACKED,
-    SPLIT_ATTENTION,
+    uses_our_attention,
 )
 
 # What the extensions in this process have measured, for the report.
@@ -75,7 +75,7 @@ def enabled(kwargs: Mapping[str, Any]) -> dict[str, Any]:
             arguments["model_loader_extra_config"] = {"enable_weights_track": True, **loader}
     if kwargs.get(PACK_KV):
         arguments["kv_cache_dtype"] = PACKED
-    if kwargs.get(ATTENTION) == SPLIT_ATTENTION or kwargs.get(PACK_KV):
+    if uses_our_attention(kwargs):
         arguments[ATTENTION] = "CUSTOM"
         os.environ["FASTVLLM_SPLIT_ATTENTION"] = "1"
     return arguments

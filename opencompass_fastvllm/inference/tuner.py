@@ -24,9 +24,9 @@ from opencompass_fastvllm.settings.extensions import (
     ATTENTION,
     OLD_VLLM,
     OUR_KWARGS,
-    PACK_KV,
     SPECULATION,
     ours_among,
+    uses_our_attention,
 )
 from opencompass_fastvllm.settings.model import ModelSettings
 
@@ -130,7 +130,7 @@ class Tuner:
         vLLM's defaults come last, because they often cannot hold a long context.
         """
         self._chosen = self._fallbacks.pop(0) if self._fallbacks else {}
-        kept = {*self._chosen, *[ATTENTION] * (PACK_KV in self._chosen)}  # which implies it
+        kept = {*self._chosen, ATTENTION} if uses_our_attention(self._chosen) else {*self._chosen}
         dropped = [name for name in fast_path.NAMES if name in failed.keys() - kept]
         self.left_off |= dict.fromkeys(dropped, f"{fast_path.FAILED} ({last_cause(cause)})")
         self.left_off = {key: why for key, why in self.left_off.items() if key not in self._chosen}

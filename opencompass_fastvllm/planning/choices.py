@@ -21,13 +21,12 @@ from opencompass_fastvllm.planning.workloads import (
     longest_sequence,
 )
 from opencompass_fastvllm.settings.extensions import (
-    ATTENTION,
     DRAFTER,
     PACK,
     PACK_KV,
     SPECULATION,
-    SPLIT_ATTENTION,
     draft_method,
+    uses_our_attention,
 )
 
 # CUDA graphs lie outside gpu_memory_utilization: 1.2 GiB on the 32B shape at 1,024 sequences.
@@ -51,8 +50,11 @@ def setup_for(request: PlanRequest, tensor_parallel: int, choices: Mapping[str, 
     engine = {**request.engine, **{name: choice.value for name, choice in choices.items()}}
     sequences, batched = default_limits(gpu)
     blocks, kv_bytes = engine.get("num_gpu_blocks_override"), engine.get("kv_cache_memory_bytes")
-    is_ours = engine.get(ATTENTION) == SPLIT_ATTENTION or engine.get(PACK_KV)
-    block = LATER_BLOCK_TOKENS if request.extensible and not is_ours else BLOCK_TOKENS
+    block = (
+        LATER_BLOCK_TOKENS
+        if request.extensible and not uses_our_attention(engine)
+        else BLOCK_TOKENS
+    )
     block_bytes = shape.cache(tensor_parallel).block_bytes(engine.get("block_size") or block)
     all_free = (gpu.free_bytes - UNMEASURED_BYTES) / gpu.total_bytes
     setup = Setup(
@@ -71,9 +73,7 @@ def setup_for(request: PlanRequest, tensor_parallel: int, choices: Mapping[str, 
         packed=bool(engine.get(PACK)),
         has_draft_model=speculation.has_draft_model(shape, engine),
     )
-    if engine.get(PACK_KV):
-        return fast_path.with_packed_kv(request, setup, engine.get("max_model_len"))
-    return setup
+    return fast_path.with_packed_kv(request, setup, engine) if engine.get(PACK_KV) else setup
 
 
 def _mean_length(workload: Workload) -> int:

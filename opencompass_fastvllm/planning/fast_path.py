@@ -59,7 +59,7 @@ def decide(request: PlanRequest, baseline: Setup) -> dict[str, Choice | LeftOff]
     if not given.get(PACK_KV):
         decisions[PACK_KV] = _packing_kv(request, baseline, may_speculate=not obstacle)
         if isinstance(decisions[PACK_KV], Choice):
-            baseline = with_packed_kv(request, baseline)
+            baseline = with_packed_kv(request, baseline, given)
     if not speculation.is_given(given):
         decisions[SPECULATION] = LeftOff(obstacle) if obstacle else _speculation(request, baseline)
     speculates = not isinstance(decisions.get(SPECULATION), LeftOff)
@@ -76,12 +76,9 @@ def explain(left_off: Mapping[str, str]) -> Iterator[str]:
         yield f"{subject[0].upper()}{subject[1:]} off: {reason}."
 
 
-def with_packed_kv(request: PlanRequest, setup: Setup, max_model_len: object = None) -> Setup:
-    """Return the setup with a packed KV cache. `max_model_len` is the engine's, once known."""
-    shape, asked = (
-        request.shape_with_packed_kv,
-        max_model_len or request.engine.get("max_model_len"),
-    )
+def with_packed_kv(request: PlanRequest, setup: Setup, engine: Mapping[str, Any]) -> Setup:
+    """Return the setup with a packed KV cache, and scratch space for `engine`'s context length."""
+    shape, asked = request.shape_with_packed_kv, engine.get("max_model_len")
     context_length = asked if isinstance(asked, int) and asked > 0 else shape.context_length
     scratch = packed_kv.scratch_bytes(shape, setup.tensor_parallel, context_length)
     return replace(setup, shape=shape, kv_scratch_bytes=scratch)
@@ -128,7 +125,7 @@ def _packing_kv(request: PlanRequest, baseline: Setup, may_speculate: bool) -> C
     ):
         return LeftOff(obstacle)
     plain = replace(baseline, speculative=baseline.speculative or may_speculate)
-    packed = with_packed_kv(request, plain)
+    packed = with_packed_kv(request, plain, request.engine)
     if not _cannot_hold_an_output(request, plain):
         if _has_a_short_limit(request):
             return LeftOff(SHORT_OUTPUTS)

@@ -29,6 +29,11 @@ def draft_method(kwargs: Mapping[str, Any]) -> str | None:
     return setting.get("method") if isinstance(setting, Mapping) else None
 
 
+def uses_our_attention(kwargs: Mapping[str, Any]) -> bool:
+    """Return whether the engine runs our attention backend, which a packed KV cache implies."""
+    return kwargs.get(ATTENTION) == SPLIT_ATTENTION or bool(kwargs.get(PACK_KV))
+
+
 def ours_among(kwargs: Mapping[str, Any]) -> set[str]:
     """Return the engine arguments that unmodified vLLM would not understand."""
     is_ours = {

@@ -6,6 +6,7 @@ import torch
 from opencompass_fastvllm.engine.attention.kernel import Batch, SplitAttention
 from opencompass_fastvllm.engine.attention.tilings import CANDIDATES
 from tests.gpu.device import DEVICE, ON_GPU, needs_triton
+from tests.gpu.reference import in_float32, ints
 
 pytestmark = needs_triton
 DTYPE = torch.bfloat16 if ON_GPU else torch.float16  # the interpreter cannot multiply bfloat16
@@ -16,19 +17,6 @@ LARGE = [(1 + row % 9, 9 + row * 977 % 3000) for row in range(200)] + [(9, 30_00
 CASES = [(10, 2, 64, SMALL), (8, 1, 128, SMALL[:2])]
 if ON_GPU:
     CASES += [(40, 8, 128, SMALL), (20, 4, 128, LARGE), (28, 4, 128, LARGE[-3:])]
-
-
-def ints(values):
-    return torch.tensor(values, dtype=torch.int32, device=DEVICE)
-
-
-def in_float32(query, keys, values):
-    group, new, length = query.shape[1] // keys.shape[1], len(query), len(keys)
-    keys, values = (part.float().repeat_interleave(group, 1) for part in (keys, values))
-    scores = torch.einsum("qhd,khd->hqk", query.float(), keys * KEY_SCALE) * query.shape[2] ** -0.5
-    future = torch.ones(new, length, dtype=torch.bool, device=DEVICE).triu(length - new + 1)
-    shares = scores.masked_fill(future, -torch.inf).softmax(-1)
-    return torch.einsum("hqk,khd->qhd", shares, values * VALUE_SCALE)
 
 
 @pytest.mark.parametrize("tiling", CANDIDATES if ON_GPU else CANDIDATES[:1], ids=str)
@@ -46,7 +34,9 @@ def test_it_gives_what_float32_gives(heads, kv_heads, dim, sequences, cache_type
         written = torch.randn(length, kv_heads, 2 * dim, device=DEVICE).to(cache_type).float()
         places = torch.arange(length, device=DEVICE)
         cache[own[places // PAGE], places % PAGE] = written
-        expected.append(in_float32(query[start : start + new], *written.split(dim, -1)))
+        keys, values = written.split(dim, -1)
+        own_query = query[start : start + new]
+        expected.append(in_float32(own_query, keys * KEY_SCALE, values * VALUE_SCALE))
 
     table = torch.nn.utils.rnn.pad_sequence(pages, batch_first=True).int()
     batch = Batch(ints(starts), ints([length for _, length in sequences]), table)

@@ -13,14 +13,11 @@ from opencompass_fastvllm.engine.attention.kernel import Batch, SplitAttention
 from opencompass_fastvllm.engine.attention.layer import AttentionShape, LayerAttention
 from opencompass_fastvllm.engine.attention.tilings import PACKED_CANDIDATES
 from tests.gpu.device import DEVICE, ON_GPU, needs_triton
+from tests.gpu.reference import in_float32, ints
 
 pytestmark = needs_triton
 PAGE, MOST_NEW = 16, 9
 LARGEST_EXPONENT = 127 + 71
-
-
-def ints(values):
-    return torch.tensor(values, dtype=torch.int32, device=DEVICE)
 
 
 def dirty_cache(pages, kv_heads, dim, page=PAGE):
@@ -89,14 +86,6 @@ def test_a_number_that_is_not_finite_does_not_become_finite(broken):
     vectors[0, 0, 5] = broken
     back = round_trip(vectors)
     assert not back[0, 0, 5].isfinite() and (back[1] == 1).all() and (back[0, 1] == 1).all()
-
-
-def in_float32(query, keys, values):
-    group, new, length = query.shape[1] // keys.shape[1], len(query), len(keys)
-    keys, values = (part.float().repeat_interleave(group, 1) for part in (keys, values))
-    scores = torch.einsum("qhd,khd->hqk", query.float(), keys) * query.shape[2] ** -0.5
-    future = torch.ones(new, length, dtype=torch.bool, device=DEVICE).triu(length - new + 1)
-    return torch.einsum("hqk,khd->qhd", scores.masked_fill(future, -torch.inf).softmax(-1), values)
 
 
 def flash_attention_in_torch(q, k, v, out, cu_seqlens_q, seqused_k, block_table, **_):
