@@ -21,6 +21,12 @@ SMALL_ENGINE = dict(
 AS_ON_ADA = dict(speculative_config=OUR_DRAFTS, attention_backend="fastvllm")
 
 
+def on_two_ranks():
+    if torch.cuda.device_count() > 1:
+        return dict(tensor_parallel_size=2)
+    return pytest.importorskip("shared_gpu_worker").SETTINGS
+
+
 def check(model, **given):
     flags = dict(temperature=0.6, top_p=0.95, context=2048) | SMALL_ENGINE | AS_ON_ADA | given
     words = [f"--{name.replace('_', '-')}={value}" for name, value in flags.items()]
@@ -45,9 +51,6 @@ def test_it_passes_the_whole_fast_path(models):
 
 
 def test_it_passes_at_tensor_parallel_2(models):
-    settings = dict(tensor_parallel_size=2)
-    if torch.cuda.device_count() == 1:
-        settings = pytest.importorskip("shared_gpu_worker").SETTINGS
     # Ranks that share a GPU take turns at every layer, so this one has few.
     result = check(
         models / "wide-6-layers",
@@ -55,7 +58,7 @@ def test_it_passes_at_tensor_parallel_2(models):
         pack_kv=True,
         tokens=2400,
         context=512,
-        **settings,
+        **on_two_ranks(),
     )
     assert_passes(result, tokens=2400)
 
