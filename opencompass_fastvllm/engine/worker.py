@@ -31,6 +31,9 @@ if TYPE_CHECKING:
     from opencompass_fastvllm.engine.driver import Engine, Prepared
 
 MEASURE_SECONDS = 10
+# The pool can end a run by cancelling its last sample, and then reports the figures that it has.
+# So they are also sent whenever the count of steps has grown by this factor.
+MEASURE_GROWTH = 1.25
 
 
 class Worker:
@@ -44,6 +47,7 @@ class Worker:
         self._preparers = ThreadPoolExecutor(engine.image_threads)
         self._preparing: dict[int, Future[Prepared]] = {}
         self._measured_at = 0.0
+        self._steps = self._measured_steps = 0
 
     def serve(self) -> None:
         threading.Thread(target=self._listen, daemon=True).start()
@@ -62,9 +66,12 @@ class Worker:
             self._bundler.add(chunks)
 
     def _measure(self) -> None:
-        if not self._engine.busy or time.monotonic() - self._measured_at > MEASURE_SECONDS:
+        self._steps += 1
+        is_due = self._steps >= MEASURE_GROWTH * self._measured_steps
+        is_due |= time.monotonic() - self._measured_at > MEASURE_SECONDS
+        if is_due or not self._engine.busy:
             self._connection.send(self._engine.measure())
-            self._measured_at = time.monotonic()
+            self._measured_at, self._measured_steps = time.monotonic(), self._steps
 
     def _listen(self) -> None:
         try:
