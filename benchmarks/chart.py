@@ -8,7 +8,7 @@ from benchmarks.table import BASELINES, PAGE, card, gain, measure, seconds
 OURS, THEIRS = "#1f77b4", "#a8a8a8"
 TITLES = {
     "whole-run": "QwQ's whole outputs, with the KV cache of two L20s",
-    "long-traces": "Decoding at QwQ's full size",
+    "long-traces": "Decoding at QwQ's full size, without the packed KV cache",
     "kv-starved": "Two L20s in small",
     "fp8": "The same with FP8, which can change a score",
     "suite": "Five datasets",

@@ -18,10 +18,14 @@ class Distance(NamedTuple):
 
 def distance(decoded: Sequence[CheckedOutput], reference: Sequence[CheckedOutput]) -> Distance:
     """Compare decoded outputs with the same tokens' log-probabilities from a prefill."""
-    positions = np.concatenate(
-        [_by_position(*pair) for pair in zip(decoded, reference, strict=True)]
-    )
-    return Distance(*map(float, positions.mean(0)))
+    return Distance(*map(float, distance_by_position(decoded, reference).mean(0)))
+
+
+def distance_by_position(
+    decoded: Sequence[CheckedOutput], reference: Sequence[CheckedOutput]
+) -> Floats:
+    """Return a row for each token, with the fields of `Distance` as its columns."""
+    return np.concatenate([_by_position(*pair) for pair in zip(decoded, reference, strict=True)])
 
 
 def _by_position(ours: CheckedOutput, theirs: CheckedOutput) -> Floats:

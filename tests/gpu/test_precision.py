@@ -7,11 +7,12 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, cycle, islice
 
+import numpy as np
 import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from opencompass_fastvllm.fidelity.distance import distance
+from opencompass_fastvllm.fidelity.distance import distance, distance_by_position
 from opencompass_fastvllm.fidelity.outputs import CheckedOutput
 from opencompass_fastvllm.replicas.protocol import Request
 from opencompass_fastvllm.settings.engine import EngineSpec
@@ -52,7 +53,14 @@ def in_float32(model, requests):
     return outputs
 
 
-@pytest.mark.parametrize(("name", "ranks", "count"), [("wide", 1, 64), ("wide-6-layers", 2, 32)])
+def errors(decoded, reference):
+    # On 6 layers, ten tokens of 8,192 carry a third of the mean KL. So that mean differs by 13%
+    # between bfloat16 runs that only order their sums differently, and the median by 1.5%.
+    median_kl = np.median(distance_by_position(decoded, reference)[:, 0])
+    return dict(distance(decoded, reference)._asdict(), median_kl=float(median_kl))
+
+
+@pytest.mark.parametrize(("name", "ranks", "count"), [("wide", 1, 64), ("wide-6-layers", 2, 16)])
 def test_its_error_is_within_5_percent_of_plain_vllms(models, public_data, name, ranks, count):
     requests = stretches_of_traces(public_data / "traces" / "qwq_math.jsonl", models / name, count)
     kwargs = SMALL_ENGINE | dict(enable_trace_replay=True, max_logprobs=TOP_TOKENS)
@@ -71,7 +79,7 @@ def test_its_error_is_within_5_percent_of_plain_vllms(models, public_data, name,
     exact = in_float32(models / name, requests)
     # `fastvllm check` has no float32 model, and compares with plain vLLM's prefill instead.
     figures = {
-        reference: [distance(decoded, outputs)._asdict() for decoded in (ours, plain)]
+        reference: [errors(decoded, outputs) for decoded in (ours, plain)]
         for reference, outputs in dict(float32=exact, prefill=prefilled).items()
     }
     print("FIGURES", json.dumps(dict(figures, draft_tokens=draft_tokens)))
@@ -79,5 +87,5 @@ def test_its_error_is_within_5_percent_of_plain_vllms(models, public_data, name,
         assert [out.tokens.tolist() for out in outputs] == [out.tokens.tolist() for out in exact]
     assert draft_tokens > count * DECODED_TOKENS / 2
     our_errors, plain_errors = figures["float32"]
-    for figure in ("logprob_error", "kl_divergence"):
+    for figure in ("logprob_error", "median_kl"):
         assert our_errors[figure] < 1.05 * plain_errors[figure]

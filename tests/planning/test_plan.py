@@ -223,6 +223,12 @@ def test_kv_tokens_on_vllm_0_35_are_what_the_engine_had():
         assert planned == pytest.approx(arm["kv_tokens"], rel=0.02)
 
 
+def test_kv_tokens_with_every_default_are_what_the_engine_had():
+    arm = recorded("long-traces-defaults")["arms"]["fastvllm"]
+    planned = on(CONFIGS["32B"], "H100", **arm["settings"]).setup.kv_tokens
+    assert planned == pytest.approx(arm["kv_tokens"], rel=0.02)
+
+
 def test_the_embedding_lm_head_and_packed_kv_each_add_their_tokens():
     plain = on(CONFIGS["32B"], "L20", 2, pack_kv=False, max_model_len=32768).setup
     with_vocabulary = replace(plain, has_draft_model=True)
