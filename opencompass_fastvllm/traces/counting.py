@@ -1,20 +1,23 @@
-"""Recognises a loop that numbers its rounds: "Step 203: …", "Step 204: …", with nothing else new.
+"""Recognises a loop that numbers its rounds: "Step 203: …", "Step 204: …", and gets nowhere.
 
-An honest enumeration computes something in each item, so its sentences differ past their labels.
+An honest enumeration computes something in each item, so its sentences differ past their labels,
+and its sums are right.
 """
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import pairwise, takewhile
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, pairwise, permutations, takewhile
 from typing import NamedTuple
 
 from opencompass_fastvllm.traces.lexicon import Lexicon
+from opencompass_fastvllm.traces.sums import often_miscalculates
 
 LABEL_TOKENS = 6  # a label's number starts within so many tokens of its sentence's start
 LONGEST_LABEL = 6  # in digits
 FEWEST_WORDS = 4
 WORDY = 12  # words in an item
+OTHER_WORDS = 2  # make one item another sentence, and not the same with another value
 SENTENCE_ENDS = (".", "。", "!", "?", "？")
 # A number behind one of these is a value: a variable's, a table cell's or a record's.
 VALUE_SIGNS = set('=|{["&<>')
@@ -34,22 +37,43 @@ class Sentence(NamedTuple):
 def only_counts(recent: Sequence[int], last: int, lexicon: Lexicon) -> bool:
     """Tell whether the `last` tokens repeat earlier sentences, under labels that count up."""
     sentences = list(_sentences(recent, lexicon))
-    times = Counter(sentence.tokens for sentence in sentences)
-    latest = [sentence for sentence in sentences if sentence.end > len(recent) - last]
-    count = sum(sentence.is_labelled for sentence in latest)
-    words = [token for sentence in latest for token in sentence.tokens if lexicon[token].is_word]
-    new = sum(times[sentence.tokens] < 3 for sentence in latest)
-    if len(set(words)) < FEWEST_WORDS or 4 * new >= count:
+    latest = sum(sentence.end > len(recent) - last for sentence in sentences)
+    first = len(sentences) - latest
+    count = sum(sentence.is_labelled for sentence in sentences[first:])
+    wordings = [_words_of(sentence.tokens, lexicon) for sentence in sentences]
+    words = list(chain.from_iterable(wordings[first:]))
+    if len(set(words)) < FEWEST_WORDS or 4 * _count_new(wordings, first) >= count:
         return False
+    has_new_values = 4 * _count_new([sentence.tokens for sentence in sentences], first) >= count
+    if not has_new_values and _items_repeat(sentences, count, len(words), lexicon):
+        return True
+    return often_miscalculates(lexicon.text(recent))
+
+
+def _words_of(tokens: Iterable[int], lexicon: Lexicon) -> tuple[int, ...]:
+    return tuple(token for token in tokens if lexicon[token].is_word)
+
+
+def _count_new(sentences: Sequence[tuple[int, ...]], first: int) -> int:
+    times = Counter(sentences)
+    return sum(times[sentence] < 3 for sentence in sentences[first:])
+
+
+def _items_repeat(sentences: Sequence[Sentence], count: int, words: int, lexicon: Lexicon) -> bool:
+    """Tell whether the last `count` items, which hold so many `words`, get nowhere."""
     starts = [place for place, sentence in enumerate(sentences) if sentence.is_labelled]
     items = [tuple(own.tokens for own in sentences[start:end]) for start, end in pairwise(starts)]
-    if len(set(items[-count:])) == 1:
+    latest = set(items[-count:])
+    if len(latest) == 1:
         return True
     # A puzzle's moves also reuse a few sentences. They are short, or follow no cycle.
-    headings = {item[0] for item in items[-count:]}
-    if len(headings) == 1:
-        return sum(lexicon[token].is_word for token in headings.pop()) >= WORDY
-    return len(words) >= WORDY * count and _ends_in_cycle(items, count)
+    headings = {item[0] for item in latest}
+    if len(headings) == 1 and len(_words_of(headings.pop(), lexicon)) >= WORDY:
+        return True
+    # Short items that differ in one word may be the states of an honest cycle, such as weekdays.
+    wordings = [set(_words_of(chain(*item), lexicon)) for item in latest]
+    differ = any(len(one - other) >= OTHER_WORDS for one, other in permutations(wordings, 2))
+    return (differ or words >= WORDY * count) and _ends_in_cycle(items, count)
 
 
 def _ends_in_cycle(items: Sequence[object], shortest: int) -> bool:

@@ -19,8 +19,8 @@ EXACT_TOKENS = 4200
 ENOUGH_EVIDENCE = 60
 
 # What one block adds to the evidence.
-VERBATIM = 6  # stops the output after 10 blocks
-COUNTING = 6
+COUNTING = 8  # stops the output after 8 blocks
+VERBATIM = 6  # after 10
 SWAPPED_WORDS = 4  # after 15
 DRIFTING = 3  # after 20
 FRESH = -18

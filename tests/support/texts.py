@@ -67,6 +67,18 @@ def hanoi(form):
     return lines(move, range(1, 1024))
 
 
+def running_total(form, result=lambda total, n: total + 35):
+    """Numbered steps that each add to a total. `form` takes the total and the next one."""
+    totals = itertools.pairwise(itertools.accumulate(range(400), result, initial=1890))
+    heading = "Step {}: Add the miles of this week to the total of all the earlier weeks.\n"
+    return lines(lambda item: heading.format(item[0]) + form.format(*item[1]), enumerate(totals))
+
+
+def slipping(total, n):
+    return total + (15 if n % 3 else 35)
+
+
+WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 TRY_IT = "We put this value into the expression, and check whether the result is a square."
 LOG = "warning: the connection to the database was lost, and the worker will retry soon\n" * 700
 WORD_LIST = ", ".join(nouns(600))
@@ -115,6 +127,31 @@ HONEST = {
         "",
         lines(lambda n: f"n = {n}: this value does not solve the equation.", range(1200)),
     ),
+    "a running total": ("", running_total("{} miles + 35 miles = {} miles.")),
+    "a total with a rare slip": (
+        "",
+        running_total("{} + 35 = {}", lambda total, n: total + 35 + (n % 50 == 9)),
+    ),
+    "a total modulo 1000": ("", running_total("{} + 735 = {}", lambda t, n: (t + 735) % 1000)),
+    "a total in two units": ("", running_total("{} minutes + 1 hour = {}", lambda t, n: t + 60)),
+    "a total in octal": ("", running_total("{:o} + 43 = {:o}")),
+    "a total with interest": (
+        "",
+        running_total("{:.0f} * 1.004 = {:.0f}", lambda total, n: total * 1.00417),
+    ),
+    "a total that is scaled in words": (
+        "",
+        running_total("1.01 times {} + 35 = {}", lambda total, n: round(1.01 * total) + 35),
+    ),
+    "a total in a formula": ("", running_total("x + {} + 15 = {}")),
+    "a search with rare hits": (
+        "",
+        lines(
+            lambda n: f"Step {n}: " + ("this one does not fit." if n % 90 else f"{n * n} fits."),
+            range(1500),
+        ),
+    ),
+    "weekdays": ("", lines(lambda n: f"Day {n}: it is a {WEEKDAYS[n % 7]} now.", range(900))),
     "towers of Hanoi": ("", hanoi("Step {}: Move disk {} from peg {} to peg {}.")),
     "wordy moves": ("", hanoi("{}. We now take disk {} off peg {}, and put it on top of peg {}.")),
     "moves in Chinese": ("", hanoi("{}、移动{}号，{}到{}。")),
@@ -147,6 +184,14 @@ LOOPS = {
         lines(lambda n: f"第{n}步：再检查一次总数是否正确。", range(600)),
     ),
     "steps in a cycle": ("", lines(lambda n: f"Step {n}: {'ABCDE'[n % 5]}, {TRY_IT}", range(400))),
+    "short steps in a cycle": (
+        "",
+        lines(lambda n: f"Step {n}: Draw {('the center', 'its long axis')[n % 2]}.", range(900)),
+    ),
+    "a total that slips": ("", running_total("{} miles + 35 miles = {} miles.", slipping)),
+    "slips over two lines": ("", running_total("Total = {} + 35\nTotal = {}", slipping)),
+    "slips in dollars": ("", running_total("${:,}.50 + $35.00 = ${:,}.50", slipping)),
+    "slips in Chinese": ("", running_total("总数为 {} + 35 = {} 个。", slipping)),
     "days that are all alike": ("", lines(lambda n: f"Day {n}: {TRY_IT}", range(400))),
     "changing nouns": ("", lines(word_check, nouns(600))),
     "shuffled paragraphs": (

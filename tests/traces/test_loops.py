@@ -47,7 +47,7 @@ def test_any_period_is_safe_for_4000_tokens_and_cut_soon_after(tokenizer, lead, 
 def test_real_counting_loops_are_cut_early(tokenizer):
     rows = (Path(__file__).parents[1] / "fixtures/counting-loops.jsonl").read_bytes().splitlines()
     cuts = [loop_in(tokenizer, "", json.loads(row)["text"])[0] for row in rows]
-    assert len(cuts) == 4 and all(cut and cut < 7000 for cut in cuts), cuts
+    assert len(cuts) == 6 and all(cut and cut < 7000 for cut in cuts), cuts
 
 
 def is_looping_at(limit, tokenizer, prompt, text):
