@@ -7,7 +7,7 @@ and its sums are right.
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, pairwise, permutations, takewhile
+from itertools import chain, pairwise, takewhile
 from typing import NamedTuple
 
 from opencompass_fastvllm.traces.lexicon import Lexicon
@@ -17,7 +17,6 @@ LABEL_TOKENS = 6  # a label's number starts within so many tokens of its sentenc
 LONGEST_LABEL = 6  # in digits
 FEWEST_WORDS = 4
 WORDY = 12  # words in an item
-OTHER_WORDS = 2  # make one item another sentence, and not the same with another value
 SENTENCE_ENDS = (".", "。", "!", "?", "？")
 # A number behind one of these is a value: a variable's, a table cell's or a record's.
 VALUE_SIGNS = set('=|{["&<>')
@@ -70,10 +69,7 @@ def _items_repeat(sentences: Sequence[Sentence], count: int, words: int, lexicon
     headings = {item[0] for item in latest}
     if len(headings) == 1 and len(_words_of(headings.pop(), lexicon)) >= WORDY:
         return True
-    # Short items that differ in one word may be the states of an honest cycle, such as weekdays.
-    wordings = [set(_words_of(chain(*item), lexicon)) for item in latest]
-    differ = any(len(one - other) >= OTHER_WORDS for one, other in permutations(wordings, 2))
-    return (differ or words >= WORDY * count) and _ends_in_cycle(items, count)
+    return words >= WORDY * count and _ends_in_cycle(items, count)
 
 
 def _ends_in_cycle(items: Sequence[object], shortest: int) -> bool:

@@ -19,7 +19,7 @@ EXACT_TOKENS = 4200
 ENOUGH_EVIDENCE = 60
 
 # What one block adds to the evidence.
-COUNTING = 8  # stops the output after 8 blocks
+COUNTING = 7  # stops the output after 9 blocks
 VERBATIM = 6  # after 10
 SWAPPED_WORDS = 4  # after 15
 DRIFTING = 3  # after 20

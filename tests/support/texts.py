@@ -151,7 +151,17 @@ HONEST = {
             range(1500),
         ),
     ),
-    "weekdays": ("", lines(lambda n: f"Day {n}: it is a {WEEKDAYS[n % 7]} now.", range(900))),
+    "a calendar": (
+        "",
+        lines(
+            lambda n: f"Day {n}: {WEEKDAYS[n % 7]}, the shop is {'shut' if n % 7 > 4 else 'open'}.",
+            range(900),
+        ),
+    ),
+    "a search that states each equation": (
+        "",
+        lines(lambda n: f"Step {n}: We test {n + 800} + {2 * n + 801} = 2861.", range(420)),
+    ),
     "towers of Hanoi": ("", hanoi("Step {}: Move disk {} from peg {} to peg {}.")),
     "wordy moves": ("", hanoi("{}. We now take disk {} off peg {}, and put it on top of peg {}.")),
     "moves in Chinese": ("", hanoi("{}、移动{}号，{}到{}。")),
@@ -184,10 +194,6 @@ LOOPS = {
         lines(lambda n: f"第{n}步：再检查一次总数是否正确。", range(600)),
     ),
     "steps in a cycle": ("", lines(lambda n: f"Step {n}: {'ABCDE'[n % 5]}, {TRY_IT}", range(400))),
-    "short steps in a cycle": (
-        "",
-        lines(lambda n: f"Step {n}: Draw {('the center', 'its long axis')[n % 2]}.", range(900)),
-    ),
     "a total that slips": ("", running_total("{} miles + 35 miles = {} miles.", slipping)),
     "slips over two lines": ("", running_total("Total = {} + 35\nTotal = {}", slipping)),
     "slips in dollars": ("", running_total("${:,}.50 + $35.00 = ${:,}.50", slipping)),

@@ -44,6 +44,15 @@ def test_any_period_is_safe_for_4000_tokens_and_cut_soon_after(tokenizer, lead, 
     assert find_loop(array("i", fresh[:lead] + cycle), lexicon) > lead + period + 4000
 
 
+@settings(max_examples=15)
+@given(lead=st.integers(0, 1000))
+def test_numbered_items_that_are_all_alike_are_safe_for_4000_tokens(tokenizer, lead):
+    items = tokenizer.encode(LOOPS["days that are all alike"][1])[:4000]
+    fresh = tokenizer.encode(prose(2000, lead))
+    tokens = array("i", fresh[:lead] + items + fresh[lead:])
+    assert find_loop(tokens, Lexicon(tokenizer.decode)) is None
+
+
 def test_real_counting_loops_are_cut_early(tokenizer):
     rows = (Path(__file__).parents[1] / "fixtures/counting-loops.jsonl").read_bytes().splitlines()
     cuts = [loop_in(tokenizer, "", json.loads(row)["text"])[0] for row in rows]
