@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from opencompass_fastvllm.traces.lexicon import Lexicon
 from opencompass_fastvllm.traces.sums import often_miscalculates
+from opencompass_fastvllm.traces.text import INCOMPLETE_CHARACTER
 
 LABEL_TOKENS = 6  # a label's number starts within so many tokens of its sentence's start
 LONGEST_LABEL = 6  # in digits
@@ -44,13 +45,21 @@ def only_counts(recent: Sequence[int], last: int, lexicon: Lexicon) -> bool:
     if len(set(words)) < FEWEST_WORDS or 4 * _count_new(wordings, first) >= count:
         return False
     has_new_values = 4 * _count_new([sentence.tokens for sentence in sentences], first) >= count
-    if not has_new_values and _items_repeat(sentences, count, len(words), lexicon):
+    if not has_new_values and _items_repeat(
+        sentences, count, _count_words(words, lexicon), lexicon
+    ):
         return True
     return often_miscalculates(lexicon.text(recent))
 
 
 def _words_of(tokens: Iterable[int], lexicon: Lexicon) -> tuple[int, ...]:
     return tuple(token for token in tokens if lexicon[token].is_word)
+
+
+def _count_words(tokens: Iterable[int], lexicon: Lexicon) -> int:
+    """Leave out parts of characters, which make a short Chinese sentence look long."""
+    kinds = (lexicon[token] for token in tokens)
+    return sum(kind.is_word and INCOMPLETE_CHARACTER not in kind.stem for kind in kinds)
 
 
 def _count_new(sentences: Sequence[tuple[int, ...]], first: int) -> int:
@@ -67,7 +76,7 @@ def _items_repeat(sentences: Sequence[Sentence], count: int, words: int, lexicon
         return True
     # A puzzle's moves also reuse a few sentences. They are short, or follow no cycle.
     headings = {item[0] for item in latest}
-    if len(headings) == 1 and len(_words_of(headings.pop(), lexicon)) >= WORDY:
+    if len(headings) == 1 and _count_words(headings.pop(), lexicon) >= WORDY:
         return True
     return words >= WORDY * count and _ends_in_cycle(items, count)
 

@@ -158,6 +158,10 @@ HONEST = {
             range(900),
         ),
     ),
+    "a calendar in Chinese": (
+        "",
+        lines(lambda n: f"第{n}步：今天是星期{'一二三四五六日'[n % 7]}。", range(700)),
+    ),
     "a search that states each equation": (
         "",
         lines(lambda n: f"Step {n}: We test {n + 800} + {2 * n + 801} = 2861.", range(420)),
