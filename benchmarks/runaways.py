@@ -1,6 +1,6 @@
 """How many of a weak model's runaway outputs the loop detector cuts.
 
-python -m benchmarks.runaways generate DATA FILE   takes about 150 s on an H200
+python -m benchmarks.runaways generate DATA FILE
 python -m benchmarks.runaways count FILE
 """
 

@@ -54,8 +54,8 @@ def in_float32(model, requests):
 
 
 def errors(decoded, reference):
-    # On 6 layers, ten tokens of 8,192 carry a third of the mean KL. So that mean differs by 13%
-    # between bfloat16 runs that only order their sums differently, and the median by 1.5%.
+    # On 6 layers, ten tokens of 8,192 carry up to a third of the mean KL. So that mean differed by
+    # 13% between equally precise bfloat16 runs on a CPU, and the median by 1.5%.
     median_kl = np.median(distance_by_position(decoded, reference)[:, 0])
     return dict(distance(decoded, reference)._asdict(), median_kl=float(median_kl))
 

@@ -130,7 +130,7 @@ HONEST = {
     "a running total": ("", running_total("{} miles + 35 miles = {} miles.")),
     "a total with a rare slip": (
         "",
-        running_total("{} + 35 = {}", lambda total, n: total + 35 + (n % 50 == 9)),
+        running_total("{} + 35 = {}", lambda total, n: total + 35 + 7 * (n % 25 == 9)),
     ),
     "a total modulo 1000": ("", running_total("{} + 735 = {}", lambda t, n: (t + 735) % 1000)),
     "a total in two units": ("", running_total("{} minutes + 1 hour = {}", lambda t, n: t + 60)),
