@@ -37,17 +37,14 @@ class Sentence(NamedTuple):
 def only_counts(recent: Sequence[int], last: int, lexicon: Lexicon) -> bool:
     """Tell whether the `last` tokens repeat earlier sentences, under labels that count up."""
     sentences = list(_sentences(recent, lexicon))
-    latest = sum(sentence.end > len(recent) - last for sentence in sentences)
-    first = len(sentences) - latest
+    first = sum(sentence.end <= len(recent) - last for sentence in sentences)
     count = sum(sentence.is_labelled for sentence in sentences[first:])
     wordings = [_words_of(sentence.tokens, lexicon) for sentence in sentences]
     words = list(chain.from_iterable(wordings[first:]))
     if len(set(words)) < FEWEST_WORDS or 4 * _count_new(wordings, first) >= count:
         return False
     has_new_values = 4 * _count_new([sentence.tokens for sentence in sentences], first) >= count
-    if not has_new_values and _items_repeat(
-        sentences, count, _count_words(words, lexicon), lexicon
-    ):
+    if not has_new_values and _items_repeat(sentences, count, words, lexicon):
         return True
     return often_miscalculates(lexicon.text(recent))
 
@@ -67,8 +64,10 @@ def _count_new(sentences: Sequence[tuple[int, ...]], first: int) -> int:
     return sum(times[sentence] < 3 for sentence in sentences[first:])
 
 
-def _items_repeat(sentences: Sequence[Sentence], count: int, words: int, lexicon: Lexicon) -> bool:
-    """Tell whether the last `count` items, which hold so many `words`, get nowhere."""
+def _items_repeat(
+    sentences: Sequence[Sentence], count: int, words: Sequence[int], lexicon: Lexicon
+) -> bool:
+    """Tell whether the last `count` items, which hold these `words`, get nowhere."""
     starts = [place for place, sentence in enumerate(sentences) if sentence.is_labelled]
     items = [tuple(own.tokens for own in sentences[start:end]) for start, end in pairwise(starts)]
     latest = set(items[-count:])
@@ -78,7 +77,7 @@ def _items_repeat(sentences: Sequence[Sentence], count: int, words: int, lexicon
     headings = {item[0] for item in latest}
     if len(headings) == 1 and _count_words(headings.pop(), lexicon) >= WORDY:
         return True
-    return words >= WORDY * count and _ends_in_cycle(items, count)
+    return _count_words(words, lexicon) >= WORDY * count and _ends_in_cycle(items, count)
 
 
 def _ends_in_cycle(items: Sequence[object], shortest: int) -> bool:
