@@ -23,9 +23,10 @@ INSTRUCTIONS = (
     "Please reason step by step, and put your final answer within \\boxed{}.",
 )
 # Each file in OpenCompass's data folder, its column of questions, and the rows that are asked.
+# The detector's rules were adjusted on the rows before these.
 QUESTIONS = (
-    ("gsm8k/test.jsonl", "question", slice(100, 800)),
-    ("math/test_prm800k_500.jsonl", "problem", slice(200)),
+    ("gsm8k/test.jsonl", "question", slice(800, None)),
+    ("math/test_prm800k_500.jsonl", "problem", slice(200, None)),
 )
 LONGEST_QUESTION = 600  # in characters
 TAIL_TOKENS = 2000

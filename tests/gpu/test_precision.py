@@ -17,22 +17,21 @@ from opencompass_fastvllm.fidelity.outputs import CheckedOutput
 from opencompass_fastvllm.replicas.protocol import Request
 from opencompass_fastvllm.settings.engine import EngineSpec
 from opencompass_fastvllm.workflows.check.engines import TOP_TOKENS, running
-from opencompass_fastvllm.workflows.check.running import SEQUENCES_AT_ONCE
 from tests.gpu.device import DEVICE, needs_fast_path
 from tests.gpu.test_check import AS_ON_ADA, SMALL_ENGINE, on_two_ranks
 
 pytestmark = needs_fast_path
 FAST_PATH = AS_ON_ADA | dict(pack_weights=True, pack_kv=True)
 PROMPT_TOKENS = (32, 128, 512, 2048)
-DECODED_TOKENS = 512
+SEQUENCES, AT_ONCE, DECODED_TOKENS = 64, 32, 512
 
 
-def stretches_of_traces(file, model, count):
+def stretches_of_traces(file, model):
     """Return requests that each continue a stretch of QwQ's outputs with its real next tokens."""
     texts = [json.loads(line)["text"] for line in file.read_bytes().splitlines()]
     tokens = chain.from_iterable(AutoTokenizer.from_pretrained(model)(texts).input_ids)
     requests = []
-    for number, length in enumerate(islice(cycle(PROMPT_TOKENS), count)):
+    for number, length in enumerate(islice(cycle(PROMPT_TOKENS), SEQUENCES)):
         prompt, rest = list(islice(tokens, length)), list(islice(tokens, DECODED_TOKENS))
         sampling = dict(temperature=0.6, max_tokens=DECODED_TOKENS, trace_decode_token_ids=rest)
         requests.append(Request(number, prompt, sampling))
@@ -60,16 +59,17 @@ def errors(decoded, reference):
     return dict(distance(decoded, reference)._asdict(), median_kl=float(median_kl))
 
 
-@pytest.mark.parametrize(("name", "ranks", "count"), [("wide", 1, 64), ("wide-6-layers", 2, 16)])
-def test_its_error_is_within_5_percent_of_plain_vllms(models, public_data, name, ranks, count):
-    requests = stretches_of_traces(public_data / "traces" / "qwq_math.jsonl", models / name, count)
+@pytest.mark.parametrize(("name", "ranks"), [("wide", 1), ("wide-6-layers", 2)])
+def test_its_error_is_within_5_percent_of_plain_vllms(models, public_data, name, ranks):
+    requests = stretches_of_traces(public_data / "traces" / "qwq_math.jsonl", models / name)
     kwargs = SMALL_ENGINE | dict(enable_trace_replay=True, max_logprobs=TOP_TOKENS)
-    kwargs |= on_two_ranks() if ranks == 2 else dict(kv_cache_memory_bytes=2 << 30)
+    kwargs |= on_two_ranks() if ranks == 2 else {}
+    kwargs |= dict(kv_cache_memory_bytes=4 << 30, max_num_seqs=AT_ONCE)
 
     def decode(own_kwargs):
         spec = EngineSpec(str(models / name), kwargs | own_kwargs, needs_self_test=False)
         with running("The engine", spec) as engine:
-            decoded = engine.call("probes:generate", requests, TOP_TOKENS, SEQUENCES_AT_ONCE)
+            decoded = engine.call("probes:generate", requests, TOP_TOKENS, AT_ONCE)
             prefilled = None if own_kwargs else engine.call("probes:read", decoded)
             return decoded, prefilled, engine.call("probes:draft_tokens")
 
@@ -85,7 +85,7 @@ def test_its_error_is_within_5_percent_of_plain_vllms(models, public_data, name,
     print("FIGURES", json.dumps(dict(figures, draft_tokens=draft_tokens)))
     for outputs in (ours, plain):
         assert [out.tokens.tolist() for out in outputs] == [out.tokens.tolist() for out in exact]
-    assert draft_tokens > count * DECODED_TOKENS / 2
+    assert draft_tokens > SEQUENCES * DECODED_TOKENS / 2
     our_errors, plain_errors = figures["float32"]
     for figure in ("logprob_error", "median_kl"):
         assert our_errors[figure] < 1.05 * plain_errors[figure]
