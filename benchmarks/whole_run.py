@@ -26,15 +26,18 @@ def arms() -> dict[str, Arm]:
     request = PlanRequest(model_config("32B"), find_gpu("L20"), 2, [PRESETS["aime"]], given)
     stock, ours = setup_for(request, 2, {}), plan_layout(request, 2)
     fast = OURS.on(**ours.chosen, **_kv_of(ours.setup.kv_tokens, ours.chosen))
-    offload = dict(cpu_bytes_to_use=OFFLOADED_BYTES, store_trigger="on_preemption")
-    connector = dict(kv_connector="OffloadingConnector", kv_role="kv_both")
     return {
         "stock": Arm("stock", 64).on(**_kv_of(stock.kv_tokens, {})),
         "fastvllm": fast,
-        "fastvllm-offload": fast.on(
-            kv_transfer_config=dict(connector, kv_connector_extra_config=offload)
-        ),
+        "fastvllm-offload": fast.on(kv_transfer_config=offload_on_preemption(OFFLOADED_BYTES)),
     }
+
+
+def offload_on_preemption(host_bytes: int) -> dict[str, Any]:
+    """Return the `kv_transfer_config` that keeps a preempted sample's KV in host memory."""
+    options = dict(cpu_bytes_to_use=host_bytes, store_trigger="on_preemption")
+    connector = dict(kv_connector="OffloadingConnector", kv_role="kv_both")
+    return dict(connector, kv_connector_extra_config=options)
 
 
 def _kv_of(tokens: int, engine: dict[str, Any]) -> dict[str, int]:

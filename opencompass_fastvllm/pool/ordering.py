@@ -2,6 +2,7 @@
 
 from collections import Counter, deque
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from opencompass_fastvllm.digests import digest_json
 from opencompass_fastvllm.pool.slot import PendingSample
@@ -24,6 +25,10 @@ class RepeatGroup:
     longest: dict[str, int] = field(default_factory=dict)  # the longest output of each prompt
     sorted_repeat: int = -1
 
+    @cached_property
+    def _hint(self) -> int:
+        return hinted_length(self.name, self.output_limit)
+
     @property
     def expected_length(self) -> float:
         """The expected tokens in one output.
@@ -31,8 +36,7 @@ class RepeatGroup:
         Tokens of unfinished samples count too, because the outputs that finish first are the short
         ones.
         """
-        hint = hinted_length(self.name, self.output_limit)
-        tokens = sum(source.tokens for source in self.sources) + HINT_WEIGHT * hint
+        tokens = sum(source.tokens for source in self.sources) + HINT_WEIGHT * self._hint
         mean = tokens / (sum(source.finished for source in self.sources) + HINT_WEIGHT)
         return min(mean, self.output_limit or mean)
 

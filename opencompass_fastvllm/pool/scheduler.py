@@ -58,7 +58,10 @@ class Scheduler:
             if slot := self._choose(pending, slots, share):
                 self._requeued.remove(pending)
                 yield slot, pending
-        while (new := self.backlog.peek()) and (slot := self._choose(new, slots, share)):
+        while new := self.backlog.peek():
+            new.expected_length = self.backlog.group_of(new).expected_length
+            if not (slot := self._choose(new, slots, share)):
+                return
             self.backlog.pop()
             new.rank = next(self._ranks)
             yield slot, new

@@ -4,6 +4,7 @@ import pytest
 import torch
 from transformers import Qwen2Config, Qwen2ForCausalLM
 
+from benchmarks.whole_run import offload_on_preemption
 from opencompass_fastvllm.settings.engine import EngineSpec
 from opencompass_fastvllm.settings.extensions import OUR_DRAFTS, PACK, PACK_KV, SPLIT_ATTENTION
 from tests.gpu.device import needs_fast_path
@@ -33,9 +34,12 @@ def chances(model, prompt, output):
     return logits.float().log_softmax(-1)[range(NEW), output].cpu()
 
 
-@pytest.mark.parametrize(("pack_kv", "head_bytes"), [(False, 512), (True, 386)])
+@pytest.mark.parametrize(
+    ("pack_kv", "head_bytes", "offloads"),
+    [(False, 512, False), (True, 386, False), (True, 386, True)],
+)
 def test_it_is_as_near_to_float32_as_cublas_with_shared_prefixes_and_preemption(
-    tmp_path, monkeypatch, pack_kv, head_bytes
+    tmp_path, monkeypatch, pack_kv, head_bytes, offloads
 ):
     from vllm import SamplingParams
 
@@ -50,6 +54,9 @@ def test_it_is_as_near_to_float32_as_cublas_with_shared_prefixes_and_preemption(
         gpu_memory_utilization=0.1, skip_tokenizer_init=True, max_num_batched_tokens=1024,
         disable_log_stats=False,
     )  # fmt: skip
+    if offloads:
+        pytest.importorskip("vllm", minversion="0.36")
+        settings["kv_transfer_config"] = offload_on_preemption(1 << 28)
     engine = Engine(EngineSpec(str(tmp_path), settings | {PACK: True, PACK_KV: pack_kv}))
     assert engine.llm_engine.vllm_config.cache_config.num_gpu_blocks == KV_TOKENS // 16
     text = torch.randint(2048, [3000]).tolist()
@@ -74,3 +81,4 @@ def test_it_is_as_near_to_float32_as_cublas_with_shared_prefixes_and_preemption(
     assert figures.packed_matrices and figures.drafting_ms > figures.plain_ms
     counts = {metric.name: getattr(metric, "value", 0) for metric in engine._llm.get_metrics()}
     assert counts["vllm:num_preemptions"] and counts["vllm:prefix_cache_hits"]
+    assert bool(counts.get("vllm:kv_offload_load_bytes")) == offloads

@@ -30,6 +30,19 @@ def test_short_prompts_are_not_all_assigned_at_once(kv_tokens, each):
     assert [len(replica.active) for replica in bench.built] == [each, each]
 
 
+@pytest.mark.parametrize(
+    ("name", "kv_tokens", "ahead"),
+    [("gsm8k", 200_000, 512), ("aime", 200_000, 1500), ("aime", 128_000, 1000)],
+)
+def test_long_outputs_reserve_an_eighth_of_their_expected_length(name, kv_tokens, ahead):
+    bench = Bench(
+        build=lambda: ScriptedReplica(window=9000, kv_tokens=kv_tokens, max_sequences=1000)
+    )
+    add(bench, name, [f"{500 + row}=" for row in range(400)], cap=8000)
+    bench.settle()
+    assert len(bench.built[0].active) == kv_tokens // (len("500=") + ahead)
+
+
 def test_the_first_replica_to_start_leaves_the_others_their_share():
     bench = Bench(4)
     add(bench, "data", [f"{row}=" for row in range(40)])
