@@ -59,9 +59,11 @@ def wordless_rules() -> TraceRules:
     return TraceRules(no_text, Lexicon(no_text), Thinking(THINK), none, none, on_loop="off")
 
 
-def pooled_seconds(datasets: Datasets, replicas: int, capacity: Ready) -> float:
+def pooled_seconds(
+    datasets: Datasets, replicas: int, capacity: Ready, model: StepModel = STEP_MODEL
+) -> float:
     clock = Clock()
-    build = partial(SimulatedReplica, clock, STEP_MODEL, capacity)
+    build = partial(SimulatedReplica, clock, model, capacity)
     slots = [ReplicaSlot(str(number), build) for number in range(replicas)]
     coordinator = Coordinator(slots, lambda action: action(), lambda: clock.now)
     recipe = GenerationSpec({"temperature": 0}, wordless_rules(), CAP)

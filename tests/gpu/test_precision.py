@@ -53,8 +53,8 @@ def in_float32(model, requests):
 
 
 def errors(decoded, reference):
-    # On 6 layers, ten tokens of 8,192 carry up to a third of the mean KL. So that mean differed by
-    # 13% between equally precise bfloat16 runs on a CPU, and the median by 1.5%.
+    # On 6 layers, ten tokens carry a fifth of the mean KL. So that mean differs by 8% between
+    # bfloat16 runs of Transformers that only sum in another order, and the median by 1.5%.
     median_kl = np.median(distance_by_position(decoded, reference)[:, 0])
     return dict(distance(decoded, reference)._asdict(), median_kl=float(median_kl))
 
