@@ -16,7 +16,6 @@ from opencompass_fastvllm.planning.shapes import shape_of
 from opencompass_fastvllm.planning.workloads import PRESETS
 
 NAME, SHAPE, SAMPLES = "whole-run", "32B-12-layers", 36
-OFFLOADED_BYTES = 8 << 30
 PROMPT_TOKENS = 128  # the most; the traces come without their questions, so others stand in
 
 
@@ -29,15 +28,8 @@ def arms() -> dict[str, Arm]:
     return {
         "stock": Arm("stock", 64).on(**_kv_of(stock.kv_tokens, {})),
         "fastvllm": fast,
-        "fastvllm-offload": fast.on(kv_transfer_config=offload_on_preemption(OFFLOADED_BYTES)),
+        "fastvllm-offload": fast.on(offload_kv_gib=8),
     }
-
-
-def offload_on_preemption(host_bytes: int) -> dict[str, Any]:
-    """Return the `kv_transfer_config` that keeps a preempted sample's KV in host memory."""
-    options = dict(cpu_bytes_to_use=host_bytes, store_trigger="on_preemption")
-    connector = dict(kv_connector="OffloadingConnector", kv_role="kv_both")
-    return dict(connector, kv_connector_extra_config=options)
 
 
 def _kv_of(tokens: int, engine: dict[str, Any]) -> dict[str, int]:

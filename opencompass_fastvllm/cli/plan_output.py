@@ -29,6 +29,7 @@ from opencompass_fastvllm.settings.extensions import (
     SPECULATION,
     ours_among,
 )
+from opencompass_fastvllm.settings.offload import with_connector
 
 Model = Mapping[str, Any]  # its entry in a config
 
@@ -81,7 +82,8 @@ def config_text(model: Model, request: PlanRequest, plan: Plan) -> str:
 
 def serve_line(path: str, request: PlanRequest, plan: Plan) -> str:
     words = ["vllm", "serve", path]
-    options = engine_kwargs(request, plan) | {"data_parallel_size": plan.setup.data_parallel}
+    options = with_connector(engine_kwargs(request, plan))
+    options["data_parallel_size"] = plan.setup.data_parallel
     for name in {*OUR_KWARGS, *ours_among(options)}:
         options.pop(name, None)
     for name, value in options.items():

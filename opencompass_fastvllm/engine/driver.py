@@ -16,6 +16,7 @@ from opencompass_fastvllm.engine import extensions, internals, kv_groups
 from opencompass_fastvllm.replicas.protocol import Chunk, Measured, Ready, Request, Scored
 from opencompass_fastvllm.settings.engine import EngineSpec
 from opencompass_fastvllm.settings.extensions import OUR_KWARGS, ours_among
+from opencompass_fastvllm.settings.offload import with_connector
 from opencompass_fastvllm.traces.outcome import ENDINGS
 
 MOST_IMAGE_THREADS = 8
@@ -41,7 +42,7 @@ class Engine:
         self._processing: contextlib.AbstractContextManager[object] = threading.Lock()
         self.extended = bool(ours_among(spec.kwargs))
         kwargs = extensions.enabled(spec.kwargs) if self.extended else spec.kwargs
-        kwargs = {name: value for name, value in kwargs.items() if name not in OUR_KWARGS}
+        kwargs = with_connector({name: kwargs[name] for name in kwargs if name not in OUR_KWARGS})
         # As an argument, vLLM would log the token, and would not pass it to every download.
         if isinstance(kwargs.get("hf_token"), str):
             os.environ["HF_TOKEN"] = kwargs.pop("hf_token")

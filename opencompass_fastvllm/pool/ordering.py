@@ -2,7 +2,6 @@
 
 from collections import Counter, deque
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from opencompass_fastvllm.digests import digest_json
 from opencompass_fastvllm.pool.slot import PendingSample
@@ -19,15 +18,13 @@ class RepeatGroup:
     name: str
     output_limit: int | None
     unfinished: int = 0
+    finished: int = 0
+    finished_tokens: int = 0
     sources: set[Source] = field(default_factory=set)
     repeats: dict[int, deque[PendingSample]] = field(default_factory=dict)
     times_submitted: Counter[str] = field(default_factory=Counter)
     longest: dict[str, int] = field(default_factory=dict)  # the longest output of each prompt
     sorted_repeat: int = -1
-
-    @cached_property
-    def _hint(self) -> int:
-        return hinted_length(self.name, self.output_limit)
 
     @property
     def expected_length(self) -> float:
@@ -36,9 +33,15 @@ class RepeatGroup:
         Tokens of unfinished samples count too, because the outputs that finish first are the short
         ones.
         """
-        tokens = sum(source.tokens for source in self.sources) + HINT_WEIGHT * self._hint
+        hint = hinted_length(self.name, self.output_limit)
+        tokens = sum(source.tokens for source in self.sources) + HINT_WEIGHT * hint
         mean = tokens / (sum(source.finished for source in self.sources) + HINT_WEIGHT)
         return min(mean, self.output_limit or mean)
+
+    @property
+    def mean_finished_length(self) -> float:
+        """The mean tokens of the outputs that have ended. It starts low, and rests on no guess."""
+        return self.finished_tokens / max(1, self.finished)
 
     def head(self) -> deque[PendingSample]:
         """Return the waiting samples of the earliest repeat, in the order they should start."""
@@ -103,6 +106,8 @@ class Backlog:
     def finish(self, pending: PendingSample, tokens: int) -> None:
         group, prompt = self.group_of(pending), pending.sample.key.prompt
         group.unfinished -= 1
+        group.finished += 1
+        group.finished_tokens += tokens
         if group.times_submitted[prompt] > 1:
             group.longest[prompt] = max(tokens, group.longest.get(prompt, 0))
 

@@ -58,10 +58,7 @@ class Scheduler:
             if slot := self._choose(pending, slots, share):
                 self._requeued.remove(pending)
                 yield slot, pending
-        while new := self.backlog.peek():
-            new.expected_length = self.backlog.group_of(new).expected_length
-            if not (slot := self._choose(new, slots, share)):
-                return
+        while (new := self.backlog.peek()) and (slot := self._choose(new, slots, share)):
             self.backlog.pop()
             new.rank = next(self._ranks)
             yield slot, new
@@ -69,12 +66,14 @@ class Scheduler:
     def _choose(
         self, pending: PendingSample, slots: Sequence[ReplicaSlot], share: float
     ) -> ReplicaSlot | None:
+        group = self.backlog.group_of(pending)
+        pending.typical_length = group.mean_finished_length
         candidates = [
             slot for slot in slots if len(slot.assigned) < share and _has_room(slot, pending)
         ]
         if pending.prefix:
             # Prefer a replica that has this prefix cached, up to its fair share of the dataset.
-            part = self.backlog.group_of(pending).unfinished / max(1, len(slots))
+            part = group.unfinished / max(1, len(slots))
             candidates = [
                 other for other in candidates if 0 < other.prefixes[pending.prefix] < part
             ] or candidates

@@ -12,7 +12,7 @@ from opencompass_fastvllm.replicas.protocol import Died, Measured, Ready, Replic
 
 # KV cache is reserved this far ahead of a sample. Less causes preemption; more leaves cache idle.
 LOOKAHEAD_TOKENS = 512
-# Long outputs seldom end and free their cache, so they reserve this share of their expected length.
+# Long outputs seldom end and free their cache, so they reserve this share of their typical length.
 LOOKAHEAD_SHARE = 1 / 8
 # In a small cache, the reserve is at most 1/LOOKAHEAD_PART of it, or samples that fit would wait.
 LOOKAHEAD_PART = 128
@@ -28,7 +28,7 @@ class PendingSample:
     job: Job
     prefix: Prefix | None = None
     rank: int = 0  # the order in which samples first started
-    expected_length: float = 0  # of its output, as estimated when it first started
+    typical_length: float = 0  # of its dataset's finished outputs, when it was last assigned
     reach: int = 0  # its current length plus the lookahead
     headroom: int = 0  # how much further `reach` can grow
     projected: int = 0  # its KV tokens at `reach`, without its shared prefix
@@ -108,7 +108,7 @@ class ReplicaSlot:
         return self.footprint.at(length) - self._shared(pending.prefix)
 
     def _ahead(self, pending: PendingSample) -> int:
-        wanted = max(LOOKAHEAD_TOKENS, int(LOOKAHEAD_SHARE * pending.expected_length))
+        wanted = max(LOOKAHEAD_TOKENS, int(LOOKAHEAD_SHARE * pending.typical_length))
         return min(wanted, self.kv_tokens // LOOKAHEAD_PART, pending.growth)
 
     def assign(self, request_id: int, pending: PendingSample) -> None:

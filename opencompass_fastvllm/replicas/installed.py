@@ -19,6 +19,7 @@ from opencompass_fastvllm.settings.extensions import (
     PACK_KV,
     ours_among,
 )
+from opencompass_fastvllm.settings.offload import CONNECTOR_KWARGS, OFFLOAD_KV, OFFLOADING_VLLM
 
 OLDEST_VLLM = Version("0.13.0")
 TRANSFORMERS_ONLY = {
@@ -97,6 +98,8 @@ def check_engine_kwargs(kwargs: Mapping[str, Any]) -> None:
             f"model_kwargs {min(ours)} needs a GPU and vLLM {EXTENSIBLE_VLLM} or later. Remove "
             "it, or upgrade as docs/install.md shows."
         )
+    if kwargs.get(OFFLOAD_KV):
+        _check_offload(kwargs)
     for name, allowed in BESIDE_PACKED_KV.items():
         if (
             kwargs.get(PACK_KV)
@@ -108,9 +111,19 @@ def check_engine_kwargs(kwargs: Mapping[str, Any]) -> None:
             )
     from vllm import LLM, EngineArgs
 
-    known = {*OUR_KWARGS, *(field.name for field in dataclasses.fields(EngineArgs))}
+    known = {*OUR_KWARGS, OFFLOAD_KV, *(field.name for field in dataclasses.fields(EngineArgs))}
     known |= inspect.signature(LLM.__init__).parameters.keys()
     reject_unknown(kwargs, known - {"self", "kwargs", "model"}, "model_kwargs")
+
+
+def _check_offload(kwargs: Mapping[str, Any]) -> None:
+    if (gpu_build() or OLDEST_VLLM) < Version(OFFLOADING_VLLM):
+        raise ConfigError(
+            f"model_kwargs {OFFLOAD_KV} needs a GPU and vLLM {OFFLOADING_VLLM} or later. Remove "
+            "it, or upgrade as docs/install.md shows."
+        )
+    for name in filter(kwargs.get, CONNECTOR_KWARGS):
+        raise ConfigError(f"model_kwargs has {OFFLOAD_KV} and {name}. Remove one of them.")
 
 
 def sampling_option_names() -> set[str]:

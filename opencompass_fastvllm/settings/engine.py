@@ -18,6 +18,7 @@ ENGINE_VALUES: dict[str, Any] = {
     "max_model_len": Positive | Literal["auto"],
     "max_num_batched_tokens": Positive,
     "max_num_seqs": Positive,
+    "offload_kv_gib": Positive,
     "pack_kv": bool,
     "pack_weights": bool,
     "pipeline_parallel_size": Positive,

@@ -45,7 +45,7 @@ SPEED_ONLY_KWARGS = {
     "enable_expert_parallel", "enable_prefix_caching", "enforce_eager", "gpu_memory_utilization",
     "hf_token", "kv_cache_memory_bytes", "long_prefill_token_threshold",
     "max_num_batched_tokens", "max_num_seqs",
-    "mm_processor_cache_gb", "pack_kv", "pack_weights", "renderer_num_workers",
+    "mm_processor_cache_gb", "offload_kv_gib", "pack_kv", "pack_weights", "renderer_num_workers",
     "num_gpu_blocks_override", "pipeline_parallel_size", "speculative_config", "swap_space",
     "tensor_parallel_size", "trust_remote_code", "use_tqdm_on_load",
 }  # fmt: skip

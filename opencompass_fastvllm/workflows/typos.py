@@ -11,6 +11,7 @@ from opencompass_fastvllm.errors import ConfigError, reject_unknown
 from opencompass_fastvllm.errors.wording import spell_argument
 from opencompass_fastvllm.replicas.installed import SERVER_SAMPLING
 from opencompass_fastvllm.settings.extensions import OUR_KWARGS
+from opencompass_fastvllm.settings.offload import OFFLOAD_KV
 from opencompass_fastvllm.workflows.config.files import find_config, opencompass_folder
 
 ARGUMENT = re.compile(r"^ {4,8}([a-z]\w+): ", re.MULTILINE)
@@ -41,7 +42,7 @@ def refuse_engine_typos(names: Collection[str], own_names: Iterable[str] = ()) -
         raise ConfigError(f"For several samples of each question, use {spell_argument('repeats')}.")
     if not (names and engine_names()):
         return
-    known = {*OUR_KWARGS, *engine_names(), *sampling_names(), *own_names}
+    known = {*OUR_KWARGS, OFFLOAD_KV, *engine_names(), *sampling_names(), *own_names}
     reject_unknown(
         map(spell_argument, names),
         map(spell_argument, known),

@@ -100,6 +100,26 @@ def test_a_decoding_step_goes_through_our_budget(monkeypatch, tmp_path):
     assert manager.get_num_tokens(*step) == 6
 
 
+def test_offload_asks_for_a_connector_and_a_trigger_that_vllm_has(monkeypatch):
+    from vllm.config import KVTransferConfig
+    from vllm.v1.kv_offload import base
+
+    from opencompass_fastvllm.engine import driver
+    from opencompass_fastvllm.settings.engine import EngineSpec
+    from opencompass_fastvllm.settings.offload import OFFLOADING_VLLM
+
+    if vllm.__version__ < OFFLOADING_VLLM:
+        assert "store_trigger" not in inspect.getsource(base)
+        return
+    monkeypatch.setattr(driver, "LLM", llm := mock.Mock())
+    driver.Engine(EngineSpec("model", dict(offload_kv_gib=2)))
+    assert "offload_kv_gib" not in llm.call_args.kwargs
+    config = KVTransferConfig(**llm.call_args.kwargs["kv_transfer_config"])
+    options = config.kv_connector_extra_config
+    assert config.has_connector("OffloadingConnector") and options["cpu_bytes_to_use"] == 2**31
+    assert base.StoreTrigger(options["store_trigger"]) is base.StoreTrigger.ON_PREEMPTION
+
+
 def test_a_request_that_vllm_refuses_does_not_kill_the_worker():
     from vllm.exceptions import VLLMValidationError
 

@@ -4,7 +4,6 @@ import pytest
 import torch
 from transformers import Qwen2Config, Qwen2ForCausalLM
 
-from benchmarks.whole_run import offload_on_preemption
 from opencompass_fastvllm.settings.engine import EngineSpec
 from opencompass_fastvllm.settings.extensions import OUR_DRAFTS, PACK, PACK_KV, SPLIT_ATTENTION
 from tests.gpu.device import needs_fast_path
@@ -56,7 +55,7 @@ def test_it_is_as_near_to_float32_as_cublas_with_shared_prefixes_and_preemption(
     )  # fmt: skip
     if offloads:
         pytest.importorskip("vllm", minversion="0.36")
-        settings["kv_transfer_config"] = offload_on_preemption(1 << 28)
+        settings["offload_kv_gib"] = 1
     engine = Engine(EngineSpec(str(tmp_path), settings | {PACK: True, PACK_KV: pack_kv}))
     assert engine.llm_engine.vllm_config.cache_config.num_gpu_blocks == KV_TOKENS // 16
     text = torch.randint(2048, [3000]).tolist()

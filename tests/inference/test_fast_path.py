@@ -232,6 +232,28 @@ def test_a_run_resumes_across_packing_and_speculation(run, first):
     assert (report()["generated_samples"], report()["resumed_samples"]) == (0, 60)
 
 
+def test_offload_leaves_the_choices_as_they_are_and_a_run_resumes_without_it(qwq, engine):
+    opencompass([qwq(vllm="0.36.0", offload_kv_gib=32)], [aime()], infer=pooled(1))
+    [spec] = engine.specs
+    assert ours_among(spec.kwargs) == ALL and spec.kwargs["offload_kv_gib"] == 32
+    Path(next(Path().glob("**/predictions/*/aime.json"))).unlink()
+    opencompass([qwq(vllm="0.36.0")], [aime()], infer=pooled(1))
+    assert (report()["generated_samples"], report()["resumed_samples"]) == (0, 60)
+
+
+@pytest.mark.parametrize(
+    ("vllm", "kwargs", "message"),
+    [
+        ("0.35.0", {}, "needs a GPU and vLLM 0.36"),
+        ("0.36.0", dict(kv_offloading_size=4), "Remove one"),
+    ],
+)
+def test_offload_is_refused_where_it_would_do_something_else(monkeypatch, vllm, kwargs, message):
+    monkeypatch.setattr(installed, "gpu_build", lambda: Version(vllm))
+    with pytest.raises(ConfigError, match=f"offload_kv_gib.*{message}"):
+        installed.check_engine_kwargs(dict(kwargs, offload_kv_gib=8))
+
+
 def test_the_report_gives_what_the_engine_measured(run, failing_starts, logged):
     failing_starts(lambda _: [Measured(180, 100, plain_ms=50, drafting_ms=60, packed_matrices=256)])
     run()

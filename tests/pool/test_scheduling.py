@@ -31,16 +31,21 @@ def test_short_prompts_are_not_all_assigned_at_once(kv_tokens, each):
 
 
 @pytest.mark.parametrize(
-    ("name", "kv_tokens", "ahead"),
-    [("gsm8k", 200_000, 512), ("aime", 200_000, 1500), ("aime", 128_000, 1000)],
+    ("tokens", "kv_tokens", "ahead"),
+    [(1000, 200_000, 512), (8000, 200_000, 1000), (8000, 80_000, 625)],
 )
-def test_long_outputs_reserve_an_eighth_of_their_expected_length(name, kv_tokens, ahead):
-    bench = Bench(
-        build=lambda: ScriptedReplica(window=9000, kv_tokens=kv_tokens, max_sequences=1000)
-    )
-    add(bench, name, [f"{500 + row}=" for row in range(400)], cap=8000)
+def test_the_reserve_grows_with_finished_outputs_and_not_with_a_guess(tokens, kv_tokens, ahead):
+    bench = Bench(build=lambda: ScriptedReplica(window=9000, kv_tokens=kv_tokens))
+    add(bench, "aime", ["9000="] * 800, cap=tokens, on_loop="off")
     bench.settle()
-    assert len(bench.built[0].active) == kv_tokens // (len("500=") + ahead)
+    [slot] = bench.slots
+
+    def reserves():
+        return [pending.reach - pending.sample.length for pending in slot.assigned.values()]
+
+    assert set(reserves()) == {512}
+    bench.step(tokens=tokens)
+    assert slot.samples and max(reserves()) == ahead
 
 
 def test_the_first_replica_to_start_leaves_the_others_their_share():

@@ -17,6 +17,7 @@ from opencompass_fastvllm.replicas.protocol import Died, Event, ProbeReply, Read
 from opencompass_fastvllm.settings.engine import EngineSpec
 from opencompass_fastvllm.settings.extensions import ATTENTION, OUR_KWARGS, SPECULATION
 from opencompass_fastvllm.settings.model import ModelSettings
+from opencompass_fastvllm.settings.offload import OFFLOAD_KV
 from opencompass_fastvllm.workflows.evaluation.layout import lay_out
 from opencompass_fastvllm.workflows.evaluation.model import Notify
 
@@ -27,7 +28,7 @@ TOP_TOKENS = 32
 LOSSY_KWARGS = ("quantization", "quantization_config", "kv_cache_dtype", "dtype")
 NOT_PLAIN_KWARGS = (
     *LOSSY_KWARGS, *speculation.SPECULATION_KWARGS, *OUR_KWARGS, ATTENTION, "attention_config",
-    "calculate_kv_scales",
+    "calculate_kv_scales", OFFLOAD_KV,
 )  # fmt: skip
 TENSOR_PARALLEL = "tensor_parallel_size"
 
