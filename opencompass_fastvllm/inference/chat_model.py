@@ -28,6 +28,7 @@ from opencompass_fastvllm.replicas import installed
 from opencompass_fastvllm.settings import identity
 from opencompass_fastvllm.settings.layout import Layout
 from opencompass_fastvllm.settings.model import ModelSettings
+from opencompass_fastvllm.settings.offload import check_room_to_offload
 from opencompass_fastvllm.settings.output_limits import OVERRIDE, OutputLimit, effective_limit
 from opencompass_fastvllm.settings.reasoning import Reasoning
 from opencompass_fastvllm.settings.sampling import Sampling
@@ -66,9 +67,12 @@ class ChatModel:
         today: datetime | None,
     ) -> None:
         self.settings, layout = settings, settings.layout or Layout()
-        if not (settings.servers or layout.ray_address):
+        is_local = not (settings.servers or layout.ray_address)
+        if is_local:
             installed.require_vllm()
         installed.check_engine_kwargs(settings.engine)
+        if is_local and not settings.tokenizer_only:
+            check_room_to_offload(settings.engine, layout.replicas or 1)
         checked(settings.sampling)
         warn_of_surprises(settings.sampling)
         located = settings.locate()

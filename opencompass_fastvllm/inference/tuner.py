@@ -112,8 +112,11 @@ class Tuner:
         Return whether the replica has other settings to restart with.
         """
         chosen = self._started_with.get(replica)
-        # A fallback would hide this fault: without packing, vLLM may run with weights missing.
-        if not chosen or not death.of_engine or death.fault is Fault.MISSING_WEIGHTS:
+        if not chosen or not death.of_engine:
+            return False
+        # A fallback would hide the first fault, since without packing vLLM may run with weights
+        # missing. It would load the weights again only to meet the second.
+        if death.fault in (Fault.MISSING_WEIGHTS, Fault.SHARED_MEMORY_FULL):
             return False
         self._crashes[replica] += 1
         # A crash has many causes, so an engine that has worked keeps our kernels after its first.

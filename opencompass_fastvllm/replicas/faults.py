@@ -15,12 +15,17 @@ class Fault(Enum):
     HUNG_START = r"its start made no progress"
     OUT_OF_MEMORY = r"out of memory"
     MISSING_WEIGHTS = r"checkpoint lacks weights|were not initialized from checkpoint"
+    SHARED_MEMORY_FULL = r"insufficient space in /dev/shm"
     PORT_TAKEN = r"address already in use"
     # limit_mm_per_prompt is too low; the images themselves are fine.
     TOO_MANY_IMAGES = r"at most \d+ image"
     IMAGE_TOO_LARGE = r"encoder cache"
     PROMPT_TOO_LONG = r"maximum model length|context length|too large"
     OTHER = r""
+
+
+# Other errors follow from these, so they are the ones to show.
+ROOT_CAUSES = (Fault.OUT_OF_MEMORY, Fault.MISSING_WEIGHTS, Fault.SHARED_MEMORY_FULL)
 
 
 def classify(message: object) -> Fault:

@@ -15,7 +15,7 @@ import psutil
 from opencompass_fastvllm import credentials
 from opencompass_fastvllm.files import close_in_forks
 from opencompass_fastvllm.replicas import reaper
-from opencompass_fastvllm.replicas.faults import RANK_FAILED, Fault, classify
+from opencompass_fastvllm.replicas.faults import RANK_FAILED, ROOT_CAUSES, classify
 
 # Time for a failed rank to log its traceback.
 TRACEBACK_SECONDS = 2
@@ -75,7 +75,7 @@ class GuardedProcess:
                 found = EXCEPTION_LINE.search(line)
                 if found and found[1] not in self._exceptions:
                     self._exceptions.append(found[1])
-                    if classify(found[1]) in (Fault.OUT_OF_MEMORY, Fault.MISSING_WEIGHTS):
+                    if classify(found[1]) in ROOT_CAUSES:
                         self._root_cause = [found[1]]
                 self._a_rank_failed |= RANK_FAILED in line
                 is_fatal = self._a_rank_failed and (self._has_started or self._root_cause)

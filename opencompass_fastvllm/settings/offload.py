@@ -4,13 +4,30 @@ A user's own `kv_transfer_config` may name a lossy store, so it turns KV packing
 whether a run resumes. This one copies bytes, so it does neither.
 """
 
+import shutil
 from collections.abc import Mapping
 from typing import Any
+
+from opencompass_fastvllm.errors import ConfigError
 
 OFFLOAD_KV = "offload_kv_gib"
 # Earlier versions ignore `store_trigger` without a word, and offload prompts alone.
 OFFLOADING_VLLM = "0.36.0"
 CONNECTOR_KWARGS = ("kv_offloading_size", "kv_transfer_config")
+
+
+def check_room_to_offload(kwargs: Mapping[str, Any], replicas: int) -> None:
+    """Refuse more than this machine's /dev/shm holds, which vLLM does only after loading weights.
+
+    The whole size counts, since our own engines may already hold their part of it.
+    """
+    gib = kwargs.get(OFFLOAD_KV)
+    if gib and gib * replicas > (size := shutil.disk_usage("/dev/shm").total / 2**30):
+        raise ConfigError(
+            f"model_kwargs {OFFLOAD_KV}={gib} is for each replica, so this run needs "
+            f"{gib * replicas} GiB of /dev/shm, which holds {size:.2f} GiB. Lower or remove it, or "
+            "enlarge /dev/shm (in Docker, with --shm-size)."
+        )
 
 
 def with_connector(kwargs: Mapping[str, Any]) -> dict[str, Any]:

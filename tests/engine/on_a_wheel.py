@@ -120,6 +120,16 @@ def test_offload_asks_for_a_connector_and_a_trigger_that_vllm_has(monkeypatch):
     assert base.StoreTrigger(options["store_trigger"]) is base.StoreTrigger.ON_PREEMPTION
 
 
+def test_we_know_vllms_words_for_a_full_dev_shm():
+    from vllm.distributed.device_communicators.shm_broadcast import check_shm_free_space
+
+    from opencompass_fastvllm.replicas.faults import Fault, classify
+
+    with pytest.raises(RuntimeError) as refused:
+        check_shm_free_space(2**60)
+    assert classify(refused.value) is Fault.SHARED_MEMORY_FULL
+
+
 def test_a_request_that_vllm_refuses_does_not_kill_the_worker():
     from vllm.exceptions import VLLMValidationError
 

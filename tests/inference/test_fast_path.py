@@ -1,5 +1,6 @@
 """How a run gets speculative decoding, our attention and packed weights, or says why not."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -232,6 +233,32 @@ def test_a_run_resumes_across_packing_and_speculation(run, first):
     assert (report()["generated_samples"], report()["resumed_samples"]) == (0, 60)
 
 
+@pytest.fixture
+def shm_of_48_gib(monkeypatch):
+    def disk_usage(path, usual=shutil.disk_usage):
+        return usual(path)._replace(total=48 << 30) if path == "/dev/shm" else usual(path)
+
+    monkeypatch.setattr(shutil, "disk_usage", disk_usage)
+
+
+@pytest.mark.usefixtures("shm_of_48_gib")
+@pytest.mark.parametrize(("gib", "replicas"), [(64, 1), (32, 2)])
+def test_more_offload_than_dev_shm_holds_is_refused_before_weights_load(qwq, engine, gib, replicas):
+    model = qwq(H200, used=[0] * replicas, offload_kv_gib=gib) | dict(run_cfg=dict(num_gpus=1))
+    with pytest.raises(ConfigError, match=r"needs 64 GiB of /dev/shm, which holds 48.*--shm-size"):
+        opencompass([model], [aime()], infer=pooled(replicas))
+    assert engine.specs == []
+
+
+def test_a_full_dev_shm_is_not_blamed_on_packing(run, engine, failing_starts):
+    died = Died("RuntimeError: Insufficient space in /dev/shm for CPU KV offload regions")
+    failing_starts(lambda _: [died])
+    with pytest.raises(FastVLLMError, match="Insufficient space in /dev/shm"):
+        run()
+    assert len(engine.specs) == 1
+
+
+@pytest.mark.usefixtures("shm_of_48_gib")
 def test_offload_leaves_the_choices_as_they_are_and_a_run_resumes_without_it(qwq, engine):
     opencompass([qwq(vllm="0.36.0", offload_kv_gib=32)], [aime()], infer=pooled(1))
     [spec] = engine.specs

@@ -21,6 +21,7 @@ from opencompass_fastvllm.replicas.protocol import SelfTest
 from opencompass_fastvllm.settings.engine import EngineSpec
 from opencompass_fastvllm.settings.extensions import ours_among
 from opencompass_fastvllm.settings.model import ModelSettings
+from opencompass_fastvllm.settings.offload import check_room_to_offload
 from opencompass_fastvllm.settings.values import jsonable
 from opencompass_fastvllm.workflows.check import engines
 from opencompass_fastvllm.workflows.check.engines import LOSSY_KWARGS, TOP_TOKENS, RunningEngine
@@ -67,6 +68,7 @@ def run_check(model: Mapping[str, Any], tokens: int, context: int, notify: Notif
         settings = ModelSettings.parse(laid_out)
         installed.require_vllm()
         installed.check_engine_kwargs(settings.engine)
+        check_room_to_offload(settings.engine, replicas=1)
         sampling = _sampling_to_check(settings, notify)
         tokenizer, encoder = load_encoder(settings, settings.locate(), ONE_QUESTION, None)
         spec = engines.spec_of(laid_out, tuned=True)
