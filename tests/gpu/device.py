@@ -19,3 +19,9 @@ needs_triton = pytest.mark.skipif(
 )
 if os.environ.get("TRITON_INTERPRET"):
     interpreter.install()
+
+
+def on_two_ranks():
+    if torch.cuda.device_count() > 1:
+        return dict(tensor_parallel_size=2)
+    return pytest.importorskip("shared_gpu_worker").SETTINGS

@@ -5,12 +5,11 @@ import subprocess
 import sys
 
 import pytest
-import torch
 
 from opencompass_fastvllm.cli.check import as_json
 from opencompass_fastvllm.settings.extensions import OUR_DRAFTS
 from opencompass_fastvllm.workflows.check.running import run_check
-from tests.gpu.device import needs_fast_path
+from tests.gpu.device import needs_fast_path, on_two_ranks
 
 pytestmark = needs_fast_path
 # So small that the tests can share a GPU.
@@ -19,12 +18,6 @@ SMALL_ENGINE = dict(
     max_num_batched_tokens=2048, max_num_seqs=16,
 )  # fmt: skip
 AS_ON_ADA = dict(speculative_config=OUR_DRAFTS, attention_backend="fastvllm")
-
-
-def on_two_ranks():
-    if torch.cuda.device_count() > 1:
-        return dict(tensor_parallel_size=2)
-    return pytest.importorskip("shared_gpu_worker").SETTINGS
 
 
 def check(model, **given):

@@ -6,7 +6,7 @@ from transformers import Qwen2Config, Qwen2ForCausalLM
 
 from opencompass_fastvllm.settings.engine import EngineSpec
 from opencompass_fastvllm.settings.extensions import OUR_DRAFTS, PACK, PACK_KV, SPLIT_ATTENTION
-from tests.gpu.device import needs_fast_path
+from tests.gpu.device import needs_fast_path, on_two_ranks
 
 pytestmark = needs_fast_path
 NEW = 200
@@ -34,11 +34,11 @@ def chances(model, prompt, output):
 
 
 @pytest.mark.parametrize(
-    ("pack_kv", "head_bytes", "offloads"),
-    [(False, 512, False), (True, 386, False), (True, 386, True)],
+    ("pack_kv", "head_bytes", "offloads", "ranks"),
+    [(False, 512, False, 1), (True, 386, False, 1), (True, 386, True, 1), (True, 386, True, 2)],
 )
 def test_it_is_as_near_to_float32_as_cublas_with_shared_prefixes_and_preemption(
-    tmp_path, monkeypatch, pack_kv, head_bytes, offloads
+    tmp_path, monkeypatch, pack_kv, head_bytes, offloads, ranks
 ):
     from vllm import SamplingParams
 
@@ -47,9 +47,9 @@ def test_it_is_as_near_to_float32_as_cublas_with_shared_prefixes_and_preemption(
     monkeypatch.setenv("VLLM_ENABLE_V1_MULTIPROCESSING", "1")
     monkeypatch.setenv("VLLM_WORKER_MULTIPROC_METHOD", "spawn")  # this process has used CUDA
     model = random_checkpoint(tmp_path)
-    settings = dict(
+    settings = (on_two_ranks() if ranks == 2 else {}) | dict(
         speculative_config=dict(OUR_DRAFTS), attention_backend=SPLIT_ATTENTION, max_num_seqs=16,
-        max_model_len=3216, kv_cache_memory_bytes=KV_TOKENS * 3 * 2 * head_bytes,
+        max_model_len=3216, kv_cache_memory_bytes=KV_TOKENS * 3 * 2 * head_bytes // ranks,
         gpu_memory_utilization=0.1, skip_tokenizer_init=True, max_num_batched_tokens=1024,
         disable_log_stats=False,
     )  # fmt: skip

@@ -17,8 +17,8 @@ from opencompass_fastvllm.fidelity.outputs import CheckedOutput
 from opencompass_fastvllm.replicas.protocol import Request
 from opencompass_fastvllm.settings.engine import EngineSpec
 from opencompass_fastvllm.workflows.check.engines import TOP_TOKENS, running
-from tests.gpu.device import DEVICE, needs_fast_path
-from tests.gpu.test_check import AS_ON_ADA, SMALL_ENGINE, on_two_ranks
+from tests.gpu.device import DEVICE, needs_fast_path, on_two_ranks
+from tests.gpu.test_check import AS_ON_ADA, SMALL_ENGINE
 
 pytestmark = needs_fast_path
 FAST_PATH = AS_ON_ADA | dict(pack_weights=True, pack_kv=True)
