@@ -26,16 +26,17 @@ ROOT = Path(__file__).parents[2]
 CPU = torch.device("cpu")
 
 
-def test_the_drafter_and_the_attention_are_right_in_tritons_interpreter():
+def test_the_kernels_are_right_in_tritons_interpreter():
     files = [
         "tests/gpu/test_drafter.py",
         "tests/gpu/test_attention.py",
+        "tests/gpu/test_packed.py",
         "tests/gpu/test_packed_kv.py",
     ]
     env = os.environ | {"TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": "", "PYTEST_ADDOPTS": ""}
     command = [sys.executable, "-m", "pytest", "--noconftest", "-q", *files]
     result = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
-    assert "13 passed" in result.stdout, result.stdout
+    assert "16 passed" in result.stdout, result.stdout
 
 
 @pytest.fixture(params=[80, 89])

@@ -1,4 +1,4 @@
-"""Teaches Triton's interpreter what the packed KV kernels need: bfloat16, and their assembly."""
+"""Teaches Triton's interpreter what the packed kernels need: bfloat16, and their assembly."""
 
 import re
 from types import SimpleNamespace

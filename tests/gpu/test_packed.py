@@ -10,10 +10,10 @@ from opencompass_fastvllm.engine.packed import kernels
 from opencompass_fastvllm.engine.packed.format import pack
 from opencompass_fastvllm.engine.packed.product import checked_product
 from opencompass_fastvllm.engine.packed.tiles import CANDIDATES
-from tests.gpu.device import DEVICE, needs_gpu
+from tests.gpu.device import DEVICE, needs_gpu, needs_triton
 from tests.support.matrices import awkward_matrix, same_bits
 
-pytestmark = needs_gpu
+pytestmark = needs_triton
 REAL_WEIGHTS = "FASTVLLM_TEST_WEIGHTS"  # a safetensors file of bfloat16 matrices
 
 
@@ -37,22 +37,36 @@ def check_products(plain):
                     assert_as_exact_as_cublas(result, source, plain, added)
 
 
+@pytest.mark.parametrize("tile", [(64, 64, 3, 4, 3), (128, 16, 4, 8, 3), (256, 32, 3, 8, 1)])
+def test_a_matrix_may_end_inside_a_tile(tile):
+    torch.manual_seed(0)
+    plain, bias = awkward_matrix(210, 1024, DEVICE), torch.randn(210, device=DEVICE).bfloat16()
+    matrix, source = pack(plain), torch.randn(9, 1024, device=DEVICE).bfloat16()
+    assert same_bits(kernels.unpack(matrix, slice(190, 210)), plain[190:])
+    result = kernels.multiply(source, matrix, bias, kernels.Tile(*tile))
+    assert_as_exact_as_cublas(result, source, plain, bias)
+
+
+@needs_gpu
 def test_awkward_weights_keep_their_bits_and_their_products():
     check_products(awkward_matrix(1008, 2048, DEVICE))
 
 
+@needs_gpu
 @pytest.mark.skipif(REAL_WEIGHTS not in os.environ, reason=f"needs {REAL_WEIGHTS}")
 def test_so_do_real_ones():
     for plain in load_file(os.environ[REAL_WEIGHTS], device="cuda").values():
         check_products(plain)
 
 
+@needs_gpu
 def test_infinities_and_nans_keep_their_bits():
     plain = awkward_matrix(512, 128, DEVICE)
     plain[7, :3] = torch.tensor([torch.inf, -torch.inf, torch.nan])
     assert same_bits(kernels.unpack(pack(plain), slice(0, 512)), plain)
 
 
+@needs_gpu
 @pytest.mark.parametrize("tokens", [1, 100, 300])
 def test_a_large_layer_at_every_size(tokens):
     plain = awkward_matrix(14_336, 5120, DEVICE)
