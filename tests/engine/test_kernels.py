@@ -1,6 +1,7 @@
 """What can be shown of our GPU kernels without a GPU."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -107,6 +108,15 @@ def test_every_size_of_packed_product_has_several_tiles_for_ampere_and_ada(compi
         assert fitting == (3 if tokens == 128 else 2)
 
 
+@pytest.mark.parametrize("tile", [CANDIDATES[16][0], CANDIDATES[128][1]])
+def test_the_packed_product_fetches_its_words_ahead(compiled, tile):
+    source = torch.zeros(16, 512, dtype=torch.bfloat16)
+    kernels.multiply(source, pack(awkward_matrix(512, 512)), None, tile)
+    assembly = compiled.kernels[0].asm
+    assert not re.search(r"tt\.load .*ptr<i16>", assembly["ttgir"])
+    assert re.search(r"async_copy_global_to_local .*ptr<i16>", assembly["ttgir"])
+
+
 def test_every_width_that_packs_has_a_tile_at_every_size():
     for tiles in CANDIDATES.values():
         assert any(COLUMN_MULTIPLE % (4 * tile.inputs) == 0 for tile in tiles)
@@ -120,6 +130,16 @@ def test_packing_keeps_any_bits(bits, row):
     matrix = pack(plain)
     assert matrix.words.nbytes == plain.nbytes * 3 // 4
     assert same_bits(unpacked_by_the_book(matrix), plain)
+
+
+@pytest.mark.parametrize("rows", [511, 512, 513, 700])
+@pytest.mark.parametrize("rows_at_once", [1, 200, 1000])
+def test_a_matrix_packs_in_parts_whatever_its_last_block_holds(monkeypatch, rows, rows_at_once):
+    monkeypatch.setattr(
+        "opencompass_fastvllm.engine.packed.format.WEIGHTS_AT_ONCE", rows_at_once * 256
+    )
+    plain = awkward_matrix(rows, 256)
+    assert same_bits(unpacked_by_the_book(pack(plain)), plain)
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,9 @@ def same_bits(first, second):
 
 def unpacked_by_the_book(matrix):
     """As docs/speed.md describes the format, and with none of the kernels' code."""
-    first, second, third = matrix.words.int()
+    height, width = matrix.shape
+    by_row = matrix.words.permute(2, 0, 3, 1, 4).reshape(3, -1, width // 4)
+    first, second, third = by_row[:, :height].int()
     fourth = first >> 11 & 0xF | (second >> 11 & 0xF) << 4 | (third >> 11 & 7) << 8
     codes = torch.cat([first, second, third, fourth | (third >> 14 & 1) << 15], dim=1)
     sizes = (1 + (codes & 0x7F) / 128) * torch.exp2((codes >> 7 & 0xF) - 15.0)

@@ -7,13 +7,16 @@ import torch
 import triton
 import triton.language as tl
 
-from opencompass_fastvllm.engine.packed.format import EXPONENTS, Packed
+from opencompass_fastvllm.engine.packed.format import BLOCK_COLUMNS, BLOCK_ROWS, EXPONENTS, Packed
 
 SCRATCH_BYTES = 128 << 20
 MOST_TILES = 1 << 14
 EXCEPTIONS_AT_ONCE = tl.constexpr(32)
 # What the code 0, which every exception has, stands for before its row's scale.
 FLOOR = tl.constexpr(2.0 ** (1 - EXPONENTS))
+DOWN, ACROSS = tl.constexpr(BLOCK_ROWS), tl.constexpr(BLOCK_COLUMNS)
+# From the first of three words that belong together to the second, and from that to the third.
+PLANE = tl.constexpr(BLOCK_ROWS * BLOCK_COLUMNS)
 
 
 class Tile(NamedTuple):
@@ -22,6 +25,16 @@ class Tile(NamedTuple):
     stages: int
     warps: int
     splits: int = 1
+
+
+@triton.jit
+def _row_offset(row: tl.tensor, quarter: tl.tensor) -> tl.tensor:
+    return row // DOWN * (3 * DOWN * quarter) + row % DOWN * ACROSS
+
+
+@triton.jit
+def _column_offset(column: tl.tensor) -> tl.tensor:
+    return column // ACROSS * (3 * PLANE) + column % ACROSS
 
 
 @triton.jit
@@ -58,24 +71,27 @@ def multiply_tile(
     rows, vectors = tl.minimum(outputs, height - 1), source + tl.minimum(token, tokens - 1) * width
     steps = quarter // INPUTS
     first_step, last_step = steps * split // splits, steps * (split + 1) // splits
-    columns = first_step * INPUTS + tl.arange(0, INPUTS)
-    weights = words + rows[:, None] * quarter + columns[None, :]
-    inputs, plane = vectors[None, :] + columns[:, None], height * quarter
+    column, columns = first_step * INPUTS, tl.arange(0, INPUTS)
+    in_step = _row_offset(rows, quarter)[:, None] + _column_offset(columns)[None, :]
+    inputs = vectors[None, :] + (column + columns)[:, None]
+    # These are needed after the loop, which hides the wait for them.
+    scale = tl.load(scales + rows)[:, None]
+    begin = tl.load(exception_starts + tile * OUTPUTS) + split * EXCEPTIONS_AT_ONCE
+    end = tl.load(exception_starts + tl.minimum(tile * OUTPUTS + OUTPUTS, height))
     total = tl.zeros([OUTPUTS, TOKENS], tl.float32)
     for _ in range(first_step, last_step):
-        first, second = tl.load(weights), tl.load(weights + plane)
-        third = tl.load(weights + 2 * plane)
+        # The offset is already a multiple of 16. Triton fetches ahead only if it can see that.
+        weights = words + _column_offset(column) // 16 * 16 + in_step
+        first, second = tl.load(weights), tl.load(weights + PLANE)
+        third = tl.load(weights + 2 * PLANE)
         total = tl.dot(_in_place(first), tl.load(inputs), total)
         total = tl.dot(_in_place(second), tl.load(inputs + quarter), total)
         total = tl.dot(_in_place(third), tl.load(inputs + 2 * quarter), total)
         total = tl.dot(_gathered(first, second, third), tl.load(inputs + 3 * quarter), total)
-        weights += INPUTS
+        column += INPUTS
         inputs += INPUTS
-    scale = tl.load(scales + rows)[:, None]
     total *= scale
 
-    begin = tl.load(exception_starts + tile * OUTPUTS) + split * EXCEPTIONS_AT_ONCE
-    end = tl.load(exception_starts + tl.minimum(tile * OUTPUTS + OUTPUTS, height))
     for at in tl.range(begin, end, splits * EXCEPTIONS_AT_ONCE, num_stages=1):
         each = at + tl.arange(0, EXCEPTIONS_AT_ONCE)
         places = tl.load(exception_places + each, each < end, 0)
@@ -106,16 +122,17 @@ def multiply_tile(
 def unpack_row(
     result: tl.tensor, words: tl.tensor, scales: tl.tensor, exception_starts: tl.tensor,
     exception_places: tl.tensor, exception_values: tl.tensor, first_row: tl.tensor,
-    height: tl.tensor, quarter: tl.tensor, COLUMNS: tl.constexpr,
+    quarter: tl.tensor, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
-    row, width, plane = first_row + tl.program_id(0), 4 * quarter, height * quarter
+    row, width = first_row + tl.program_id(0), 4 * quarter
+    words += _row_offset(row, quarter)
     scale = tl.load(scales + row)
     result += tl.program_id(0) * width
     for start in range(0, quarter, COLUMNS):
         columns = start + tl.arange(0, COLUMNS)
-        weights, real = words + row * quarter + columns, columns < quarter
-        first, second = tl.load(weights, real), tl.load(weights + plane, real)
-        third, spots = tl.load(weights + 2 * plane, real), result + columns
+        weights, real = words + _column_offset(columns), columns < quarter
+        first, second = tl.load(weights, real), tl.load(weights + PLANE, real)
+        third, spots = tl.load(weights + 2 * PLANE, real), result + columns
         tl.store(spots, _in_place(first).to(tl.float32) * scale, real)
         tl.store(spots + quarter, _in_place(second).to(tl.float32) * scale, real)
         tl.store(spots + 2 * quarter, _in_place(third).to(tl.float32) * scale, real)
@@ -167,9 +184,9 @@ def row_slices(matrix: Packed) -> list[slice]:
 
 def unpack(matrix: Packed, rows: slice) -> torch.Tensor:
     """Unpack rows into the scratch space. The result is valid only until the next call."""
-    (height, width), count = matrix.shape, rows.stop - rows.start
+    width, count = matrix.shape[1], rows.stop - rows.start
     result = scratch(matrix.words.device)[0].view(torch.bfloat16)[: count * width]
-    unpack_row[(count,)](result, *matrix, rows.start, height, width // 4, COLUMNS=1024)
+    unpack_row[(count,)](result, *matrix, rows.start, width // 4, COLUMNS=1024)
     return result.view(count, width)
 
 
