@@ -9,6 +9,7 @@ TABLE = re.compile(r"^\| workload \| card \|.*?\n(?!\|)", re.MULTILINE | re.DOTA
 # Each results file that is shown, and the arm that the others in it are compared with.
 BASELINES = {
     "whole-run": "stock",
+    "whole-run-h200": "stock",
     "long-traces-defaults": "fastvllm",
     "long-traces": "plain",
     "kv-starved": "stock",
