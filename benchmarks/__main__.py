@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import long_traces, whole_run
+from benchmarks import long_traces, step_profile, whole_run
 from benchmarks.arms import run_arm, run_long_arm
 from benchmarks.machine import hardware
 from benchmarks.outputs import Traces
@@ -36,6 +36,7 @@ def _test_traces() -> Path | None:
 @click.option("--tokenizer", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="For those.")
 @click.option("--limit", default=540.0, metavar="SECONDS", help="Stop an arm after this long.")
 @click.option("--rehearse", type=int, metavar="TOKENS", help="A tiny model and outputs, on a CPU.")
+@click.option("--profile", is_flag=True, help="Split a step's time by kernel. This slows the run.")
 def main(
     name: str,
     path: Path,
@@ -45,6 +46,7 @@ def main(
     tokenizer: str,
     limit: float,
     rehearse: int | None,
+    profile: bool,
 ) -> None:
     """Run a workload's arms back to back on one GPU. docs/benchmarks.md lists the workloads."""
     if name == long_traces.NAME:
@@ -67,6 +69,10 @@ def main(
     chosen = arms.split(",") if arms else known
     if not set(known) >= set(chosen):
         raise click.BadParameter(f"{name} has {', '.join(known)}", param_hint="--arms")
+    if profile:
+        if rehearse or not takes_extensions():
+            raise click.UsageError("--profile needs a GPU and vLLM 0.35 or later.")
+        name, os.environ[step_profile.SWITCH] = f"{name} (profiled)", "1"
     header = dict(workload=name, hardware=hardware(), versions=versions())
     results = json.loads(path.read_bytes()) if path.exists() else dict(header, arms={})
     if any(results.get(key) != value for key, value in header.items()):
@@ -77,6 +83,8 @@ def main(
         prepare(folder)
         for arm in chosen:
             results["arms"][arm] = run(arm, folder=folder, limit=limit)
+            if profile:
+                results["arms"][arm]["step_ms"] = step_profile.summary(folder / arm)
             path.write_text(json.dumps(results, indent=2) + "\n")
             click.echo(f"{arm}: {results['arms'][arm]}")
 

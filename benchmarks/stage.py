@@ -63,6 +63,7 @@ def write_plugin(folder: Path) -> None:
     (plugin / "entry_points.txt").write_text(
         "[vllm.general_plugins]\nreplay = benchmarks.replay:register\n"
         "probes = benchmarks.probes:register\n"
+        "profile = benchmarks.step_profile:register\n"
     )
 
 
