@@ -67,8 +67,9 @@ def multiply_tile(
 ) -> None:  # fmt: skip
     tile, split, width = tl.program_id(0), tl.program_id(1), 4 * quarter
     outputs, token = tile * OUTPUTS + tl.arange(0, OUTPUTS), tl.arange(0, TOKENS)
-    # Edges read the last row again, which is quicker than a mask.
-    rows, vectors = tl.minimum(outputs, height - 1), source + tl.minimum(token, tokens - 1) * width
+    # Edges read real rows again, so they need no mask. Every program reads the tokens, so spare
+    # ones take each row in turn. All taking the last made 40 tokens slower than 64 on an H100.
+    rows, vectors = tl.minimum(outputs, height - 1), source + token % tokens * width
     steps = quarter // INPUTS
     first_step, last_step = steps * split // splits, steps * (split + 1) // splits
     column, columns = first_step * INPUTS, tl.arange(0, INPUTS)
