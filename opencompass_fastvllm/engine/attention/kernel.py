@@ -201,6 +201,7 @@ class SplitAttention:
             SEQUENCES=self._sequences, num_stages=tiling.stages, num_warps=tiling.warps,
             **self._shape,
         )  # fmt: skip
+        # These programs are many and tiny, so more of them fit an SM with one warp each.
         join_chunks[min(tokens, len(self._routes)), heads](
-            output, *scratch, batch.starts, sequences, output.stride(0), **self._shape
+            output, *scratch, batch.starts, sequences, output.stride(0), num_warps=1, **self._shape
         )
