@@ -12,6 +12,9 @@ def ints(values):
 def in_float32(query, keys, values):
     group, new, length = query.shape[1] // keys.shape[1], len(query), len(keys)
     keys, values = (part.float().repeat_interleave(group, 1) for part in (keys, values))
-    scores = torch.einsum("qhd,khd->hqk", query.float(), keys) * query.shape[2] ** -0.5
     future = torch.ones(new, length, dtype=torch.bool, device=DEVICE).triu(length - new + 1)
-    return torch.einsum("hqk,khd->qhd", scores.masked_fill(future, -torch.inf).softmax(-1), values)
+    heads = []
+    for head in range(query.shape[1]):  # a long prompt's scores take 6 GiB for all heads at once
+        scores = query[:, head].float() @ keys[:, head].T * query.shape[2] ** -0.5
+        heads.append(scores.masked_fill(future, -torch.inf).softmax(-1) @ values[:, head])
+    return torch.stack(heads, 1)
