@@ -68,7 +68,7 @@ def multiply_tile(
     tile, split, width = tl.program_id(0), tl.program_id(1), 4 * quarter
     outputs, token = tile * OUTPUTS + tl.arange(0, OUTPUTS), tl.arange(0, TOKENS)
     # Edges read real rows again, so they need no mask. Every program reads the tokens, so spare
-    # ones take each row in turn. All taking the last made 40 tokens slower than 64 on an H100.
+    # ones take each row in turn. If all took the last, 40 tokens would be slower than 64.
     rows, vectors = tl.minimum(outputs, height - 1), source + token % tokens * width
     steps = quarter // INPUTS
     first_step, last_step = steps * split // splits, steps * (split + 1) // splits
